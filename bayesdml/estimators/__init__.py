@@ -1,0 +1,1 @@
+"""Internal: the scikit-learn classes, which the top-level package exports."""

@@ -1,0 +1,1 @@
+"""Internal: the working space, neighbours, triplets and pairs, and the fast pass."""

@@ -1,0 +1,1 @@
+"""Internal: tables and recipes in, models out and back."""

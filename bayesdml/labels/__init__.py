@@ -1,0 +1,1 @@
+"""Internal: the posterior over true labels."""

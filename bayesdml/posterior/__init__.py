@@ -1,0 +1,1 @@
+"""Internal: posteriors over the metric, and predictive distances."""

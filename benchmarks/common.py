@@ -1,0 +1,76 @@
+"""What the benchmarks share: the data folder, a cache that makes them resumable, and result tables."""
+
+import argparse
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+ROOT = Path(__file__).resolve().parent.parent
+CACHE = ROOT / "benchmarks" / "cache"
+FIGURES = ROOT / "docs" / "figures"
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, required=True, help="folder of .npz data sets (docs/data.md)")
+    return parser
+
+
+def load_set(folder: Path, name: str) -> dict[str, np.ndarray]:
+    """Return a data set's arrays, with dense features as float32 and labels as int64."""
+    path = folder / f"{name}.npz"
+    if not path.exists():
+        raise SystemExit(f"{path} is missing; docs/data.md says how to make it.")
+    with np.load(path, allow_pickle=False) as file:
+        arrays = dict(file)
+    for key, value in arrays.items():
+        if key in ("X_train", "X_test", "X_valid"):
+            arrays[key] = value.astype(np.float32)
+        elif key.startswith("y_"):
+            arrays[key] = value.astype(np.int64)
+    return arrays
+
+
+def rows_per_class(y: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Return the shuffled positions of `count` random rows of each class."""
+    rng = np.random.default_rng(seed)
+    rows = [rng.choice(np.flatnonzero(y == label), count, replace=False) for label in np.unique(y)]
+    return rng.permutation(np.concatenate(rows))
+
+
+def cached(benchmark: str, key: str, measure: Callable[[], Any]) -> Any:
+    """Measure once and keep the JSON result. Delete benchmarks/cache/BENCHMARK to measure afresh."""
+    path = CACHE / benchmark / (re.sub(r"[^\w.=-]+", "_", key) + ".json")
+    if not path.exists():
+        text = json.dumps(measure(), default=lambda value: value.tolist())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".part").write_text(text)
+        path.with_suffix(".part").replace(path)
+        print(f"{benchmark}: {key}: {text[:400]}", flush=True)
+    return json.loads(path.read_text())
+
+
+def publish(page: str, name: str, table: pd.DataFrame, digits: int = 1) -> None:
+    """Print a table, and put it between the markers `<!-- name -->` and `<!-- /name -->` of docs/PAGE."""
+
+    def cell(value: Any) -> str:
+        if isinstance(value, float | np.floating):
+            return "" if np.isnan(value) else f"{value:.{digits}f}"
+        return str(value)
+
+    lines = [list(map(str, table.columns)), ["---"] * table.shape[1]]
+    lines += [[cell(value) for value in row] for row in table.itertuples(index=False)]
+    text = "\n".join("| " + " | ".join(line) + " |" for line in lines)
+    print(f"\n{name}\n{text}", flush=True)
+    path = ROOT / "docs" / page
+    opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
+    content = path.read_text() if path.exists() else ""
+    if opening not in content:
+        content += f"\n{opening}\n{closing}\n"
+    before, rest = content.split(opening)
+    path.write_text(f"{before}{opening}\n{text}\n{closing}{rest.split(closing)[1]}")
