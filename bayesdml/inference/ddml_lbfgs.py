@@ -1,0 +1,125 @@
+"""DDML's default solver: L-BFGS in coordinates that whiten the objective's quadratic terms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg, optimize
+
+from bayesdml.inference.ddml_objective import (
+    PairProblem,
+    Penalty,
+    Solution,
+    has_levelled_off,
+    objective,
+    scaled_to_margin,
+)
+
+_EXACT_WIDTH = 2048  # wider data are whitened along the leading axes only
+_LEADING_AXES = 128
+_POWER_STEPS = 3
+_BLOCK_COLUMNS = 128
+_MIN_RIDGE = 1e-6  # keeps the change of coordinates invertible under a flat prior; not in the objective
+_WINDOW = 5
+
+
+class LBFGSSolver:
+    """Minimise the objective for one set of pairs, under any number of penalties."""
+
+    def __init__(
+        self, problem: PairProblem, n_components: int, max_iter: int, tol: float, rng: np.random.Generator
+    ) -> None:
+        self.problem, self.n_components, self.max_iter, self.tol = problem, n_components, max_iter, tol
+        self.variances, self.axes, self.other_variance = _similar_spectrum(problem, rng)
+        width = problem.X.shape[1]
+        self.probe = rng.standard_normal((min(n_components + 10, width), width))
+
+    def __call__(self, penalty: Penalty) -> Solution:
+        # An angle measure is maximised by the final rotation, which changes no other term. Leaving it out
+        # until then is exact, and spares L-BFGS its kinks.
+        smooth = penalty if penalty.measure == "volume" else penalty._replace(diversity=0.0)
+        ridge = max(penalty.prior_precision / 2, _MIN_RIDGE)
+        whiten = self._whitener(ridge)
+        start = self._start(whiten, ridge)
+        values: list[float] = []
+
+        def value_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = objective(whiten(flat.reshape(start.shape)), self.problem, smooth)
+            return value, whiten(gradient).ravel()
+
+        def stop_when_level(intermediate_result: optimize.OptimizeResult) -> None:
+            values.append(intermediate_result.fun)
+            if has_levelled_off(values, _WINDOW, self.tol):
+                raise StopIteration
+
+        result = optimize.minimize(
+            value_and_gradient,
+            start.ravel(),
+            jac=True,
+            method="L-BFGS-B",
+            callback=stop_when_level,
+            options={"maxiter": self.max_iter, "maxfun": 25 * self.max_iter, "maxcor": 6, "gtol": 1e-10},
+        )
+        projection = whiten(result.x.reshape(start.shape))
+        # A line search that finds no descent (status 2) has reached a kink of the hinge.
+        converged = result.status != 1 and bool(np.isfinite(result.fun))
+        if penalty.diversity:
+            projection = _with_orthogonal_rows(projection)
+        return Solution(projection, max(result.nit, 1), converged)
+
+    def _whitener(self, ridge: float) -> Callable[[np.ndarray], np.ndarray]:
+        """Return rows -> rows @ (similar-pair scatter + ridge)^(-1/2). The map is its own transpose."""
+        elsewhere = (self.other_variance + ridge) ** -0.5
+        along_axes = (self.variances + ridge) ** -0.5 - elsewhere
+        return lambda rows: elsewhere * rows + ((rows @ self.axes) * along_axes) @ self.axes.T
+
+    def _start(self, whiten: Callable[[np.ndarray], np.ndarray], ridge: float) -> np.ndarray:
+        """Start, in whitened coordinates, along the axes that best part dissimilar from similar pairs."""
+        X, near, far = self.problem.X, self.problem.similar_laplacian, self.problem.dissimilar_laplacian
+        basis = _leading_subspace(lambda rows: whiten(_times_scatter(whiten(rows), X, far)), self.probe)
+        rows = whiten(basis)
+        projected = X @ rows.T
+        ratios, mixtures = linalg.eigh(
+            projected.T @ (far @ projected), projected.T @ (near @ projected) + ridge * rows @ rows.T
+        )
+        # No row starts at zero, which is a stationary point.
+        lengths = np.sqrt(np.maximum(1 - 1 / np.maximum(ratios, 1), 0.01))
+        start = (mixtures * lengths).T[::-1][: self.n_components] @ basis
+        rows = whiten(start)
+        return start * (np.linalg.norm(scaled_to_margin(rows, self.problem)) / np.linalg.norm(rows))
+
+
+def _times_scatter(rows: np.ndarray, X: Any, laplacian: Any) -> np.ndarray:
+    """Return rows @ X' L X, a block at a time so that sparse X is never matched by a dense array."""
+    blocks = (rows[start : start + _BLOCK_COLUMNS] for start in range(0, len(rows), _BLOCK_COLUMNS))
+    return np.vstack([(laplacian @ (X @ block.T)).T @ X for block in blocks])
+
+
+def _leading_subspace(multiply: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    for _ in range(_POWER_STEPS):
+        rows = np.linalg.qr(multiply(rows).T)[0].T
+    return rows
+
+
+def _similar_spectrum(problem: PairProblem, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return the similar-pair scatter's variances (r,) along axes (d, r), and its mean variance elsewhere."""
+    width = problem.X.shape[1]
+
+    def multiply(rows: np.ndarray) -> np.ndarray:
+        return _times_scatter(rows, problem.X, problem.similar_laplacian)
+
+    if width <= _EXACT_WIDTH:
+        variances, axes = np.linalg.eigh(multiply(np.eye(width)))
+        return np.maximum(variances, 0), axes, max(variances[-1], 0)
+    basis = _leading_subspace(multiply, rng.standard_normal((_LEADING_AXES, width)))
+    variances, mixtures = np.linalg.eigh(multiply(basis) @ basis.T)
+    probes = rng.standard_normal((8, width))
+    probes -= probes @ basis.T @ basis
+    elsewhere = np.sum(multiply(probes) * probes) / np.sum(probes**2)
+    return np.maximum(variances, 0), basis.T @ mixtures, max(elsewhere, 0)
+
+
+def _with_orthogonal_rows(projection: np.ndarray) -> np.ndarray:
+    """Return the projection with the same distances whose rows are orthogonal."""
+    _, lengths, directions = np.linalg.svd(projection, full_matrices=False)
+    return lengths[:, None] * directions

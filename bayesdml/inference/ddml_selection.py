@@ -1,0 +1,121 @@
+"""Choosing DDML's penalty and its verification threshold on rows held out of the fit."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.metrics import pairwise_distances_argmin
+
+from bayesdml.geometry.pairs import squared_distances
+from bayesdml.inference.ddml_objective import PairProblem, Penalty, Solver
+
+DIVERSITY_GRID = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0)
+PRECISION_GRID = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+FIRST_DIVERSITY = 0.1
+
+_PARTS = 4
+_ROWS_WORTH_SCORING = 500  # parts are held out in turn until this many rows have been
+_ENOUGH_PAIRS = 30
+_MAX_QUERIES = 2000
+_MIN_GAIN = 5e-4
+
+
+class Fold(NamedTuple):
+    """Row positions in the whole problem, but for `training`, which numbers the kept rows from 0."""
+
+    training: PairProblem
+    kept: np.ndarray
+    queries: np.ndarray
+    similar: np.ndarray
+    dissimilar: np.ndarray
+
+
+class Trial(NamedTuple):
+    score: float
+    threshold: float
+
+
+def first_precision(n_rows: int, n_features: int) -> float:
+    """Where the search starts: the fewer rows per feature, the stronger the prior."""
+    guess = min((n_features / n_rows) ** 2, 1.0)
+    return min(PRECISION_GRID, key=lambda precision: abs(np.log(precision / guess)))
+
+
+def make_folds(problem: PairProblem, codes: np.ndarray | None, rng: np.random.Generator) -> list[Fold]:
+    """Hold out a quarter of the rows at a time. The list is empty if the pairs are too few to split."""
+    n_rows = problem.X.shape[0]
+    order = rng.permutation(n_rows)
+    if codes is not None:
+        order = order[np.argsort(codes[order], kind="stable")]
+    parts = np.empty(n_rows, dtype=int)
+    parts[order] = np.arange(n_rows) % _PARTS
+
+    folds: list[Fold] = []
+    for part in range(_PARTS):
+        held = parts == part
+        kinds = [(pairs, held[pairs].sum(axis=1)) for pairs in (problem.similar, problem.dissimilar)]
+        # Pairs of two unseen rows are the honest test. Where they are scarce, one unseen row has to do.
+        unseen = 2 if all(np.sum(count == 2) >= _ENOUGH_PAIRS for _, count in kinds) else 1
+        training = [(np.cumsum(~held) - 1)[pairs[count == 0]] for pairs, count in kinds]
+        testing = [pairs[count >= unseen] for pairs, count in kinds]
+        if all(len(pairs) for pairs in training + testing):
+            kept, queries = np.flatnonzero(~held), rng.permutation(np.flatnonzero(held))[:_MAX_QUERIES]
+            folds.append(Fold(PairProblem(problem.X[kept], *training), kept, queries, *testing))
+        if len(folds) * n_rows >= _PARTS * _ROWS_WORTH_SCORING:
+            break
+    return folds
+
+
+def run_trial(
+    penalty: Penalty, problem: PairProblem, codes: np.ndarray | None, folds: list[tuple[Fold, Solver]]
+) -> Trial:
+    """Score by held-out pair AUC, averaged with nearest-neighbour accuracy where there are labels.
+
+    Pairs alone are content with a metric that collapses each class, at the cost of the neighbours.
+    """
+    scores, near, far = [], [], []
+    for fold, solve in folds:
+        projected = problem.X @ solve(penalty).projection.T
+        near.append(np.sqrt(squared_distances(projected, fold.similar)))
+        far.append(np.sqrt(squared_distances(projected, fold.dissimilar)))
+        scores.append(_share_ranked_right(near[-1], far[-1]))
+        if codes is not None:
+            nearest = pairwise_distances_argmin(projected[fold.queries], projected[fold.kept])
+            scores.append(np.mean(codes[fold.kept[nearest]] == codes[fold.queries]))
+    return Trial(float(np.mean(scores)), best_threshold(np.concatenate(near), np.concatenate(far)))
+
+
+def climb(
+    start: Penalty, grids: dict[str, Sequence[float]], evaluate: Callable[[Penalty], Trial]
+) -> tuple[Penalty, dict[Penalty, Trial]]:
+    """Walk along one grid at a time while the score rises. Return where that ends, and every trial."""
+    best, trials = start, {start: evaluate(start)}
+    while True:
+        before = best
+        for name, grid in grids.items():
+            for direction in (-1, 1):
+                position = grid.index(getattr(best, name)) + direction
+                while 0 <= position < len(grid):
+                    candidate = Penalty(**{**best._asdict(), name: grid[position]})
+                    if candidate not in trials:
+                        trials[candidate] = evaluate(candidate)
+                    if trials[candidate].score <= trials[best].score + _MIN_GAIN:
+                        break
+                    best, position = candidate, position + direction
+        if best == before:
+            return best, trials
+
+
+def best_threshold(near: np.ndarray, far: np.ndarray) -> float:
+    """Return the cut with the best balanced accuracy between similar and dissimilar pairs' distances."""
+    cuts = np.unique(np.concatenate([near, far]))
+    accepted_near, accepted_far = (np.searchsorted(np.sort(d), cuts, side="right") for d in (near, far))
+    best = np.argmax(accepted_near * len(far) - accepted_far * len(near))
+    return float(cuts[best : best + 2].mean())
+
+
+def _share_ranked_right(near: np.ndarray, far: np.ndarray) -> float:
+    """The area under the ROC curve. Unlike average precision, it ignores how many pairs are of each kind."""
+    near = np.sort(near)
+    closer = np.searchsorted(near, far, side="left") + np.searchsorted(near, far, side="right")
+    return float(closer.mean() / (2 * len(near)))
