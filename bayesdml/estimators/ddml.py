@@ -25,7 +25,7 @@ _SOLVERS: dict[str, Callable[..., Solver]] = {"lbfgs": LBFGSSolver, "paper": Pap
 class DDML(MetricLearner):
     """Diversified distance metric learning (Xie 2015): a few factors that each carry something different.
 
-    The fit is the mode of `bayesdml.models.ddml_model`. Over projections A of the scaled features, it minimises
+    The fit is the mode of `bayesdml.models.ddml_model`. For a projection A of scaled features it minimises
 
         mean over similar pairs of |A(x - y)|^2 + mean over dissimilar pairs of max(0, 1 - |A(x - y)|^2)
         - diversity * measure(A) + prior_precision / 2 * |A|^2
@@ -134,7 +134,7 @@ class DDML(MetricLearner):
             self.diversity_, self.prior_precision_ = penalty.diversity, penalty.prior_precision
             self.search_results_ = np.reshape([(*p[:2], trial.score) for p, trial in trials.items()], (-1, 3))
             self.objective_ = objective(projection, problem, penalty)[0]
-            projected = features @ projection.T
+            projected = problem.project(projection)
             self._set_components(projection[np.argsort(-projected.var(axis=0))], n_components)
             if trials:
                 self.threshold_ = trials[penalty].threshold
@@ -223,10 +223,8 @@ class DDML(MetricLearner):
         grids: dict[str, Sequence[float]] = {}
         diversity, precision = self.diversity, self.prior_precision
         if precision == "auto":
-            precision, grids["prior_precision"] = (
-                selection.first_precision(*problem.X.shape),
-                selection.PRECISION_GRID,
-            )
+            precision = selection.first_precision(*problem.X.shape)
+            grids["prior_precision"] = selection.PRECISION_GRID
         if diversity == "auto":
             diversity = selection.FIRST_DIVERSITY
             # L-BFGS finds the same distances under every weight of an angle measure.

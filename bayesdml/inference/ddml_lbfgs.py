@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg, optimize, sparse
 
 from bayesdml.inference.ddml_objective import (
     PairProblem,
@@ -78,7 +78,7 @@ class LBFGSSolver:
         X, near, far = self.problem.X, self.problem.similar_laplacian, self.problem.dissimilar_laplacian
         basis = _leading_subspace(lambda rows: whiten(_times_scatter(whiten(rows), X, far)), self.probe)
         rows = whiten(basis)
-        projected = X @ rows.T
+        projected = self.problem.project(rows)
         ratios, mixtures = linalg.eigh(
             projected.T @ (far @ projected), projected.T @ (near @ projected) + ridge * rows @ rows.T
         )
@@ -109,7 +109,9 @@ def _similar_spectrum(problem: PairProblem, rng: np.random.Generator) -> tuple[n
         return _times_scatter(rows, problem.X, problem.similar_laplacian)
 
     if width <= _EXACT_WIDTH:
-        variances, axes = np.linalg.eigh(multiply(np.eye(width)))
+        X, near = problem.X, problem.similar_laplacian
+        scatter = multiply(np.eye(width)) if sparse.issparse(X) else X.T @ (near @ X)
+        variances, axes = np.linalg.eigh(scatter)
         return np.maximum(variances, 0), axes, max(variances[-1], 0)
     basis = _leading_subspace(multiply, rng.standard_normal((_LEADING_AXES, width)))
     variances, mixtures = np.linalg.eigh(multiply(basis) @ basis.T)

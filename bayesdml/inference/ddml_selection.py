@@ -75,7 +75,7 @@ def run_trial(
     """
     scores, near, far = [], [], []
     for fold, solve in folds:
-        projected = problem.X @ solve(penalty).projection.T
+        projected = problem.project(solve(penalty).projection)
         near.append(np.sqrt(squared_distances(projected, fold.similar)))
         far.append(np.sqrt(squared_distances(projected, fold.dissimilar)))
         scores.append(_share_ranked_right(near[-1], far[-1]))
