@@ -1,0 +1,109 @@
+"""Nearest neighbours among the training rows: any, of the same class, or of another class.
+
+Every search returns indices (n, k), nearest first, never the row itself, and -1 where there are too few.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesdml.geometry import approximate, devices
+from bayesdml.geometry.blocks import blocks
+from bayesdml.geometry.symmetric import row_dot
+
+# Classes are searched together up to this many rows, so that small ones do not each cost a call.
+_BATCH_ROWS = 4096
+_PADDING = -2
+
+
+def nearest(rows: np.ndarray, k: int, queries: np.ndarray | None = None) -> np.ndarray:
+    """Search for every row, or for the rows at the positions `queries`."""
+    return nearest_of_other_class(rows, np.arange(len(rows)), k, queries)
+
+
+def nearest_of_other_class(
+    rows: np.ndarray, labels: np.ndarray, k: int, queries: np.ndarray | None = None
+) -> np.ndarray:
+    if queries is None and approximate.applies(len(rows)):
+        return approximate.nearest_of_other_class(rows, labels, k)
+    return _exact(rows, labels, k, queries, same_class=False)
+
+
+def nearest_of_same_class(rows: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
+    found = np.empty((len(rows), k), dtype=np.int32)
+    for batch in _class_batches(labels):
+        if labels[batch[0]] == labels[batch[-1]]:
+            local = nearest(rows[batch], k)
+        else:
+            local = _exact(rows[batch], labels[batch], k, None, same_class=True)
+        found[batch] = np.where(local < 0, -1, batch[local])
+    return found
+
+
+def squared_lengths(rows: np.ndarray, anchors: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return the squared distances (n, k) from rows[anchors] to rows[others]."""
+    lengths = np.empty(others.shape)
+    for block in blocks(len(others), 4 * others.shape[1] * rows.shape[1]):
+        differences = rows[others[block]]
+        differences -= rows[anchors[block], None]
+        lengths[block] = row_dot(differences, differences)
+    return lengths
+
+
+def _class_batches(labels: np.ndarray) -> Iterator[np.ndarray]:
+    order = np.argsort(labels, kind="stable")
+    start = end = 0
+    for size in np.bincount(labels):
+        if end > start and end + size - start > _BATCH_ROWS:
+            yield order[start:end]
+            start = end
+        end += size
+    if end > start:
+        yield order[start:end]
+
+
+def _exact(
+    rows: np.ndarray, labels: np.ndarray, k: int, queries: np.ndarray | None, same_class: bool
+) -> np.ndarray:
+    queries = np.arange(len(rows)) if queries is None else queries
+    dtype, size = devices.float_type(rows), devices.padded_rows(max(len(rows), k))
+    with devices.precision(dtype):
+        found = _search(
+            devices.place(devices.pad(queries, (devices.padded_rows(len(queries)),), np.int32), devices.SPLIT),
+            devices.place(devices.pad(rows, (size, devices.padded_dims(rows.shape[1])), dtype), devices.WHOLE),
+            devices.place(devices.pad(labels, (size,), np.int32, _PADDING), devices.WHOLE),
+            same_class,
+            k,
+        )
+        return np.asarray(found)[: len(queries)]
+
+
+@partial(jax.jit, static_argnames="k")
+def _search(queries: jax.Array, rows: jax.Array, labels: jax.Array, same_class: bool, k: int) -> jax.Array:
+    def search_share(queries: jax.Array, rows: jax.Array, labels: jax.Array, same: jax.Array) -> jax.Array:
+        half_norms = jnp.where(labels == _PADDING, jnp.inf, (rows**2).sum(axis=1) / 2)
+
+        def search_block(block: jax.Array) -> jax.Array:
+            allowed = ((labels[block, None] == labels) == same) & (block[:, None] != jnp.arange(len(rows)))
+            return _largest(jnp.where(allowed, rows[block] @ rows.T - half_norms, -jnp.inf), k)
+
+        found = jax.lax.map(search_block, queries.reshape(-1, 64))
+        return jax.lax.all_gather(found.reshape(-1, k), devices.AXIS, tiled=True)
+
+    layouts = (devices.SPLIT, devices.WHOLE, devices.WHOLE, devices.WHOLE)
+    return devices.on_every_device(search_share, *layouts)(queries, rows, labels, same_class)
+
+
+def _largest(scores: jax.Array, k: int) -> jax.Array:
+    """Exact top k per row. They lie in the k groups with the largest maxima, and maxima vectorise."""
+    n, size = scores.shape
+    group = 32 if size >= 1024 * k else 8 if size >= 64 * k else 1
+    grouped = scores.reshape(n, size // group, group)
+    _, best_groups = jax.lax.top_k(grouped.max(axis=2), k)
+    finalists = jnp.take_along_axis(grouped, best_groups[:, :, None], axis=1)
+    best, position = jax.lax.top_k(finalists.reshape(n, -1), k)
+    found = jnp.take_along_axis(best_groups, position // group, axis=1) * group + position % group
+    return jnp.where(best > -jnp.inf, found, -1)

@@ -1,0 +1,56 @@
+"""Symmetric matrices: packing them into vectors, and tapering them to positive semi-definite."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+
+def packed_size(n_dims: int) -> int:
+    return n_dims * (n_dims + 1) // 2
+
+
+@cache
+def _layout(n_dims: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    rows, columns = np.triu_indices(n_dims)
+    position = np.zeros((n_dims, n_dims), dtype=np.int32)
+    position[rows, columns] = position[columns, rows] = np.arange(len(rows))
+    return rows, columns, np.where(rows == columns, 1.0, math.sqrt(2)), position
+
+
+def pack(matrix: Any) -> Any:
+    """Turn symmetric matrices (..., D, D) into vectors (..., D (D + 1) / 2), in NumPy or JAX.
+
+    The upper triangle is read row by row, with entries off the diagonal times sqrt(2). Inner products are
+    thereby kept, so an isotropic Gaussian over the D^2 entries is isotropic over the packed vector too.
+    """
+    rows, columns, scale, _ = _layout(matrix.shape[-1])
+    return matrix[..., rows, columns] * scale
+
+
+def unpack(vector: Any) -> Any:
+    """Turn packed vectors (..., D (D + 1) / 2) back into symmetric matrices (..., D, D)."""
+    _, _, scale, position = _layout(math.isqrt(2 * vector.shape[-1]))
+    return (vector / scale)[..., position]
+
+
+def pack_outer(a: Any) -> Any:
+    """Return pack(a a') for each row of a (n, D), so that a' A a = pack_outer(a) @ pack(A)."""
+    rows, columns, scale, _ = _layout(a.shape[-1])
+    return a[..., rows] * a[..., columns] * scale
+
+
+def quadratic_form(a: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Return a' A a for each row of a."""
+    return row_dot(a @ matrix, a)
+
+
+def row_dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("...d,...d->...", a, b)
+
+
+def tapered_factor(matrix: np.ndarray) -> np.ndarray:
+    """Return L (D, D) such that L' L is the matrix with its negative eigenvalues zeroed (section V-A)."""
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.sqrt(np.maximum(values, 0))).T
