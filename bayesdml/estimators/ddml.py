@@ -12,11 +12,11 @@ from bayesdml._settings import as_generator, check_choice, check_flag, check_int
 from bayesdml.estimators.base import MetricLearner
 from bayesdml.estimators.validation import read_features, read_indices, read_labels
 from bayesdml.geometry.pairs import sample_pairs, squared_distances
-from bayesdml.inference import ddml_selection as selection
-from bayesdml.inference.ddml_features import working_features
-from bayesdml.inference.ddml_lbfgs import LBFGSSolver
-from bayesdml.inference.ddml_objective import PairProblem, Penalty, Solver, objective
-from bayesdml.inference.ddml_paper import PaperSolver
+from bayesdml.inference.ddml import selection
+from bayesdml.inference.ddml.features import working_features
+from bayesdml.inference.ddml.lbfgs import LBFGSSolver
+from bayesdml.inference.ddml.objective import PairProblem, Penalty, Solver, objective
+from bayesdml.inference.ddml.paper import PaperSolver
 from bayesdml.models.diversity import MEASURES
 
 _SOLVERS: dict[str, Callable[..., Solver]] = {"lbfgs": LBFGSSolver, "paper": PaperSolver}
@@ -129,7 +129,8 @@ class DDML(MetricLearner):
 
             with progress_bar("DDML fits", None, self.progress) as bar:
                 penalty, trials = self._search(problem, codes, make_solver, rng, bar.update)
-                projection, self.n_iter_, self.converged_ = make_solver(problem)(penalty)
+                guess = trials[penalty].projections[0] if trials else None
+                projection, self.n_iter_, self.converged_ = make_solver(problem)(penalty, guess)
 
             self.diversity_, self.prior_precision_ = penalty.diversity, penalty.prior_precision
             self.search_results_ = np.reshape([(*p[:2], trial.score) for p, trial in trials.items()], (-1, 3))
@@ -233,8 +234,8 @@ class DDML(MetricLearner):
         start = Penalty(float(diversity), float(precision), self.measure)
         folds = [(fold, make_solver(fold.training)) for fold in selection.make_folds(problem, codes, rng)]
 
-        def evaluate(penalty: Penalty) -> selection.Trial:
-            trial = selection.run_trial(penalty, problem, codes, folds)
+        def evaluate(penalty: Penalty, neighbour: selection.Trial | None) -> selection.Trial:
+            trial = selection.run_trial(penalty, problem, codes, folds, neighbour)
             report()
             return trial
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize, sparse
 
-from bayesdml.inference.ddml_objective import (
+from bayesdml.inference.ddml.objective import (
     PairProblem,
     Penalty,
     Solution,
@@ -34,13 +34,17 @@ class LBFGSSolver:
         width = problem.X.shape[1]
         self.probe = rng.standard_normal((min(n_components + 10, width), width))
 
-    def __call__(self, penalty: Penalty) -> Solution:
+    def __call__(self, penalty: Penalty, guess: np.ndarray | None = None) -> Solution:
         # An angle measure is maximised by the final rotation, which changes no other term. Leaving it out
         # until then is exact, and spares L-BFGS its kinks.
         smooth = penalty if penalty.measure == "volume" else penalty._replace(diversity=0.0)
         ridge = max(penalty.prior_precision / 2, _MIN_RIDGE)
-        whiten = self._whitener(ridge)
-        start = self._start(whiten, ridge)
+        whiten = self._scatter_power(ridge, -0.5)
+        # Without the volume, a row that has collapsed in the guess is stationary and would stay collapsed.
+        if guess is not None and smooth.diversity:
+            start = self._scatter_power(ridge, 0.5)(guess)
+        else:
+            start = self._start(whiten, ridge)
         values: list[float] = []
 
         def value_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
@@ -67,18 +71,19 @@ class LBFGSSolver:
             projection = _with_orthogonal_rows(projection)
         return Solution(projection, max(result.nit, 1), converged)
 
-    def _whitener(self, ridge: float) -> Callable[[np.ndarray], np.ndarray]:
-        """Return rows -> rows @ (similar-pair scatter + ridge)^(-1/2). The map is its own transpose."""
-        elsewhere = (self.other_variance + ridge) ** -0.5
-        along_axes = (self.variances + ridge) ** -0.5 - elsewhere
+    def _scatter_power(self, ridge: float, power: float) -> Callable[[np.ndarray], np.ndarray]:
+        """Return rows -> rows @ (similar-pair scatter + ridge)^power. The map is its own transpose."""
+        elsewhere = (self.other_variance + ridge) ** power
+        along_axes = (self.variances + ridge) ** power - elsewhere
         return lambda rows: elsewhere * rows + ((rows @ self.axes) * along_axes) @ self.axes.T
 
     def _start(self, whiten: Callable[[np.ndarray], np.ndarray], ridge: float) -> np.ndarray:
         """Start, in whitened coordinates, along the axes that best part dissimilar from similar pairs."""
-        X, near, far = self.problem.X, self.problem.similar_laplacian, self.problem.dissimilar_laplacian
-        basis = _leading_subspace(lambda rows: whiten(_times_scatter(whiten(rows), X, far)), self.probe)
+        problem = self.problem
+        near, far = problem.similar_laplacian, problem.dissimilar_laplacian
+        basis = _leading_subspace(lambda rows: whiten(_times_scatter(whiten(rows), problem, far)), self.probe)
         rows = whiten(basis)
-        projected = self.problem.project(rows)
+        projected = problem.project(rows)
         ratios, mixtures = linalg.eigh(
             projected.T @ (far @ projected), projected.T @ (near @ projected) + ridge * rows @ rows.T
         )
@@ -86,13 +91,13 @@ class LBFGSSolver:
         lengths = np.sqrt(np.maximum(1 - 1 / np.maximum(ratios, 1), 0.01))
         start = (mixtures * lengths).T[::-1][: self.n_components] @ basis
         rows = whiten(start)
-        return start * (np.linalg.norm(scaled_to_margin(rows, self.problem)) / np.linalg.norm(rows))
+        return start * (np.linalg.norm(scaled_to_margin(rows, problem)) / np.linalg.norm(rows))
 
 
-def _times_scatter(rows: np.ndarray, X: Any, laplacian: Any) -> np.ndarray:
+def _times_scatter(rows: np.ndarray, problem: PairProblem, laplacian: Any) -> np.ndarray:
     """Return rows @ X' L X, a block at a time so that sparse X is never matched by a dense array."""
     blocks = (rows[start : start + _BLOCK_COLUMNS] for start in range(0, len(rows), _BLOCK_COLUMNS))
-    return np.vstack([(laplacian @ (X @ block.T)).T @ X for block in blocks])
+    return np.vstack([(laplacian @ problem.project(block)).T @ problem.X for block in blocks])
 
 
 def _leading_subspace(multiply: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
@@ -106,7 +111,7 @@ def _similar_spectrum(problem: PairProblem, rng: np.random.Generator) -> tuple[n
     width = problem.X.shape[1]
 
     def multiply(rows: np.ndarray) -> np.ndarray:
-        return _times_scatter(rows, problem.X, problem.similar_laplacian)
+        return _times_scatter(rows, problem, problem.similar_laplacian)
 
     if width <= _EXACT_WIDTH:
         X, near = problem.X, problem.similar_laplacian

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesdml.inference.ddml_objective import (
+from bayesdml.inference.ddml.objective import (
     PairProblem,
     Penalty,
     Solution,
@@ -32,7 +32,8 @@ class PaperSolver:
         self.problem, self.max_iter, self.tol = problem, max_iter, tol
         self.start = scaled_to_margin(rng.standard_normal((n_components, problem.X.shape[1])), problem)
 
-    def __call__(self, penalty: Penalty) -> Solution:
+    def __call__(self, penalty: Penalty, guess: np.ndarray | None = None) -> Solution:
+        """The guess is ignored, so that `max_iter` counts every round behind the answer."""
         best = self.start
         best_value, best_gradient = objective(best, self.problem, penalty)
         steps: dict[Callable, float] = {step_norms: _FIRST_STEP, step_directions: _FIRST_STEP}

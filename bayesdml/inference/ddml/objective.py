@@ -6,7 +6,7 @@ A pass projects the rows once and then visits the pairs: O(k (entries of X + pai
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -48,8 +48,11 @@ class Solution(NamedTuple):
     converged: bool
 
 
-# What is costly and independent of the penalty is done once, when the solver is made.
-Solver = Callable[[Penalty], Solution]
+class Solver(Protocol):
+    """What is costly and independent of the penalty is done once, when the solver is made."""
+
+    def __call__(self, penalty: Penalty, guess: np.ndarray | None = None) -> Solution:
+        """`guess` is the projection (k, d) that solved a similar problem. A solver may ignore it."""
 
 
 def objective(projection: np.ndarray, problem: PairProblem, penalty: Penalty) -> tuple[float, np.ndarray]:
@@ -58,8 +61,8 @@ def objective(projection: np.ndarray, problem: PairProblem, penalty: Penalty) ->
     pull = problem.similar_laplacian @ projected
     distances = squared_distances(projected, problem.dissimilar)
     inside_margin = distances < 1
-    value = np.vdot(pull, projected) + np.sum(1 - distances[inside_margin]) / len(distances)
-    pull -= laplacian_product(problem.dissimilar[inside_margin], projected) / len(distances)
+    value = np.vdot(pull, projected) + np.maximum(1 - distances, 0).mean()
+    pull -= laplacian_product(problem.dissimilar.compress(inside_margin, axis=0), projected) / len(distances)
 
     value += penalty.prior_precision / 2 * np.sum(projection**2)
     gradient = penalty.prior_precision * projection
@@ -83,7 +86,8 @@ def scaled_to_margin(projection: np.ndarray, problem: PairProblem) -> np.ndarray
     """Scale a starting point so that half of the dissimilar pairs lie inside the margin."""
     distances = squared_distances(problem.project(projection), problem.dissimilar)
     apart = distances[distances > 1e-12 * distances.max()]
-    return projection / np.sqrt(np.median(apart)) if len(apart) else projection
+    # Just inside: with the median pair on the kink, rounding would pick the subgradient, and so the path.
+    return projection * np.sqrt(0.999 / np.median(apart)) if len(apart) else projection
 
 
 def has_levelled_off(values: list[float], window: int, tol: float) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 
 from bayesdml.geometry.pairs import squared_distances
-from bayesdml.inference.ddml_objective import PairProblem, Penalty, Solver
+from bayesdml.inference.ddml.objective import PairProblem, Penalty, Solver
 
 DIVERSITY_GRID = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0)
 PRECISION_GRID = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
@@ -33,6 +33,7 @@ class Fold(NamedTuple):
 class Trial(NamedTuple):
     score: float
     threshold: float
+    projections: Sequence[np.ndarray] = ()  # one per fold
 
 
 def first_precision(n_rows: int, n_features: int) -> float:
@@ -67,29 +68,40 @@ def make_folds(problem: PairProblem, codes: np.ndarray | None, rng: np.random.Ge
 
 
 def run_trial(
-    penalty: Penalty, problem: PairProblem, codes: np.ndarray | None, folds: list[tuple[Fold, Solver]]
+    penalty: Penalty,
+    problem: PairProblem,
+    codes: np.ndarray | None,
+    folds: list[tuple[Fold, Solver]],
+    neighbour: Trial | None,
 ) -> Trial:
     """Score by held-out pair AUC, averaged with nearest-neighbour accuracy where there are labels.
 
     Pairs alone are content with a metric that collapses each class, at the cost of the neighbours.
+    Each fold's fit may start from where it ended in the `neighbour` trial.
     """
     scores, near, far = [], [], []
-    for fold, solve in folds:
-        projected = problem.project(solve(penalty).projection)
+    projections: list[np.ndarray] = []
+    for index, (fold, solve) in enumerate(folds):
+        projections.append(solve(penalty, neighbour.projections[index] if neighbour else None).projection)
+        projected = problem.project(projections[-1])
         near.append(np.sqrt(squared_distances(projected, fold.similar)))
         far.append(np.sqrt(squared_distances(projected, fold.dissimilar)))
         scores.append(_share_ranked_right(near[-1], far[-1]))
         if codes is not None:
             nearest = pairwise_distances_argmin(projected[fold.queries], projected[fold.kept])
             scores.append(np.mean(codes[fold.kept[nearest]] == codes[fold.queries]))
-    return Trial(float(np.mean(scores)), best_threshold(np.concatenate(near), np.concatenate(far)))
+    threshold = best_threshold(np.concatenate(near), np.concatenate(far))
+    return Trial(float(np.mean(scores)), threshold, projections)
 
 
 def climb(
-    start: Penalty, grids: dict[str, Sequence[float]], evaluate: Callable[[Penalty], Trial]
+    start: Penalty, grids: dict[str, Sequence[float]], evaluate: Callable[[Penalty, Trial | None], Trial]
 ) -> tuple[Penalty, dict[Penalty, Trial]]:
-    """Walk along one grid at a time while the score rises. Return where that ends, and every trial."""
-    best, trials = start, {start: evaluate(start)}
+    """Walk along one grid at a time while the score rises. Return where that ends, and every trial.
+
+    `evaluate` also gets the best trial so far to start from, unless that is plain DML, whose rows collapse.
+    """
+    best, trials = start, {start: evaluate(start, None)}
     while True:
         before = best
         for name, grid in grids.items():
@@ -98,7 +110,7 @@ def climb(
                 while 0 <= position < len(grid):
                     candidate = Penalty(**{**best._asdict(), name: grid[position]})
                     if candidate not in trials:
-                        trials[candidate] = evaluate(candidate)
+                        trials[candidate] = evaluate(candidate, trials[best] if best.diversity else None)
                     if trials[candidate].score <= trials[best].score + _MIN_GAIN:
                         break
                     best, position = candidate, position + direction
