@@ -1,25 +1,22 @@
 """Bayesian distance metric learning from noisy labels, with an error bar on every distance."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from bayesdml._lazy import lazy_names
 
 __version__ = "0.1.0"
 
-# Names load on first use, so that importing the package does not wait for JAX.
 _HOMES = {
-    "DDML": "bayesdml.estimators.ddml",
+    "BLMNN": "estimators.blmnn",
+    "BLMNNClassifier": "estimators.classifier",
+    "DDML": "estimators.ddml",
+    "load": "io.model_file",
 }
-__all__ = ["DDML"]
+__all__ = ["BLMNN", "DDML", "BLMNNClassifier", "load"]
+__getattr__, __dir__ = lazy_names(__name__, _HOMES)
 
 if TYPE_CHECKING:
+    from bayesdml.estimators.blmnn import BLMNN
+    from bayesdml.estimators.classifier import BLMNNClassifier
     from bayesdml.estimators.ddml import DDML
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
-    raise AttributeError(f"module 'bayesdml' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    from bayesdml.io.model_file import load

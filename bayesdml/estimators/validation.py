@@ -107,3 +107,38 @@ def read_indices(indices: Any, n_rows: int, width: int, name: str) -> np.ndarray
             f"use row positions in X, from 0 to {n_rows - 1}."
         )
     return indices.astype(np.int32)
+
+
+def read_triplets(triplets: Any, n_rows: int, **unused: Any) -> np.ndarray:
+    """Return (t, 3) row positions. Whatever is passed as `unused` must be None."""
+    for name, value in unused.items():
+        if value is not None:
+            raise ValueError(f"Both triplets and {name} were given, but {name} would be ignored; pass one.")
+    indices = read_indices(triplets, n_rows, 3, "triplets")
+    empty = (indices[:, 1] == indices[:, 2]) | (indices[:, 0] == indices[:, 2])
+    if empty.any():
+        row = np.flatnonzero(empty)[0]
+        raise ValueError(
+            f"triplets[{row}] is {indices[row].tolist()}, which no metric can satisfy: in (anchor, closer, "
+            "farther), the farther row must differ from the other two. Drop it."
+        )
+    return indices
+
+
+def read_trusted(trusted: Any, labels: np.ndarray) -> np.ndarray:
+    """Return a mask (n,), from a mask, row positions or None."""
+    mask, trusted = np.zeros(len(labels), dtype=bool), np.asarray([] if trusted is None else trusted)
+    if trusted.dtype == bool and trusted.shape == mask.shape:
+        mask = trusted
+    elif trusted.size:
+        looks_like_a_mask = trusted.shape == mask.shape and np.isin(trusted, (0, 1)).all()
+        if trusted.ndim != 1 or trusted.dtype.kind not in "iu" or looks_like_a_mask:
+            raise ValueError(
+                f"trusted must be a boolean mask of {len(labels)} rows, or a list of row positions; got "
+                f"shape {trusted.shape} and dtype {trusted.dtype}. Convert zeros and ones with astype(bool)."
+            )
+        mask[read_indices(trusted[:, None], len(labels), 1, "trusted")[:, 0]] = True
+    if (mask & (labels < 0)).any():
+        row = np.flatnonzero(mask & (labels < 0))[0]
+        raise ValueError(f"Row {row} is marked as trusted but has no label; label it, or do not trust it.")
+    return mask

@@ -9,6 +9,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from sklearn.neighbors import NearestNeighbors
 
 from bayesdml.geometry import approximate, devices
 from bayesdml.geometry.blocks import blocks
@@ -17,6 +18,9 @@ from bayesdml.geometry.symmetric import row_dot
 # Classes are searched together up to this many rows, so that small ones do not each cost a call.
 _BATCH_ROWS = 4096
 _PADDING = -2
+# Up to this many distances, NumPy has finished before JAX has compiled.
+_SMALL_SEARCH = 2**20
+_SPARE = 2
 
 
 def nearest(rows: np.ndarray, k: int, queries: np.ndarray | None = None) -> np.ndarray:
@@ -43,12 +47,35 @@ def nearest_of_same_class(rows: np.ndarray, labels: np.ndarray, k: int) -> np.nd
     return found
 
 
+def nearest_to(queries: np.ndarray, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the squared distances and indices (n, k) of the rows nearest to new points. Always local."""
+    pool = min(k + _SPARE, len(rows))  # the spares settle near ties in full precision
+    if len(queries) * len(rows) <= 8 * _SMALL_SEARCH:
+        found = NearestNeighbors(algorithm="brute").fit(rows).kneighbors(queries, pool, return_distance=False)
+    else:
+        dtype = np.result_type(devices.float_type(rows), devices.float_type(queries))
+        size, width = devices.padded_rows(len(rows)), devices.padded_dims(rows.shape[1])
+        with devices.precision(dtype):
+            padded = devices.pad(queries, (devices.padded_rows(len(queries)), width), dtype)
+            result = _search_new(padded, devices.pad(rows, (size, width), dtype), len(rows), pool)
+            found = np.asarray(result)[: len(queries)]
+    lengths = _squared_lengths(queries, np.arange(len(queries)), rows, found)
+    order = np.lexsort((found, lengths))[:, :k]
+    return np.take_along_axis(lengths, order, axis=1), np.take_along_axis(found, order, axis=1).astype(int)
+
+
 def squared_lengths(rows: np.ndarray, anchors: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Return the squared distances (n, k) from rows[anchors] to rows[others]."""
+    return _squared_lengths(rows, anchors, rows, others)
+
+
+def _squared_lengths(
+    points: np.ndarray, anchors: np.ndarray, rows: np.ndarray, others: np.ndarray
+) -> np.ndarray:
     lengths = np.empty(others.shape)
     for block in blocks(len(others), 4 * others.shape[1] * rows.shape[1]):
         differences = rows[others[block]]
-        differences -= rows[anchors[block], None]
+        differences -= points[anchors[block], None]
         lengths[block] = row_dot(differences, differences)
     return lengths
 
@@ -69,16 +96,39 @@ def _exact(
     rows: np.ndarray, labels: np.ndarray, k: int, queries: np.ndarray | None, same_class: bool
 ) -> np.ndarray:
     queries = np.arange(len(rows)) if queries is None else queries
+    if len(queries) * len(rows) <= _SMALL_SEARCH:
+        return _small_search(rows, labels, k, queries, same_class)
     dtype, size = devices.float_type(rows), devices.padded_rows(max(len(rows), k))
+    padded_queries = devices.pad(queries, (devices.padded_rows(len(queries)),), np.int32)
+    padded_rows = devices.pad(rows, (size, devices.padded_dims(rows.shape[1])), dtype)
     with devices.precision(dtype):
         found = _search(
-            devices.place(devices.pad(queries, (devices.padded_rows(len(queries)),), np.int32), devices.SPLIT),
-            devices.place(devices.pad(rows, (size, devices.padded_dims(rows.shape[1])), dtype), devices.WHOLE),
+            devices.place(padded_queries, devices.SPLIT),
+            devices.place(padded_rows, devices.WHOLE),
             devices.place(devices.pad(labels, (size,), np.int32, _PADDING), devices.WHOLE),
             same_class,
             k,
         )
         return np.asarray(found)[: len(queries)]
+
+
+def _small_search(
+    rows: np.ndarray, labels: np.ndarray, k: int, queries: np.ndarray, same_class: bool
+) -> np.ndarray:
+    scores = row_dot(rows, rows) / 2 - rows[queries] @ rows.T
+    np.putmask(scores, (labels[queries, None] == labels) != same_class, np.inf)
+    scores[np.arange(len(queries)), queries] = np.inf
+    found = np.argpartition(scores, min(k, len(rows)) - 1, axis=1)[:, :k]
+    best = np.take_along_axis(scores, found, axis=1)
+    found = np.take_along_axis(np.where(best < np.inf, found, -1), np.argsort(best, axis=1), axis=1)
+    return devices.pad(found, (len(queries), k), np.int32, -1)
+
+
+@partial(jax.jit, static_argnames="k")
+def _search_new(queries: jax.Array, rows: jax.Array, n_rows: int, k: int) -> jax.Array:
+    half_norms = jnp.where(jnp.arange(len(rows)) < n_rows, (rows**2).sum(axis=1) / 2, jnp.inf)
+    in_blocks = queries.reshape(-1, 64, queries.shape[1])
+    return jax.lax.map(lambda block: _largest(block @ rows.T - half_norms, k), in_blocks).reshape(-1, k)
 
 
 @partial(jax.jit, static_argnames="k")

@@ -1,1 +1,36 @@
-"""NumPyro model functions."""
+"""NumPyro model functions, and the parts that their arguments and results are made of."""
+
+from typing import TYPE_CHECKING
+
+from bayesdml._lazy import lazy_names
+
+_HOMES = {
+    "blmnn_augmented": "models.blmnn",
+    "blmnn_integrated": "models.blmnn",
+    "ddml_model": "models.ddml",
+    "omega": "models.diversity",
+    "omega_bound": "models.diversity",
+    "omega_log_det": "models.diversity",
+    "Triplets": "geometry.triplets",
+    "pack": "geometry.symmetric",
+    "unpack": "geometry.symmetric",
+}
+__all__ = [
+    "Triplets",
+    "blmnn_augmented",
+    "blmnn_integrated",
+    "ddml_model",
+    "omega",
+    "omega_bound",
+    "omega_log_det",
+    "pack",
+    "unpack",
+]
+__getattr__, __dir__ = lazy_names(__name__, _HOMES)
+
+if TYPE_CHECKING:
+    from bayesdml.geometry.symmetric import pack, unpack
+    from bayesdml.geometry.triplets import Triplets
+    from bayesdml.models.blmnn import blmnn_augmented, blmnn_integrated
+    from bayesdml.models.ddml import ddml_model
+    from bayesdml.models.diversity import omega, omega_bound, omega_log_det

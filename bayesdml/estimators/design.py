@@ -1,0 +1,104 @@
+"""From labels or given triplets to the problem that a backend solves."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesdml._settings import check_choice, check_flag, check_integer, check_number
+from bayesdml.geometry import triplets as triplet_tools
+from bayesdml.geometry.triplets import Triplets
+from bayesdml.inference.problem import Problem
+
+_USUAL_PRIOR_MEAN = 2.0
+_PAPER_EPSILON = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Each row's class index, and the probability that it is right."""
+
+    labels: np.ndarray
+    confidence: np.ndarray
+
+    def restricted_to(self, part: np.ndarray) -> tuple[np.ndarray | slice, "Labelled"]:
+        """Return the rows that a fit on this part needs, and their supervision."""
+        return part, Labelled(self.labels[part], self.confidence[part])
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    """The user's triplets (t, 3)."""
+
+    indices: np.ndarray
+
+    def restricted_to(self, part: np.ndarray) -> tuple[np.ndarray | slice, "Given"]:
+        """A triplet goes with its anchor: only one in eight would lie wholly inside a half."""
+        return slice(None), Given(self.indices[np.isin(self.indices[:, 0], part)])
+
+
+Supervision = Labelled | Given
+
+
+@dataclass(frozen=True)
+class Design:
+    """The checked settings that shape a problem."""
+
+    n_targets: int
+    n_impostors: int
+    drop_satisfied: bool
+    triplet_weight: float | None
+    prior_mean: float | None  # a multiple of the identity, or None for the paper's matrix of ones
+    prior_variance: float
+
+    @classmethod
+    def of(cls, settings: Any, backend: Any) -> "Design":
+        prior_mean, weight = settings.prior_mean, settings.triplet_weight
+        if isinstance(prior_mean, str):
+            is_auto = check_choice("prior_mean", prior_mean, ("auto", "ones")) == "auto"
+            prior_mean = getattr(backend, "default_prior_mean", _USUAL_PRIOR_MEAN) if is_auto else None
+        else:
+            prior_mean = check_number("prior_mean", prior_mean, include_low=True)
+        return cls(
+            check_integer("n_targets", settings.n_targets),
+            check_integer("n_impostors", settings.n_impostors),
+            check_flag("drop_satisfied", settings.drop_satisfied),
+            None if weight == "auto" else check_number("triplet_weight, if not 'auto',", weight),
+            prior_mean,
+            check_number("prior_variance", settings.prior_variance),
+        )
+
+    def triplets(self, rows: np.ndarray, supervision: Supervision) -> Triplets:
+        """Raise NoTripletsError if the supervision holds nothing to learn from."""
+        if isinstance(supervision, Given):
+            triplets = Triplets.from_indices(supervision.indices)
+        else:
+            triplets = triplet_tools.from_neighbourhoods(
+                rows, supervision.labels, supervision.confidence, self.n_targets, self.n_impostors
+            )
+        if not triplets.weights.any():
+            raise NoTripletsError(
+                "No triplet can be formed: that takes a class with at least two rows, and a row of another "
+                "class. Check that y holds classes rather than ids or measurements."
+            )
+        if self.triplet_weight is None:
+            triplets = triplet_tools.temper(rows, triplets)
+        else:
+            triplets = triplets._replace(weights=triplets.weights * self.triplet_weight)
+        return triplet_tools.drop_satisfied(rows, triplets) if self.drop_satisfied else triplets
+
+    def problem(
+        self, rows: np.ndarray, triplets: Triplets, head_start: np.ndarray | None, progress: bool
+    ) -> Problem:
+        """`head_start` (D, D) is a guess at how far the answer lies from the prior mean."""
+        n_dims = rows.shape[1]
+        if self.prior_mean is None:
+            prior_mean = np.full((n_dims, n_dims), _PAPER_EPSILON)
+        else:
+            prior_mean = self.prior_mean * np.eye(n_dims)
+        start = None if head_start is None else prior_mean + head_start
+        return Problem(rows, triplets, prior_mean, self.prior_variance, start, progress)
+
+
+class NoTripletsError(ValueError):
+    pass

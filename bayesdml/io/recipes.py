@@ -1,0 +1,49 @@
+"""Recipes: TOML files that name an estimator and its settings."""
+
+import os
+import tomllib
+from typing import Any
+
+import bayesdml
+from bayesdml._settings import check_choice
+from bayesdml.inference.registry import BACKENDS, backend_class
+
+_ESTIMATORS = ("BLMNN", "BLMNNClassifier", "DDML", "LMNN")
+
+
+def read_recipe(path: str | os.PathLike[str]) -> Any:
+    """Return the unfitted estimator that a recipe describes. models/README.md gives the format."""
+    with open(path, "rb") as file:
+        content = file.read()
+    try:
+        recipe = tomllib.loads(content.decode("utf-8-sig"))
+        _refuse_unknown(recipe, ("estimator", "params"), "key")
+        estimator = getattr(
+            bayesdml, check_choice("estimator", recipe.get("estimator", "BLMNN"), _ESTIMATORS)
+        )
+        params = _settings(recipe.get("params", {}), estimator)
+        if isinstance(params.get("inference"), dict):
+            options = dict(params["inference"])
+            backend = backend_class(
+                check_choice("params.inference.name", options.pop("name", None), BACKENDS)
+            )
+            params["inference"] = backend(**_settings(options, backend))
+        return estimator(**params)
+    except ValueError as error:
+        raise ValueError(f"{path} is not a valid recipe: {error}") from None
+
+
+def _settings(table: Any, owner: type) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise ValueError("params must be a table: write [params] on a line of its own, above the settings.")
+    _refuse_unknown(table, tuple(owner().get_params(deep=False)), f"{owner.__name__} setting")
+    # TOML has no null. column_scaling is the one setting for which "none" is a choice of its own.
+    return {
+        key: None if value == "none" and key != "column_scaling" else value for key, value in table.items()
+    }
+
+
+def _refuse_unknown(table: dict[str, Any], allowed: tuple[str, ...], kind: str) -> None:
+    for key in table:
+        if key not in allowed:
+            raise ValueError(f"{key!r} is no {kind}; choose from {', '.join(allowed)}.")

@@ -1,0 +1,67 @@
+"""What a backend returns: a distribution over the matrix in the working space, and a report on the run."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """How a backend's run went.
+
+    Attributes
+    ----------
+    n_iter : optimiser steps, or draws per chain
+    trace : (n,) the learning curve; `trace_name` says of what
+    diagnostics : named figures, such as "r_hat" or "pareto_k"
+    sample_stats : the sampler's statistics, each (chain, draw)
+    problems : reasons not to trust the result, each with its remedy; `fit` raises them as warnings
+    """
+
+    n_iter: int = 0
+    trace: np.ndarray = field(default_factory=lambda: np.empty(0))
+    trace_name: str = ""
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
+    problems: tuple[str, ...] = ()
+
+
+class Posterior:
+    """A distribution over symmetric matrices A, of shape (D, D).
+
+    A subclass has `mean` (D, D) and `report`, and defines `sample` and `covariance`. Below, a and b are
+    differences between rows, of shape (n, D), and a's deviation is a' (A - mean) a.
+    """
+
+    mean: np.ndarray
+    report: Report
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Return n independent draws (n, D, D)."""
+        raise NotImplementedError
+
+    def covariance(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Return the covariance (n,) of a' A a and b' A b, row by row."""
+        raise NotImplementedError
+
+    def variance(self, a: np.ndarray) -> np.ndarray:
+        """Return the variance (n,) of a' A a (Eq. 15)."""
+        return self.covariance(a, a)
+
+    def quantiles(self, a: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Return quantiles (len(levels), n) of a's deviation. Gaussian unless overridden."""
+        return ndtri(levels)[:, None] * np.sqrt(np.maximum(self.variance(a), 0))
+
+    def prob_below(self, a: np.ndarray, b: np.ndarray, bound: np.ndarray) -> np.ndarray:
+        """Return the probability (n,) that a's deviation minus b's is below the bound; a tie counts half."""
+        variance = self.variance(a) + self.variance(b) - 2 * self.covariance(a, b)
+        return ndtr(bound / np.sqrt(np.maximum(variance, 1e-200)))
+
+
+@dataclass(frozen=True, eq=False)
+class PointEstimate(Posterior):
+    """A matrix `mean` (D, D) with no distribution around it."""
+
+    mean: np.ndarray
+    report: Report = field(default_factory=Report)

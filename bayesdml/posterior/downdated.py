@@ -1,0 +1,59 @@
+"""Algorithm 1's posterior: the prior's covariance minus one weighted rank-one term per visited triplet."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesdml.geometry.blocks import blocks
+from bayesdml.geometry.symmetric import pack_outer, packed_size, row_dot, unpack
+from bayesdml.geometry.triplets import edges
+from bayesdml.posterior.base import Posterior, Report
+
+_TERMS_PER_DRAW = 16
+
+
+@dataclass(frozen=True, eq=False)
+class DowndatedPrior(Posterior):
+    """V = prior_variance * (I - sum of mass * inverse_b * x x'), by Eqs. 11 and 13.
+
+    Attributes
+    ----------
+    rows : (n, D)
+    indices : (t, 3), the visited triplets
+    mass : (t,), each one's share of the running average; what is short of 1 is still the prior's
+    inverse_b : (t,), the mean of 1 / b (Eq. 12) over its visits
+    """
+
+    mean: np.ndarray
+    prior_variance: float
+    rows: np.ndarray
+    indices: np.ndarray
+    mass: np.ndarray
+    inverse_b: np.ndarray
+    report: Report = field(default_factory=Report)
+
+    def _overlaps(self, q: np.ndarray) -> np.ndarray:
+        """Return x . vec(q q') for every triplet and query, (t, n)."""
+        along = self.rows @ q.T
+        anchor, target, impostor = (along[column] for column in self.indices.T)
+        return (impostor - target) * (2 * anchor - target - impostor)
+
+    def covariance(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        result, weights = row_dot(a, b) ** 2, self.mass * self.inverse_b
+        for block in blocks(len(a), max(len(weights), len(self.rows)) // 4):
+            left = self._overlaps(a[block])
+            result[block] -= weights @ (left * (left if b is a else self._overlaps(b[block])))
+        return self.prior_variance * result
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Each draw is Gaussian given a few terms picked by mass, so the covariance is exactly V."""
+        noise = rng.standard_normal((n, packed_size(len(self.mean))))
+        picks = np.searchsorted(np.cumsum(self.mass), rng.random((n, _TERMS_PER_DRAW)))
+        for z, picked in zip(noise, picks, strict=True):
+            terms = picked[picked < len(self.mass)]
+            a, b = edges(self.rows, self.indices[terms])
+            x = (pack_outer(a) - pack_outer(b)) * np.sqrt(self.inverse_b[terms, None] / _TERMS_PER_DRAW)
+            values, vectors = np.linalg.eigh(x @ x.T)
+            # Multiplies z by the square root of I - x' x.
+            z -= (vectors @ ((x @ z) @ vectors / (1 + np.sqrt(np.maximum(1 - values, 0))))) @ x
+        return self.mean + np.sqrt(self.prior_variance) * unpack(noise)

@@ -1,0 +1,84 @@
+"""Gaussian posteriors: one with any covariance, and one whose cost stays at D^2."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesdml.geometry.blocks import blocks
+from bayesdml.geometry.symmetric import pack_outer, packed_size, quadratic_form, row_dot, unpack
+from bayesdml.posterior.base import Posterior, Report
+
+
+@dataclass(frozen=True, eq=False)
+class DenseGaussian(Posterior):
+    """pack(A) = pack(mean) + factor @ z + scale * z', with z and z' standard normal.
+
+    Attributes
+    ----------
+    mean : (D, D)
+    factor : (P, R), where P = D (D + 1) / 2; R may be 0
+    scale : (P,) or None, the standard deviations of further independent noise
+    """
+
+    mean: np.ndarray
+    factor: np.ndarray
+    scale: np.ndarray | None = None
+    report: Report = field(default_factory=Report)
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Return n independent draws (n, D, D)."""
+        packed = rng.standard_normal((n, self.factor.shape[1])) @ self.factor.T
+        if self.scale is not None:
+            packed += self.scale * rng.standard_normal(packed.shape)
+        return self.mean + unpack(packed)
+
+    def covariance(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Return the covariance (n,) of a' A a and b' A b, for rows of a and b (n, D)."""
+        result = np.empty(len(a))
+        for block in blocks(len(a), len(self.factor)):
+            left = pack_outer(a[block]) @ self.factor
+            result[block] = row_dot(left, left if b is a else pack_outer(b[block]) @ self.factor)
+        if self.scale is not None:
+            rows, columns = np.triu_indices(len(self.mean))
+            weights = np.zeros_like(self.mean)
+            weights[rows, columns] = weights[columns, rows] = self.scale**2
+            result += quadratic_form(a * b, weights)
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class StructuredGaussian(Posterior):
+    """Independent entries off the diagonal, a correlated diagonal, and an uncertain overall scale.
+
+    Attributes
+    ----------
+    mean : (D, D)
+    entry_variance : (D, D), symmetric with a zero diagonal
+    diagonal_factor : (D, R); the diagonal's covariance is diagonal_factor @ diagonal_factor.T
+    scale_sd : the standard deviation of a factor that multiplies the whole mean
+    """
+
+    mean: np.ndarray
+    entry_variance: np.ndarray
+    diagonal_factor: np.ndarray
+    scale_sd: float = 0.0
+    report: Report = field(default_factory=Report)
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        n_dims, rank = self.diagonal_factor.shape
+        draws = unpack(rng.standard_normal((n, packed_size(n_dims)))) * np.sqrt(2 * self.entry_variance)
+        diagonal = np.arange(n_dims)
+        draws[:, diagonal, diagonal] = rng.standard_normal((n, rank)) @ self.diagonal_factor.T
+        draws += (1 + self.scale_sd * rng.standard_normal((n, 1, 1))) * self.mean
+        return draws
+
+    def covariance(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return (
+            2 * quadratic_form(a * b, self.entry_variance)
+            + row_dot(a**2 @ self.diagonal_factor, b**2 @ self.diagonal_factor)
+            + self.scale_sd**2 * quadratic_form(a, self.mean) * quadratic_form(b, self.mean)
+        )
+
+    def variance(self, a: np.ndarray) -> np.ndarray:
+        of_squares = 2 * self.entry_variance + self.diagonal_factor @ self.diagonal_factor.T
+        return quadratic_form(a * a, of_squares) + (self.scale_sd * quadratic_form(a, self.mean)) ** 2
