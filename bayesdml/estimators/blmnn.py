@@ -86,7 +86,7 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
     drop_satisfied : leave out the triplets that Euclidean distance already satisfies, as the paper does
     triplet_weight : "auto" shares a fixed weight among each row's triplets; a number is the weight of every
         triplet, which is 1 in the paper
-    prior_mean : a multiple of the identity; "auto" is 2, or 0.01 for `paper`; "ones" is the paper's matrix
+    prior_mean : a multiple of the identity; "auto" is 2, or 0.03 for `paper`; "ones" is the paper's matrix
         with 0.01 in every entry. In working units, neighbours are at a squared distance of about 1.
     prior_variance : the prior variance of the matrix's entries
     unlabeled : the value in y that marks a row without a label, such as -1 or NaN

@@ -33,7 +33,8 @@ class Paper(BaseEstimator):
     delay, forgetting_rate : step t has the size (t + delay)^-forgetting_rate; Eq. 14 needs a rate above 0.5
     """
 
-    default_prior_mean = 0.01
+    # The paper suggests 0.01 for features of unstated scale; in our units, wrong labels outweigh that.
+    default_prior_mean = 0.03
 
     def __init__(
         self,
