@@ -1,0 +1,25 @@
+"""Checks on a fit, comparisons of backends, and plots. ArviZ and matplotlib load on first use."""
+
+from typing import TYPE_CHECKING
+
+from bayesdml._lazy import lazy_names
+
+_HOMES = {
+    "compare_inference": "diagnostics.compare",
+    "plot_comparison": "diagnostics.plots",
+    "plot_distances": "diagnostics.plots",
+    "plot_learning_curve": "diagnostics.plots",
+    "plot_metric": "diagnostics.plots",
+}
+__all__ = [
+    "compare_inference",
+    "plot_comparison",
+    "plot_distances",
+    "plot_learning_curve",
+    "plot_metric",
+]
+__getattr__, __dir__ = lazy_names(__name__, _HOMES)
+
+if TYPE_CHECKING:
+    from bayesdml.diagnostics.compare import compare_inference
+    from bayesdml.diagnostics.plots import plot_comparison, plot_distances, plot_learning_curve, plot_metric
