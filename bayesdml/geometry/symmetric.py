@@ -1,7 +1,6 @@
 """Symmetric matrices: packing them into vectors, and tapering them to positive semi-definite."""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ def packed_size(n_dims: int) -> int:
     return n_dims * (n_dims + 1) // 2
 
 
-@cache
+# Not cached: JAX remembers an array by identity, with the precision in which it first met it.
 def _layout(n_dims: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     rows, columns = np.triu_indices(n_dims)
     position = np.zeros((n_dims, n_dims), dtype=np.int32)
