@@ -16,6 +16,7 @@ def working_features(X: Any, scale_columns: bool) -> tuple[Any, np.ndarray]:
     For a continuous column that is close to z-scoring, but it does not inflate a rare word or a border
     pixel. One more factor, common to all columns, brings their mean variance to 1.
     """
+    departures: Any
     departures, medians = _sparse_departures(X) if sparse.issparse(X) else _dense_departures(X)
     n_rows = X.shape[0]
     if sparse.issparse(departures):
