@@ -89,7 +89,7 @@ def run_at_size(task: Task, recipe: str, k: int) -> dict[str, Any]:
 
 
 def reduced(task: Task, width: int) -> tuple[np.ndarray, np.ndarray]:
-    pca = PCA(width, random_state=0).fit(task.X_train)
+    pca = PCA(width, svd_solver="covariance_eigh").fit(task.X_train)
     return pca.transform(task.X_train), pca.transform(task.X_test)
 
 
@@ -142,6 +142,15 @@ def weight_curve(task: Task, k: int) -> list[dict[str, Any]]:
     return [run(task, "default", n_components=k, diversity=w, prior_precision=precision) for w in WEIGHTS]
 
 
+def column_scaling(tasks: list[Task]) -> pd.DataFrame:
+    rows = []
+    for task in tasks:
+        scaled, plain = run_at_size(task, "default", 10), run(task, "default", scale_columns=False)
+        rows.append([task.name, *(result[score] for score in SCORES[:2] for result in (scaled, plain))])
+    columns = [f"{score}, {kind}" for score in SCORES[:2] for kind in ("scaled", "unscaled")]
+    return pd.DataFrame(rows, columns=["data", *columns])
+
+
 def draw(tasks: list[Task]) -> None:
     by_weight, by_size = (
         plt.subplots(2, 3, figsize=(10, 5.2), sharex="col", layout="constrained") for _ in "ab"
@@ -163,7 +172,8 @@ def draw(tasks: list[Task]) -> None:
             grid[1, column].set_xlabel(label)
         for axes in grid.flat:
             low, high = axes.get_ylim()
-            axes.set_ylim(min(low, high - 4), high)  # or a tenth of a point would fill the panel
+            margin = max(4 - (high - low), 0) / 2  # or a tenth of a point would fill the panel
+            axes.set_ylim(low - margin, high + margin)
             axes.grid(alpha=0.3)
         grid[0, 0].set_ylabel("pair AP, %")
         grid[1, 0].set_ylabel("3-NN accuracy, %")
@@ -184,6 +194,7 @@ def main() -> None:
     publish("ddml.md", "har-seeds", summary.reset_index())
     peaks = [(k, run_at_size(news, "default", k)["peak GB"]) for k in SIZES["news20"]]
     publish("ddml.md", "memory", pd.DataFrame(peaks, columns=["k", "peak memory of the process, GB"]), 2)
+    publish("ddml.md", "scaling", column_scaling([load_task(args.data, "mnist"), scenes, har, news]))
     FIGURES.mkdir(exist_ok=True)
     draw([har, news, scenes])
 

@@ -16,7 +16,7 @@ from sklearn.utils.extmath import row_norms
 from bayesdml.estimators.ddml import DDML
 from bayesdml.evaluation import clustering_accuracy, clustering_nmi, knn_accuracy, pair_average_precision
 from bayesdml.geometry.pairs import sample_pairs
-from benchmarks.common import ROOT, load_set
+from benchmarks.common import ROOT, load_set, rows_per_class
 
 WORDS = 5000
 
@@ -31,6 +31,9 @@ class Task(NamedTuple):
 
 def load_task(folder: Path, name: str) -> Task:
     data = load_set(folder, name)
+    if name == "mnist":
+        rows = rows_per_class(data["y_train"], 500, seed=0)
+        data["X_train"], data["y_train"] = data["X_train"][rows], data["y_train"][rows]
     if name != "news20":
         return Task(name, data["X_train"], data["y_train"], data["X_test"], data["y_test"])
     train, test = (

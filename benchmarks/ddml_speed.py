@@ -1,50 +1,65 @@
-"""Time DDML with a fixed weight against metric-learn's ITML and MMC on har. Takes under three minutes.
+"""Time DDML with a fixed weight against metric-learn's ITML and MMC on har. Takes about two minutes.
 
-python -m benchmarks.ddml_speed --data FOLDER --peer-python PYTHON_WITH_METRIC_LEARN
+taskset -c 1 python -m benchmarks.ddml_speed --data FOLDER --peer-python PYTHON_WITH_METRIC_LEARN
 """
 
+import os
+import statistics
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 
 from benchmarks.common import argument_parser, publish
-from benchmarks.ddml_protocol import fit_peer, from_recipe, load_task, pair_ap
+from benchmarks.ddml_protocol import Task, fit_peer, from_recipe, load_task, pair_ap
 
-TIME_CAP = 40
-COMPARABLE = 1.0  # points of pair AP below DDML's
+TIME_CAP = 30
+REPEATS = 3
 
-# Estimator, principal components (None keeps every feature), pairs of each kind, iterations. The default
-# of 720 pairs and 1,000 iterations spends its time on too few pairs, so the peers get several budgets.
+# Estimator, principal components (None keeps every feature), pairs of each kind, iterations. Each peer
+# runs at its defaults, and with the reduced features and early stops that bring it out best.
 PEERS = [
-    ("ITML", None, 720, 10),
-    ("ITML", 200, 5000, 4),
+    ("ITML", None, 720, 1000),
+    ("ITML", None, 2000, 10),
+    ("ITML", 200, 2000, 5),
+    ("ITML", 200, 2000, 10),
+    ("ITML", 200, 2000, 15),
     ("ITML", 200, 5000, 20),
-    ("ITML", 300, 5000, 10),
-    ("ITML", None, 5000, 8),
+    ("ITML", 300, 2000, 15),
+    ("MMC", None, 720, 100),
     ("MMC", 50, 720, 10),
-    ("MMC", None, 720, 3),
+    ("MMC", 100, 720, 10),
 ]
+
+
+def time_ddml(task: Task, **changes: Any) -> tuple[float, float]:
+    """Return the pair AP and the median seconds of a whole fit, its held-out trials included."""
+    seconds = []
+    for _ in range(REPEATS):
+        start = time.process_time()
+        model = from_recipe("fixed", **changes).fit(task.X_train, task.y_train)
+        seconds.append(time.process_time() - start)
+    return pair_ap(task, model.transform(task.X_test)), statistics.median(seconds)
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--peer-python", type=Path, required=True, help="a Python with metric-learn")
     args = parser.parse_args()
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1:
+        parser.error("both sides must share one core: start this command with taskset -c 1")
     task = load_task(args.data, "har")
 
-    rows = []
-    for name, changes in {
-        "DDML, fixed weight and prior": {},
-        "DDML, fixed weight": {"prior_precision": "auto"},
-    }.items():
-        start = time.perf_counter()
-        model = from_recipe("fixed", **changes).fit(task.X_train, task.y_train)
-        seconds = time.perf_counter() - start
-        rows.append((name, "all", model.n_pairs, "", pair_ap(task, model.transform(task.X_test)), seconds))
-
+    rows = [
+        (name, "all", 100_000, "", *time_ddml(task, **changes))
+        for name, changes in (
+            ("DDML, fixed prior", {}),
+            ("DDML, prior searched", {"prior_precision": "auto"}),
+        )
+    ]
     for name, width, n_pairs, n_iter in PEERS:
         train, test = task.X_train, task.X_test
         if width:
@@ -53,14 +68,14 @@ def main() -> None:
         settings = {"n_constraints": n_pairs, "max_iter": n_iter}
         fit = fit_peer(args.peer_python, f"{name}_Supervised", train, task.y_train, TIME_CAP, **settings)
         if fit is None:
-            name, outcome = f"{name}, stopped at {TIME_CAP} s", (np.nan, np.nan)
+            name, outcome = f"{name}, unfinished at {TIME_CAP} s", (np.nan, np.nan)
         else:
             outcome = pair_ap(task, test @ fit["components"].T), float(fit["seconds"])
         rows.append((name, f"PCA {width}" if width else "all", n_pairs, n_iter, *outcome))
 
     table = pd.DataFrame(rows, columns=["method", "features", "pairs", "iterations", "pair AP", "fit, s"])
-    table["time over first row's"] = table["fit, s"] / table["fit, s"][0]
-    table["comparable AP"] = np.where(table["pair AP"] >= table["pair AP"][0] - COMPARABLE, "yes", "no")
+    table["time / row 1"] = table["fit, s"] / table["fit, s"][0]
+    table["time / row 2"] = table["fit, s"] / table["fit, s"][1]
     publish("ddml.md", "speed", table)
 
 
