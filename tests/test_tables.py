@@ -1,0 +1,270 @@
+"""Delimited text, as people save it."""
+
+import csv
+import io
+import os
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bayesdml.io.tables import limits, sheet
+from bayesdml.io.tables.cells import NumberReader
+from bayesdml.io.tables.sheet import TableWarning
+from bayesdml.io.tables.table import ReadOptions, read_labelled, read_queries
+
+CLEAN = """\
+id,länge,mass,kind
+007,1.5,1234.5,café
+008,-2.25,3,01
+009,0.125,12000,01
+010,4,0.5,café
+"""
+VALUES = [[1.5, 1234.5], [-2.25, 3], [0.125, 12000], [4, 0.5]]
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content):
+        path = tmp_path / "table.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def read(write):
+    def read(content, label="kind", trusted=None, keep_unlabeled=False, **options):
+        options = ReadOptions(**{"id": "id"} | options)
+        return read_labelled(write(content), label, options, trusted=trusted, keep_unlabeled=keep_unlabeled)
+
+    return read
+
+
+def assert_clean(table):
+    assert table.features.to_numpy().tolist() == VALUES
+    assert table.ids.tolist() == ["007", "008", "009", "010"]
+    assert table.labels.tolist() == ["café", "01", "01", "café"]
+
+
+def quote_all(text):
+    out = io.StringIO()
+    csv.writer(out, quoting=csv.QUOTE_ALL).writerows(csv.reader(text.splitlines()))
+    return out.getvalue()
+
+
+SAME = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": GERMAN,
+    "tabs and decimal commas": GERMAN.replace(";", "\t"),
+    "thousands points": GERMAN.replace("1234", "1.234").replace("12000", "12.000"),
+    "thousands spaces": GERMAN.replace("1234", "1\u00a0234"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"').replace("12000", '"12,000"'),
+    "typographic minus": CLEAN.replace("-", "\u2212"),
+    "exponent": CLEAN.replace("12000", "1.2E+04"),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+    "windows line ends": CLEAN.replace("\n", "\r\n") + "\x1a",
+    "old mac line ends": CLEAN.replace("\n", "\r"),
+    "blank rows": "\n" + CLEAN.replace("\n009", "\n\n  \n,,,\n009") + ",,,\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "letter case": CLEAN.replace("id,länge,mass,kind", "ID,Länge,MASS, Kind "),
+    "quoted": quote_all(CLEAN),
+    "declared separator": "sep=;\n" + GERMAN,
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_a_messy_table_reads_like_the_clean_one(read, name):
+    assert_clean(read(SAME[name]))
+
+
+NOTED = {
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "above the header on line 3, starting with 'Harvest'": "Harvest\n\n" + CLEAN,
+    "above the header on line 3, starting with 'kind'": "kind;survey\nBy, for, and of us\n" + GERMAN,
+    "above the header on line 2": "who,size,size,what\n" + CLEAN,
+    "line 6, which holds totals": CLEAN + "Total,3.375,13238,\n",
+    "left out 'column_1'": "".join(f"{at or ''},{line}\n" for at, line in enumerate(CLEAN.splitlines())),
+}
+
+
+@pytest.mark.parametrize("note", NOTED)
+def test_what_is_guessed_or_skipped_is_said(read, note):
+    with pytest.warns(TableWarning, match=note):
+        assert_clean(read(NOTED[note]))
+
+
+REFUSED = {
+    "file is empty": "\n \n",
+    "no rows of data": "id,x,kind\n",
+    "line 1 holds numbers": CLEAN.split("\n", 1)[1],
+    "no column 'kind' for --label. Did you mean 'kinds'": CLEAN.replace("kind", "kinds"),
+    "columns 2 and 3 are both named 'mass'": CLEAN.replace("länge", "mass"),
+    "no column is left": "id,kind\n1,a\n2,b\n",
+    "line 3, column 'mass': the value is missing": CLEAN.replace(",3,", ",,"),
+    "line 3, column 'mass': 'n/a' is not": CLEAN.replace(",3,", ",n/a,"),
+    "'inf' is not a finite": CLEAN.replace(",3,", ",inf,"),
+    "'1_2' is not": CLEAN.replace(",3,", ",1_2,"),
+    "'10²' is not": CLEAN.replace(",3,", ",10²,"),
+    "'2,5' does not fit the decimal point": CLEAN.replace(",3,", ',"2,5",'),
+    "line 2, column 'länge': 'cm'": CLEAN.replace("kind\n", "kind\n,cm,kg,\n"),
+    "line 3, which starts with '008', has 5 cells": CLEAN.replace(",3,", ",3,5,"),
+    "line 3, which starts with '008', has 3 cells": CLEAN.replace(",3,", ","),
+    "line 3 has a stray quotation mark": CLEAN.replace(",3,01", ',3,"01'),
+    "blank in 1 of 4 rows, first on line 3.*--keep-unlabeled": CLEAN.replace(",3,01", ",3, "),
+    "every label is 'café'": CLEAN.replace(",01\n", ",café\n"),
+    "no two rows share a label": "id,x,kind\n1,5,a\n2,7,b\n",
+    "look like measurements": "id,x,kind\n" + "".join(f"{at},0,{at // 2}.5\n" for at in range(60)),
+    "not UTF-8 or Windows-1252 text.*--encoding": b"id,x,kind\n1,2,\x81\x8d\n",
+    "not a table": bytes(range(1, 128)) * 4,
+    "Unpack it": b"\x1f\x8b\x08\x00",
+    "Save it as plain xlsx": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",
+}
+
+
+@pytest.mark.parametrize("reason", REFUSED)
+def test_a_bad_table_is_refused_with_its_cause(read, reason):
+    with pytest.raises(ValueError, match=f"table.csv: .*{reason}"):
+        read(REFUSED[reason])
+
+
+@pytest.mark.parametrize(("mark", "other"), [".,", ",."])
+def test_an_ambiguous_number_needs_the_decimal_mark(read, mark, other):
+    text = f"id;x;kind\n1;1{mark}250;a\n2;7;a\n3;9;b\n"
+    with pytest.raises(ValueError, match=r"line 2, column 'x'.* may mean .*--decimal"):
+        read(text)
+    assert read(text, decimal=mark).features["x"][0] == 1.25
+    assert read(text, decimal=other).features["x"][0] == 1250
+
+
+def test_the_decimal_mark_may_first_show_in_a_later_block(read, monkeypatch):
+    monkeypatch.setattr(sheet, "BLOCK_CELLS", 3)
+    assert read("id;x;kind\n1;5;a\n2;2,5;a\n3;1.250;b\n").features["x"].tolist() == [5, 2.5, 1250]
+
+
+@settings(deadline=None, max_examples=60, database=None)
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), max_size=5), st.sampled_from(".,"))
+def test_numbers_are_read_exactly(numbers, mark):
+    numbers = [*numbers, 0.5]
+    cells = np.array([[repr(number).replace(".", mark) for number in numbers]], dtype=object)
+    assert NumberReader(None, None).read(cells)[0].tolist() == numbers
+
+
+def test_a_class_given_as_the_label_column_is_not_taken_for_a_header(read):
+    with pytest.raises(ValueError, match=r"no column 'café'.*'länge'"):
+        read(CLEAN, label="café", id=None)
+
+
+def test_a_named_encoding_is_used(read):
+    text = CLEAN.replace("länge", "x").replace("café", "чай")
+    assert read(text.encode("cp1251"), encoding="cp1251").labels[0] == "чай"
+    with pytest.raises(ValueError, match="no known encoding"):
+        read(text, encoding="rot13")
+
+
+@pytest.mark.parametrize(
+    ("label", "note"),
+    [("Café", "different classes"), ("café.", "different classes"), ("NA", "counts as a class")],
+)
+def test_odd_labels_are_kept_but_named(read, label, note):
+    with pytest.warns(TableWarning, match=note):
+        assert read(CLEAN + f"011,1,1,{label}\n").labels[-1] == label
+
+
+def test_a_class_named_total_is_kept(read):
+    assert read(CLEAN + "011,1,1,total\n").labels[-1] == "total"
+
+
+def test_a_row_counter_among_the_features_is_named(read):
+    with pytest.warns(TableWarning, match="'n' is used as a feature"):
+        read("n,kind\n" + "".join(f"{at},{at % 2}\n" for at in range(30)), id=None)
+
+
+def test_true_and_false_become_numbers_with_a_note(read):
+    with pytest.warns(TableWarning, match="true as 1 and false as 0 in 'x'"):
+        assert read("id,x,kind\n1,TRUE,a\n2,false,a\n3,True,b\n").features["x"].tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize("ignore", [["note a", "Note B"], ["note a,note b"], ["NOTE*"]])
+def test_columns_can_be_ignored(read, ignore):
+    table = read("id,note a,x,note b,kind\n1,p,5,,a\n2,q,6,,a\n3,r,8,,b\n", ignore=ignore)
+    assert table.features.to_dict("list") == {"x": [5, 6, 8]}
+
+
+def test_roles_must_name_distinct_columns_that_exist(read):
+    with pytest.raises(ValueError, match="no column 'weight' for --ignore"):
+        read(CLEAN, ignore=["weight"])
+    with pytest.raises(ValueError, match="different column"):
+        read(CLEAN, id="KIND")
+
+
+def test_trusted_and_unlabelled_rows(read):
+    text = "id,x,kind,ok\n1,5,a,Yes\n2,6,a,\n3,8,b,1\n4,9,,no\n"
+    table = read(text, trusted="ok", keep_unlabeled=True)
+    assert table.trusted.tolist() == [True, False, True, False]
+    assert table.labels.tolist() == ["a", "a", "b", ""]
+    with pytest.raises(ValueError, match="line 5 is trusted but has no label"):
+        read(text.replace("no", "x"), trusted="ok", keep_unlabeled=True)
+    with pytest.raises(ValueError, match="line 5 has 'maybe'"):
+        read(text.replace("no", "maybe"), trusted="ok", keep_unlabeled=True)
+
+
+def test_queries_are_matched_by_name(write):
+    with pytest.warns(TableWarning, match="left out 'kind'"):
+        table = read_queries(write(CLEAN), ["Mass", "länge"], usual_id="id")
+    assert table.features.columns.tolist() == ["Mass", "länge"]
+    assert table.features.to_numpy()[:, ::-1].tolist() == VALUES
+    assert table.ids[0] == "007"
+    with pytest.raises(ValueError, match="the model needs 'height'"):
+        read_queries(write(CLEAN), ["mass", "height"])
+    with pytest.raises(ValueError, match="--ignore cannot"):
+        read_queries(write(CLEAN), ["mass"], ReadOptions(ignore=["mass"]))
+
+
+def test_names_that_differ_only_in_case_stay_apart(write):
+    assert read_queries(write("X,x\n1,2\n"), ["x", "X"]).features.iloc[0].tolist() == [2, 1]
+    with pytest.raises(ValueError, match="several columns spelled like 'x'"):
+        read_queries(write("x\n1\n"), ["x", "X"])
+
+
+@pytest.mark.parametrize("text", ["x\n1.125\n2.375\n", "x\n1,125\n2,375\n0,5\n"])
+def test_a_query_may_have_one_column(write, text):
+    assert read_queries(write(text), ["x"]).features["x"].tolist()[:2] == [1.125, 2.375]
+
+
+def test_a_model_without_names_takes_columns_in_order(write):
+    options = ReadOptions(id="id", ignore=["kind"])
+    with pytest.warns(TableWarning, match="taken in order: 'länge', 'mass'"):
+        assert read_queries(write(CLEAN), 2, options).features.to_numpy().tolist() == VALUES
+    with pytest.raises(ValueError, match="takes 3 columns"):
+        read_queries(write(CLEAN), 3, options)
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="pipes have no names here")
+def test_a_pipe_is_read():
+    output, feed = os.pipe()
+    with open(output, "rb"):
+        with open(feed, "wb") as file:
+            file.write(GERMAN.encode())
+        assert_clean(read_labelled(f"/dev/fd/{output}", "kind", ReadOptions(id="id")))
+
+
+@pytest.mark.parametrize(
+    "limit", ["MOST_ROWS", "MOST_COLUMNS", "MOST_CELLS", "MOST_FILE_BYTES", "MOST_LINE_BYTES"]
+)
+def test_limits_are_checked_before_the_cells(read, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 3)
+    with pytest.raises(ValueError, match="exceeds the limit of 3"):
+        read(CLEAN.replace("1.5", "bad"))

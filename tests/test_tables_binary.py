@@ -1,0 +1,163 @@
+"""Workbooks, Parquet and npz in, and result tables out."""
+
+import csv
+import io
+import sys
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from numpy.lib import format as npy
+
+from bayesdml.io.outputs import save_table
+from bayesdml.io.tables import limits
+from bayesdml.io.tables.sheet import TableWarning
+from bayesdml.io.tables.table import ReadOptions, read_labelled, read_queries
+
+FRAME = pd.DataFrame(
+    {"id": ["007", "008", "009"], "a": [0.1, -2.25, 1 / 8], "b": [3, 12000, 5], "kind": [1, 1, 2]}
+)
+FORMATS = ["xlsx", "parquet", "npz"]
+
+
+def save(frame, path):
+    if path.suffix == ".npz":
+        np.savez(path, **{name: np.array(frame[name].tolist()) for name in frame})
+    else:
+        (frame.to_excel if path.suffix == ".xlsx" else frame.to_parquet)(path, index=False)
+    return path
+
+
+def read(path, **options):
+    return read_labelled(path, "kind", ReadOptions(id="id", **options))
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_every_format_gives_the_same_table_whatever_its_extension(tmp_path, suffix):
+    table = read(save(FRAME, tmp_path / f"t.{suffix}").rename(tmp_path / "t.csv"))
+    assert table.features.to_dict("list") == FRAME[["a", "b"]].to_dict("list")
+    assert table.ids.tolist() == ["007", "008", "009"]
+    assert table.labels.tolist() == ["1", "1", "2"]
+
+
+@pytest.mark.parametrize(("suffix", "place"), [("xlsx", "line 3"), ("parquet", "row 1"), ("npz", "row 1")])
+def test_a_missing_value_is_located(tmp_path, suffix, place):
+    with pytest.raises(ValueError, match=f"{place}, column 'a': the value is missing"):
+        read(save(FRAME.assign(a=[1, np.nan, 2]), tmp_path / f"t.{suffix}"))
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_a_truncated_file_is_refused(tmp_path, suffix):
+    path = save(FRAME, tmp_path / f"t.{suffix}")
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(ValueError, match="truncated or damaged"):
+        read(path)
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("xlsx", "openpyxl"), ("parquet", "pyarrow")])
+def test_a_missing_library_names_the_extra(tmp_path, monkeypatch, suffix, module):
+    path = save(FRAME, tmp_path / f"t.{suffix}")
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=f"'tables' extra.*pip install {module}"):
+        read(path)
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet"])
+def test_dates_are_not_taken_for_numbers(tmp_path, suffix):
+    dated = FRAME.assign(a=pd.date_range("2024-01-02", periods=3))
+    with pytest.raises(ValueError, match="'2024-01-02' is not a finite number"):
+        read(save(dated, tmp_path / f"t.{suffix}"))
+
+
+def test_a_workbook_as_people_keep_it(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.title, book.active["A1"] = "Notes", "See the next sheet"
+    cells = book.create_sheet("Data")
+    for row in ([], ["Harvest"], ["ID", "a ", "Kind"], [7, "1,5", "x"], [], [8, 2, "x"], [9, 2.5, "y"]):
+        cells.append([None, *row])
+    cells["B4"].number_format = "000"
+    book.save(path := tmp_path / "t.xlsx")
+    with pytest.warns(TableWarning) as notes:
+        table = read(path)
+    assert "read sheet 'Data', not 'Notes'" in str(notes[0].message)
+    assert table.features.to_dict("list") == {"a": [1.5, 2, 2.5]}
+    assert table.ids.tolist() == ["007", "8", "9"]
+    with pytest.raises(ValueError, match="no column 'kind'"):
+        read(path, sheet="notes")
+    with pytest.raises(ValueError, match="The sheets are 'Notes', 'Data'"):
+        read(path, sheet="Plan")
+
+
+def test_a_workbook_that_unpacks_too_large_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_WORKBOOK_BYTES", 100)
+    with pytest.raises(ValueError, match="unpacked workbook"):
+        read(save(FRAME, tmp_path / "t.xlsx"))
+
+
+def test_parquet_vectors_categories_and_index(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "id": pd.array([2**60 + 1, None, 3], dtype="Int64"),
+            "v": [[1.0, 2.0], [3.0, 4.0], [5.0, 7.0]],
+            "kind": pd.Categorical(["x", "x", "y"]),
+        },
+        index=[5, 9, 2],
+    )
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    with pytest.warns(TableWarning, match="left out 'column_5'"):
+        table = read(path)
+    assert table.features.to_dict("list") == {"v_0": [1, 3, 5], "v_1": [2, 4, 7]}
+    assert table.ids.tolist() == [str(2**60 + 1), "", "3"]
+    assert table.labels.tolist() == ["x", "x", "y"]
+
+
+def test_npz_arrays_become_columns(tmp_path):
+    images = np.arange(12, dtype=np.uint8).reshape(3, 2, 2)
+    np.savez_compressed(path := tmp_path / "t.npz", X=images, y=[0.0, 1.0, 1.0], X_test=np.ones((9, 4)))
+    with pytest.warns(TableWarning, match="left out 'X_test'"):
+        table = read_labelled(path, "y")
+    assert table.features.columns.tolist() == ["X_0", "X_1", "X_2", "X_3"]
+    assert table.labels.tolist() == ["0", "1", "1"]
+    with pytest.warns(TableWarning):
+        queries = read_queries(path, table.features.columns)
+    np.testing.assert_array_equal(queries.features, images.reshape(3, 4))
+
+
+def test_npz_is_never_unpickled(tmp_path):
+    np.savez(path := tmp_path / "t.npz", X=np.ones((3, 2)), y=np.array(["a", "a", "b"], dtype=object))
+    with pytest.raises(ValueError, match=r"array 'y' has dtype object.*astype\(str\)"):
+        read_labelled(path, "y")
+
+
+def test_npz_that_declares_an_absurd_size_is_refused(tmp_path):
+    header = io.BytesIO()
+    npy.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**12,)})
+    with zipfile.ZipFile(path := tmp_path / "t.npz", "w") as archive:
+        archive.writestr("y.npy", header.getvalue())
+    with pytest.raises(ValueError, match="limit of 20,000,000 rows"):
+        read_labelled(path, "y")
+
+
+TEXTS = ["=1+1", "@SUM(A1)", "-1+2", "+x", "-1", "007", 'a,"b"\nc', "a\rb", "чай"]
+
+
+@pytest.mark.parametrize(("suffix", "separator"), [("csv", ","), ("tsv", "\t")])
+def test_csv_output_holds_no_formula(tmp_path, suffix, separator):
+    save_table(pd.DataFrame({"text": TEXTS, "number": -0.5}), str(path := tmp_path / f"out.{suffix}"))
+    with open(path, newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file, delimiter=separator))
+    assert [row["text"] for row in rows] == ["'" + text for text in TEXTS[:4]] + TEXTS[4:]
+    assert {row["number"] for row in rows} == {"-0.5"}
+
+
+def test_xlsx_and_parquet_output_keep_text_as_it_is(tmp_path):
+    frame = pd.DataFrame({"text": [*TEXTS[:6], "bell\a"], "number": 0.25})
+    save_table(frame, str(tmp_path / "out.xlsx"))
+    cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    assert [cell.value for cell in cells["A"]] == ["text", *TEXTS[:6], "bell\ufffd"]
+    assert {cell.data_type for cell in cells["A"]} == {"s"}
+    assert cells["B2"].value == 0.25
+    save_table(frame, str(tmp_path / "out.parquet"))
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), frame)
