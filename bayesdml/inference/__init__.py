@@ -8,6 +8,11 @@ _HOMES = {
     "MAP": "inference.laplace",
     "Laplace": "inference.laplace",
     "Paper": "inference.paper",
+    "CAVI": "inference.cavi",
+    "SVI": "inference.svi",
+    "NUTS": "inference.nuts",
+    "Gibbs": "inference.gibbs",
+    "Importance": "inference.importance",
     "Backend": "inference.registry",
     "Problem": "inference.problem",
     "Posterior": "posterior.base",
@@ -15,14 +20,34 @@ _HOMES = {
     "DenseGaussian": "posterior.gaussian",
     "Draws": "posterior.draws",
 }
-__all__ = ["MAP", "Backend", "DenseGaussian", "Draws", "Laplace", "Paper", "Posterior", "Problem", "Report"]
+__all__ = [
+    "CAVI",
+    "MAP",
+    "NUTS",
+    "SVI",
+    "Backend",
+    "DenseGaussian",
+    "Draws",
+    "Gibbs",
+    "Importance",
+    "Laplace",
+    "Paper",
+    "Posterior",
+    "Problem",
+    "Report",
+]
 __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 
 if TYPE_CHECKING:
+    from bayesdml.inference.cavi import CAVI
+    from bayesdml.inference.gibbs import Gibbs
+    from bayesdml.inference.importance import Importance
     from bayesdml.inference.laplace import MAP, Laplace
+    from bayesdml.inference.nuts import NUTS
     from bayesdml.inference.paper import Paper
     from bayesdml.inference.problem import Problem
     from bayesdml.inference.registry import Backend
+    from bayesdml.inference.svi import SVI
     from bayesdml.posterior.base import Posterior, Report
     from bayesdml.posterior.draws import Draws
     from bayesdml.posterior.gaussian import DenseGaussian

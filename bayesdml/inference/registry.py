@@ -14,6 +14,11 @@ BACKENDS = {
     "laplace": ("laplace", "Laplace"),
     "map": ("laplace", "MAP"),
     "paper": ("paper", "Paper"),
+    "cavi": ("cavi", "CAVI"),
+    "svi": ("svi", "SVI"),
+    "nuts": ("nuts", "NUTS"),
+    "gibbs": ("gibbs", "Gibbs"),
+    "importance": ("importance", "Importance"),
 }
 
 

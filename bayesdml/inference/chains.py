@@ -1,0 +1,78 @@
+"""What the Markov chain backends share: their starting points, and the check that they have mixed."""
+
+from typing import Any
+
+import numpy as np
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+from scipy.special import ndtri
+from scipy.stats import rankdata
+
+from bayesdml._settings import check_integer
+from bayesdml.geometry.symmetric import packed_size
+from bayesdml.inference.limits import check_memory
+from bayesdml.posterior.base import Report
+
+# Below these a mean is off by over a tenth of a standard deviation, or the chains visibly disagree.
+MOST_R_HAT, LEAST_ESS = 1.05, 100
+# Chains start this many approximate standard deviations apart, so that R-hat can see a failure to mix.
+DISPERSION = 2.0
+
+
+def chain_settings(options: Any, n_dims: int) -> tuple[int, int, int]:
+    """Return the checked num_chains, num_warmup and num_samples."""
+    chains = check_integer("num_chains", options.num_chains)
+    samples = check_integer("num_samples", options.num_samples, 4)
+    check_memory(
+        "The draws",
+        chains * samples * packed_size(n_dims),
+        "Lower num_samples or max_dims, or use inference='laplace'",
+    )
+    return chains, check_integer("num_warmup", options.num_warmup, 0), samples
+
+
+def mixing(values: np.ndarray) -> tuple[float, float]:
+    """Return the largest R-hat and the smallest bulk ESS of values (chain, draw, n).
+
+    Both are on split, rank-normalised chains, and R-hat is also on folded ones (Vehtari et al. 2021).
+    """
+    if not np.ptp(values, axis=1).all():
+        return np.inf, 0.0  # a chain never moved
+    scores, half = _normal_scores(values), values.shape[1] // 2
+    folded = _normal_scores(np.abs(values - np.median(values, axis=(0, 1))))
+    r_hat = np.fmax(split_gelman_rubin(scores), split_gelman_rubin(folded))
+    ess = effective_sample_size(np.concatenate([scores[:, :half], scores[:, -half:]]))
+    # Antithetic chains can push the estimate through infinity, so it is capped, as Stan's is.
+    count = values.shape[0] * values.shape[1]
+    return float(r_hat.max()), float(1 / max((1 / ess).max(), 1 / (count * np.log10(count))))
+
+
+def _normal_scores(values: np.ndarray) -> np.ndarray:
+    ranks = rankdata(values.reshape(-1, values.shape[2]), axis=0)
+    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(values.shape)
+
+
+def chain_report(
+    packed: np.ndarray, stats: dict[str, np.ndarray], remedy: str, problems: tuple[str, ...] = ()
+) -> Report:
+    """Judge draws (chain, draw, P) by the worst entry of the matrix. `stats` holds at least "lp"."""
+    r_hat, ess = mixing(packed)
+    diagnostics = {"r_hat": r_hat, "ess": ess}
+    if "diverging" in stats:
+        diagnostics["divergences"] = float(stats["diverging"].sum())
+    return Report(
+        n_iter=packed.shape[1],
+        trace=stats["lp"].mean(axis=0),
+        trace_name="log posterior, mean over chains",
+        diagnostics=diagnostics,
+        sample_stats=stats,
+        problems=(*mixing_problems(r_hat, ess, remedy), *problems),
+    )
+
+
+def mixing_problems(r_hat: float, ess: float, remedy: str) -> tuple[str, ...]:
+    if r_hat <= MOST_R_HAT and ess >= LEAST_ESS:
+        return ()
+    return (
+        f"The chains have not mixed: R-hat is {r_hat:.3f} (at most {MOST_R_HAT} is needed) and the effective "
+        f"sample size is {ess:.0f} (at least {LEAST_ESS}). {remedy}",
+    )

@@ -1,0 +1,119 @@
+"""The `gibbs` backend: the exact sampler of Polson and Scott (2011) on the augmented model."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from sklearn.base import BaseEstimator
+
+from bayesdml._progress import progress_bar
+from bayesdml.geometry.symmetric import pack
+from bayesdml.inference.chains import DISPERSION, chain_report, chain_settings
+from bayesdml.inference.conjugate import Conjugate
+from bayesdml.inference.density import log_prior
+from bayesdml.inference.laplace import hessian, inverse_root
+from bayesdml.inference.limits import check_dims
+from bayesdml.inference.problem import Problem
+from bayesdml.inference.registry import generator_from_key
+from bayesdml.models.gig import sample_scales
+from bayesdml.posterior.draws import Draws
+
+_MOST_DIMS = 32
+# The scales pin the matrix to a small part of its posterior. Landing on the far side of the conditional mean
+# (Adler 1981) leaves that conditional invariant and nearly doubles each step.
+_OVERRELAXATION = -0.8
+_REMOTE = 2.5  # approximate posterior standard deviations between a triplet and the margin
+
+
+class Gibbs(BaseEstimator):
+    """Exact draws (num_chains, num_samples) of the matrix, alternating with the triplets' latent scales.
+
+    A sweep costs O(N (k + m) D^4 + D^6), and it takes up to 32 working dimensions.
+
+    Parameters
+    ----------
+    num_chains : chains, run one after another from scattered points around the mode
+    num_warmup : sweeps that each chain discards
+    num_samples : sweeps that each chain keeps
+    """
+
+    def __init__(self, *, num_chains: int = 4, num_warmup: int = 200, num_samples: int = 1000) -> None:
+        self.num_chains = num_chains
+        self.num_warmup = num_warmup
+        self.num_samples = num_samples
+
+    def check_size(self, n_rows: int, n_dims: int) -> None:
+        """Raise a ValueError if rows (n_rows, n_dims) are too many or too wide."""
+        check_dims("inference='gibbs'", n_dims, _MOST_DIMS)
+        chain_settings(self, n_dims)
+
+    def __call__(self, problem: Problem, key: Any) -> Draws:
+        self.check_size(*problem.rows.shape)
+        n_chains, n_warmup, n_samples = chain_settings(self, problem.n_dims)
+        model, rng = Conjugate(problem, "gibbs"), generator_from_key(key)
+        centre, root = pack(problem.mode.mean), inverse_root(hessian(problem, problem.mode.mean))
+        kernel = _Kernel(model, centre, root)
+        packed, (loss, acceptance) = (
+            np.empty((n_chains, n_samples, len(centre))),
+            np.empty((2, n_chains, n_samples)),
+        )
+        with progress_bar("Gibbs", n_chains * (n_warmup + n_samples), problem.progress) as bar:
+            for chain in range(n_chains):
+                state = kernel.state_at(centre + DISPERSION * root @ rng.standard_normal(len(centre)))
+                for draw in range(-n_warmup, n_samples):
+                    state, chance = kernel.step(state, rng)
+                    if draw >= 0:
+                        packed[chain, draw], loss[chain, draw] = state.gamma, state.loss
+                        acceptance[chain, draw] = chance
+                    bar.update()
+        lp = log_prior(problem, packed) - loss
+        remedy = f"Run longer, as in inference=Gibbs(num_samples={4 * max(n_samples, 500)}), or use 'nuts'."
+        return Draws(packed, report=chain_report(packed, {"lp": lp, "acceptance_rate": acceptance}, remedy))
+
+
+class _State(NamedTuple):
+    gamma: np.ndarray
+    margins: list[np.ndarray]  # w u of each group's augmented triplets
+    loss: float
+    crossing: float  # the part of the loss that is owed to remote triplets having changed sides
+
+
+class _Kernel:
+    """Augment the triplets near the margin, and leave the scales of the remote ones integrated out.
+
+    A remote triplet's hinge is linear while it stays on its side, so it fits in the Gaussian step as it is,
+    and a Metropolis test accounts for the rare crossing. Its scale would only hold the matrix still.
+    """
+
+    def __init__(self, model: Conjugate, centre: np.ndarray, root: np.ndarray) -> None:
+        self.model, self.slope = model, np.zeros(len(centre))
+        self.sides: list[np.ndarray] = []
+        self.augmented: list[np.ndarray] = []
+        for group in model.groups:
+            u = group.margins(centre)
+            remote = np.abs(u) > _REMOTE * np.sqrt(group.margin_variances(root))
+            self.sides.append(np.sign(u) * remote)
+            self.augmented.append(np.flatnonzero(~remote & (group.weights > 0)))
+            self.slope += group.sums(group.weights * self.sides[-1])[0]
+
+    def state_at(self, gamma: np.ndarray) -> _State:
+        margins, loss, crossing = [], 0.0, 0.0
+        for group, sides, augmented in zip(self.model.groups, self.sides, self.augmented, strict=True):
+            u = group.weights * group.margins(gamma)
+            margins.append(u.take(augmented))
+            loss += 2 * np.maximum(u, 0).sum()
+            crossing -= 2 * np.minimum(sides * u, 0).sum()
+        return _State(gamma, margins, loss, crossing)
+
+    def step(self, state: _State, rng: np.random.Generator) -> tuple[_State, float]:
+        """Return the next state, and the chance that its proposal had."""
+        curvatures = [np.zeros(group.weights.shape) for group in self.model.groups]
+        for group, curvature, at, u in zip(
+            self.model.groups, curvatures, self.augmented, state.margins, strict=True
+        ):
+            curvature.put(at, group.weights.take(at) ** 2 / sample_scales(u, rng))
+        mean, root = self.model.gaussian(curvatures, self.slope)
+        noise = np.sqrt(1 - _OVERRELAXATION**2) * solve_triangular(root, rng.standard_normal(len(mean)))
+        proposal = self.state_at(mean + _OVERRELAXATION * (state.gamma - mean) + noise)
+        chance = np.exp(min(state.crossing - proposal.crossing, 0))
+        return proposal if rng.random() < chance else state, chance
