@@ -10,13 +10,17 @@ _HOMES = {
     "BLMNN": "estimators.blmnn",
     "BLMNNClassifier": "estimators.classifier",
     "DDML": "estimators.ddml",
+    "LMNN": "estimators.lmnn",
+    "compare_inference": "diagnostics.compare",
     "load": "io.model_file",
 }
-__all__ = ["BLMNN", "DDML", "BLMNNClassifier", "load"]
+__all__ = ["BLMNN", "DDML", "LMNN", "BLMNNClassifier", "compare_inference", "load"]
 __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 
 if TYPE_CHECKING:
+    from bayesdml.diagnostics.compare import compare_inference
     from bayesdml.estimators.blmnn import BLMNN
     from bayesdml.estimators.classifier import BLMNNClassifier
     from bayesdml.estimators.ddml import DDML
+    from bayesdml.estimators.lmnn import LMNN
     from bayesdml.io.model_file import load

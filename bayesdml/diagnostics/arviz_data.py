@@ -1,0 +1,82 @@
+"""Predictive distances as ArviZ data: an InferenceData on ArviZ 0.23, and a DataTree on 1.x."""
+
+from dataclasses import replace
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from bayesdml import __version__
+from bayesdml.geometry.blocks import blocks
+from bayesdml.geometry.components import principal_factor
+from bayesdml.geometry.symmetric import packed_size, quadratic_form, row_dot
+from bayesdml.inference.limits import check_memory
+from bayesdml.posterior.base import Posterior
+from bayesdml.posterior.draws import Draws
+from bayesdml.posterior.gaussian import DenseGaussian
+from bayesdml.posterior.predictive import Predictive, differences
+
+_DRAWS, _PRIOR_DRAWS = 2000, 1000
+
+
+def is_chains(posterior: Posterior) -> TypeGuard[Draws]:
+    return isinstance(posterior, Draws) and posterior.weights is None
+
+
+def to_arviz(model: Any, A: Any, B: Any) -> Any:
+    """Return the squared distances from A[i] to B[i] with the mean and spread of `predict_distance`.
+
+    Markov chains keep their order and are rescaled pair by pair, which changes neither R-hat nor ESS. Any
+    other posterior gives one chain of independent draws, for which ArviZ leaves R-hat undefined.
+    """
+    predictive, own = model._uncertain(), model.backend_posterior_
+    A, B = model._read_aligned(A=A, B=B)
+    n_draws = own.packed[..., 0].size if is_chains(own) else _DRAWS
+    check_memory("The distances' draws", n_draws * A.shape[0], "Pass fewer pairs, or use predict_distance")
+    a = np.concatenate([block for _, block in differences(A, B, predictive.projection)])
+    kept = principal_factor(own.mean, model.problem_.rows, len(predictive.factor))[1]
+    seen = replace(predictive, posterior=own, kept=kept).uncertain_part(a)
+    rng = np.random.default_rng(model._seed_)
+    if is_chains(own):
+        parts = [own.deviations(seen[block]) for block in blocks(len(a), own.packed.shape[2])]
+        deviations = np.concatenate(parts).T.reshape(*own.packed.shape[:2], -1)
+    else:
+        deviations = _independent(predictive, a, _DRAWS, rng)
+    std = np.sqrt(np.maximum(predictive.posterior.variance(predictive.uncertain_part(a)), 0))
+    deviations -= deviations.mean(axis=(0, 1))
+    deviations *= std / np.maximum(np.sqrt(np.mean(deviations**2, axis=(0, 1))), 1e-150)
+
+    size, problem = packed_size(seen.shape[1]), model.problem_
+    prior = DenseGaussian(problem.prior_mean, np.zeros((size, 0)), np.full(size, problem.prior_variance**0.5))
+    prior_deviations = _independent(replace(predictive, posterior=prior, kept=None), seen, _PRIOR_DRAWS, rng)
+    groups = {
+        "posterior": {"distance": np.maximum(predictive.centre(a) + deviations, 0)},
+        "prior": {"distance": np.maximum(quadratic_form(seen, prior.mean) + prior_deviations, 0)},
+    }
+    if is_chains(own) and own.report.sample_stats:
+        groups["sample_stats"] = {name: np.array(value) for name, value in own.report.sample_stats.items()}
+    data = from_groups(groups)
+    data["posterior"].attrs.update(
+        inference_library="bayesdml",
+        inference_library_version=__version__,
+        draws="Markov chains" if is_chains(own) else "independent; R-hat and ESS say nothing about the fit",
+        calibrated=int(model.calibrated_),  # netCDF has no booleans
+    )
+    return data
+
+
+def _independent(predictive: Predictive, a: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    """Return deviations (1, n, n_pairs) from the mean."""
+    a, result = predictive.uncertain_part(a), np.empty((n, len(a)))
+    for chunk, matrices in predictive.deviations(n, rng):
+        for block in blocks(len(a), len(matrices) * a.shape[1]):
+            result[chunk, block] = row_dot(a[block] @ matrices, a[block])
+    return result[None]
+
+
+def from_groups(groups: dict[str, dict[str, np.ndarray]]) -> Any:
+    import arviz as az
+
+    dims = {"distance": ["pair"]}
+    if az.__version__.startswith("0."):
+        return az.from_dict(**groups, dims=dims)
+    return az.from_dict(groups, dims=dims)

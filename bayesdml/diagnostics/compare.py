@@ -1,0 +1,204 @@
+"""Several backends on one problem, in one table."""
+
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import ConvergenceWarning
+
+from bayesdml._settings import as_generator, check_integer, check_number
+from bayesdml.diagnostics.arviz_data import from_groups, is_chains
+from bayesdml.diagnostics.verdict import judge
+from bayesdml.estimators.blmnn import BLMNN, BLMNNSettings, _run
+from bayesdml.estimators.design import Design
+from bayesdml.estimators.validation import read_features, read_labels
+from bayesdml.evaluation import knn_accuracy
+from bayesdml.geometry import neighbours
+from bayesdml.geometry.components import principal_factor
+from bayesdml.inference.registry import BACKENDS, Backend, resolve_backend
+from bayesdml.posterior.base import PointEstimate
+from bayesdml.posterior.predictive import DistanceDistribution, Predictive
+
+_FIGURES = ["r_hat", "ess", "divergences", "pareto_k"]
+_COLUMNS = ["seconds", "accuracy", "mean_error", "width_ratio", *_FIGURES, "problems"]
+_BEST_REFERENCES = ("nuts", "gibbs", "svi", "laplace")
+_PLOTTED_PAIRS = 20
+_VOTERS = 3
+
+
+def compare_inference(
+    X: Any,
+    y: Any,
+    backends: Sequence[Any] | Mapping[str, Any] = ("paper", "laplace", "cavi", "svi", "nuts"),
+    *,
+    estimator: Any = None,
+    reference: str | None = None,
+    test_size: float = 0.25,
+    n_pairs: int = 200,
+    random_state: Any = 0,
+) -> pd.DataFrame:
+    """Run backends on the same rows, triplets and prior, and compare their own, uncalibrated posteriors.
+
+    Parameters
+    ----------
+    X, y : rows (n, n_features) and labels (n,)
+    backends : a list of anything that `BLMNN(inference=...)` takes, or a dict from row names to such things
+    estimator : a `BLMNN` whose settings shape the problem; its inference, calibrate and random_state are
+        not used. With prior_mean="auto", `paper` gets its own small prior mean.
+    reference : the name of the row that the others are measured against. By default it is the first of nuts,
+        gibbs, svi and laplace that ran, or else the first row with a posterior.
+    test_size : the share of each class that is held out
+    n_pairs : distances compared, from held-out rows to their nearest and to random training rows in turn
+    random_state : a seed, a NumPy generator, or None
+
+    Returns
+    -------
+    A DataFrame indexed by "backend", with NaN where a figure does not apply. attrs["reference"] names the
+    reference, and attrs["distances"] holds what `plot_comparison` draws.
+
+    - seconds : the backend's time, with its search for the mode and any compilation
+    - accuracy : the share of held-out labels that a 3-NN vote of the training rows' inferred labels gets
+    - mean_error : the median gap to the reference's mean distance, in its standard deviations
+    - width_ratio : the median ratio of standard deviations to the reference's
+    - r_hat, ess : the worst over the distances, for chains; for `importance`, ess is that of its weights
+    - divergences, pareto_k : as in `BLMNN.diagnose`
+    - problems : what `fit` would warn of, or why the backend refused or failed; "" if nothing
+    """
+    named = _named(backends)
+    if reference is not None and reference not in named:
+        raise ValueError(f"reference must be the name of a row, one of {list(named)}; got {reference!r}.")
+    if not isinstance(estimator, BLMNNSettings | None):
+        raise ValueError(f"estimator must be a BLMNN with the settings to use, or None; got {estimator!r}.")
+    share, n_pairs = check_number("test_size", test_size, 0, 1), check_integer("n_pairs", n_pairs)
+    rng, base = as_generator(random_state), BLMNN(**clone(estimator or BLMNN()).get_params(deep=False))
+    base.set_params(inference="map", calibrate=False, random_state=int(rng.integers(2**31)))
+    X = read_features(base, X, fitting=True)
+    codes = read_labels(y, X.shape[0], base.unlabeled)[1]
+    held_out = _hold_out(codes, share, rng)
+    base.set_params(unlabeled=-1).fit(X[~held_out], codes[~held_out])
+    tests = base._embed(X[held_out])
+    pairs = _pairs(X[held_out], X[~held_out], tests, base._rows_, n_pairs, rng)
+
+    records, distances = {}, {}
+    for name, backend in named.items():
+        try:
+            records[name], predictive = _measure(base, backend)
+        except (ValueError, FloatingPointError, MemoryError) as error:
+            records[name] = {"problems": str(error)}
+            continue
+        votes = predictive.mapped(base._rows_), base.inferred_labels_, predictive.mapped(tests)
+        records[name]["accuracy"] = knn_accuracy(*votes, codes[held_out], _VOTERS)
+        if not isinstance(predictive.posterior, PointEstimate):
+            distances[name] = DistanceDistribution(predictive, *pairs)
+            records[name] |= _mixing_of_distances(predictive, pairs)
+        else:
+            distances[name] = predictive.centre((pairs[0] - pairs[1]) @ predictive.projection.T)
+    return _tabulate(named, records, distances, reference)
+
+
+def _named(backends: Any) -> dict[str, Backend]:
+    if isinstance(backends, str) or not hasattr(backends, "__len__") or not len(backends):
+        raise ValueError(f"backends must be a list such as ['laplace', 'nuts'], or a dict; got {backends!r}.")
+    if isinstance(backends, Mapping):
+        return {name: resolve_backend(backend) for name, backend in backends.items()}
+    named = {_name(backend): resolve_backend(backend) for backend in backends}
+    if len(named) < len(backends):
+        raise ValueError(
+            f"Two backends have the same name among {list(named)}. Drop the repeat, or name them in a dict."
+        )
+    return named
+
+
+def _name(backend: Any) -> str:
+    if isinstance(backend, str):
+        return backend
+    if isinstance(backend, BaseEstimator):
+        return " ".join(repr(backend).split())
+    return getattr(backend, "__name__", type(backend).__name__)
+
+
+def _hold_out(codes: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """Every class keeps two rows to form triplets with, and unlabelled rows stay for training."""
+    held_out = np.zeros(len(codes), dtype=bool)
+    for code in range(codes.max() + 1):
+        members = rng.permutation(np.flatnonzero(codes == code))
+        held_out[members[2:][: round(share * len(members))]] = True
+    if not held_out.any():
+        raise ValueError(f"test_size={share} holds out no row of these small classes. Raise it, or add rows.")
+    return held_out
+
+
+def _pairs(
+    X_test: Any, X_train: Any, tests: np.ndarray, rows: np.ndarray, n: int, rng: np.random.Generator
+) -> tuple[Any, Any]:
+    first, second = np.resize(rng.permutation(len(tests)), n), rng.integers(len(rows), size=n)
+    second[::2] = neighbours.nearest_to(tests[first[::2]], rows, 1)[1][:, 0]
+    return X_test[first], X_train[second]
+
+
+def _measure(base: BLMNN, backend: Backend) -> tuple[dict[str, Any], Predictive]:
+    shared = base.problem_
+    if hasattr(backend, "check_size"):
+        backend.check_size(*shared.rows.shape)
+    # A new Problem, so that each backend pays for the mode if it needs it.
+    problem = Design.of(base, backend).problem(shared.rows, shared.triplets, None, shared.progress)
+    start = time.perf_counter()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # they go in the table
+        posterior = _run(backend, problem, base._seed_)
+    seconds = time.perf_counter() - start
+    figures = judge(problem, posterior, False, base._seed_).diagnostics
+    record = {name: figures[name] for name in _FIGURES if name in figures}
+    factor, kept = principal_factor(posterior.mean, problem.rows, base.n_components)
+    predictive = replace(base._predictive_, factor=factor, posterior=posterior, kept=kept)
+    return record | {"seconds": seconds, "problems": " ".join(posterior.report.problems)}, predictive
+
+
+def _mixing_of_distances(predictive: Predictive, pairs: tuple[Any, Any]) -> dict[str, float]:
+    chains = predictive.posterior
+    if not is_chains(chains) or len(chains.packed) < 2 or chains.packed.shape[1] < 4:
+        return {}
+    import arviz as az
+
+    a = predictive.uncertain_part((pairs[0] - pairs[1]) @ predictive.projection.T)
+    values = chains.deviations(a).T.reshape(*chains.packed.shape[:2], -1)
+    values = values[..., np.ptp(values, axis=1).all(axis=0)]  # a repeated row is always at distance 0
+    if not values.size:
+        return {}
+    data = from_groups({"posterior": {"distance": values}})
+    return {"r_hat": float(az.rhat(data)["distance"].max()), "ess": float(az.ess(data)["distance"].min())}
+
+
+def _tabulate(
+    named: dict[str, Backend], records: dict[str, dict[str, Any]], distances: dict[str, Any], reference: Any
+) -> pd.DataFrame:
+    """`distances` holds a DistanceDistribution for each posterior, and means (n,) for a point estimate."""
+    uncertain = [name for name, d in distances.items() if isinstance(d, DistanceDistribution)]
+    if reference is None:
+        best = [
+            n for kind in _BEST_REFERENCES for n in uncertain if type(named[n]).__name__ == BACKENDS[kind][1]
+        ]
+        reference = next(iter(best + uncertain), None)
+    truth = distances[reference] if reference in uncertain else None
+    if reference is not None and (truth is None or not truth.std.any()):
+        truth = None
+        advice = "As the reference it gave no spread, so mean_error and width_ratio are empty; name another."
+        records[reference]["problems"] = f"{records[reference]['problems']} {advice}".strip()
+    plotted = {}
+    for name, d in distances.items():
+        mean, *ends = (d.mean, *d.interval(0.9)) if name in uncertain else (d, d, d)
+        # Lists, because pandas compares and serialises attrs.
+        plotted[name] = np.array([mean, *ends])[:, :_PLOTTED_PAIRS].tolist()
+        if truth is not None:
+            spread = truth.std > 0
+            records[name]["mean_error"] = np.median(np.abs(mean - truth.mean)[spread] / truth.std[spread])
+            if name in uncertain:
+                records[name]["width_ratio"] = np.median(d.std[spread] / truth.std[spread])
+    table = pd.DataFrame(list(records.values()), pd.Index(list(records), name="backend"), _COLUMNS)
+    table.attrs.update(reference=reference, distances=plotted)
+    return table

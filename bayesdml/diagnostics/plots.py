@@ -1,0 +1,135 @@
+"""Plots of distances, of the metric and of a fit's progress. Each draws on `ax`, or on new axes."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from sklearn.utils.validation import check_is_fitted
+
+from bayesdml._settings import check_integer
+from bayesdml.estimators.blmnn import BLMNN
+from bayesdml.geometry.symmetric import row_dot
+
+_ANNOTATED_FEATURES = 8
+
+
+def _axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
+    return plt.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
+
+
+def _fitted(model: Any) -> BLMNN:
+    check_is_fitted(model)
+    model = getattr(model, "metric_", model)
+    if not isinstance(model, BLMNN):
+        raise ValueError(f"This plot needs a BLMNN or a BLMNNClassifier; got a {type(model).__name__}.")
+    return model
+
+
+def plot_distances(
+    model: Any, A: Any, B: Any, *, probability: float = 0.9, labels: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the mean and central interval of the squared distance from A[i] to B[i], each (n, n_features).
+
+    `labels` (n,) names the pairs.
+    """
+    distance = _fitted(model).predict_distance(A, B)
+    lower, upper = distance.interval(probability)
+    if labels is not None and len(labels) != len(distance):
+        raise ValueError(f"There are {len(distance)} pairs but {len(labels)} labels; give one for each pair.")
+    ax, positions = _axes(ax), np.arange(len(distance))
+    (points,) = ax.plot(distance.mean, positions, "o", markersize=4)
+    ax.hlines(positions, lower, upper, color=points.get_color())
+    if labels is None:
+        ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    else:
+        ax.set_yticks(positions, [str(label) for label in labels])
+    ax.set(xlabel=f"squared distance, with {probability:.0%} interval", ylabel="pair")
+    ax.set_ylim(len(distance) - 0.5, -0.5)
+    return ax
+
+
+def plot_metric(model: Any, *, max_features: int = 20, ax: Axes | None = None) -> Axes:
+    """Draw the posterior mean matrix (n_features, n_features), crossing out the entries it is unsure of.
+
+    Entries are per standard deviation of each feature, so they do not depend on units. An entry is crossed
+    out if it is within two posterior standard deviations of 0; small matrices show mean and standard
+    deviation as text, in grey for such entries. Of many features, the `max_features` that weigh most appear.
+    """
+    model = _fitted(model)
+    posterior, projection = model.posterior_.working, model.posterior_.projection
+    # The features' spread, as far as the working space holds it.
+    inverse = np.linalg.pinv(model._space_.projection / (unit := _column_norms(model._space_.projection)))
+    spread = np.sqrt(np.maximum(row_dot(inverse @ np.atleast_2d(np.cov(model._rows_.T)), inverse), 0)) / unit
+    axes = (projection * spread).T
+    weight = row_dot(axes @ posterior.mean, axes)
+    shown = np.sort(np.argsort(-weight)[: check_integer("max_features", max_features)])
+    axes, n = axes[shown], len(shown)
+    mean = axes @ posterior.mean @ axes.T
+    # Polarisation: u' A v is a quarter of the difference between the distances along u + v and u - v.
+    plus, minus = ((axes[:, None] + sign * axes).reshape(n * n, -1) for sign in (1, -1))
+    variance = posterior.variance(plus) + posterior.variance(minus) - 2 * posterior.covariance(plus, minus)
+    std = np.sqrt(np.maximum(variance, 0)).reshape(n, n) / 4
+    unsure, limit = np.abs(mean) < 2 * std, np.abs(mean).max()
+
+    ax = _axes(ax, 6.4, 5.2)
+    image = ax.imshow(mean, cmap="RdBu_r", vmin=-limit, vmax=limit)
+    ax.figure.colorbar(image, ax=ax, label="entry, per standard deviation of each feature")
+    if n <= _ANNOTATED_FEATURES:
+        for (i, j), value in np.ndenumerate(mean):
+            colour = "white" if abs(value) > 0.6 * limit else "0.55" if unsure[i, j] else "black"
+            ax.text(j, i, f"{value:.3g}\n±{std[i, j]:.2g}", ha="center", va="center", color=colour, size=8)
+    else:
+        ax.plot(*np.nonzero(unsure), "x", color="0.45", markersize=4, markeredgewidth=0.7)
+    names = np.asarray(getattr(model, "feature_names_in_", np.arange(model.n_features_in_)), str)[shown]
+    ax.set_xticks(range(n), names, rotation=45, ha="right", rotation_mode="anchor")
+    ax.set_yticks(range(n), names)
+    ax.set_title(f"{'Grey' if n <= _ANNOTATED_FEATURES else 'Crossed'}: within 2 sd of zero", size="medium")
+    return ax
+
+
+def _column_norms(matrix: np.ndarray) -> np.ndarray:
+    norms = np.linalg.norm(matrix, axis=0)
+    return np.where(norms > 0, norms, 1)
+
+
+def plot_learning_curve(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the backend's trace (n,): its objective, ELBO or log posterior as the run went on."""
+    report = _fitted(model).backend_posterior_.report
+    if not len(report.trace):
+        raise ValueError("This model's backend kept no learning curve; it should return Report(trace=...).")
+    ax, trace = _axes(ax), report.trace
+    steps = np.arange(1, len(trace) + 1) * max(report.n_iter, 1) / len(trace)
+    (line,) = ax.plot(steps, trace, linewidth=1, marker="." if len(trace) < 50 else "")
+    if (window := len(trace) // 40) >= 5:
+        line.set_alpha(0.3)
+        smooth = np.convolve(trace, np.full(window, 1 / window), "valid")
+        ax.plot(steps[window // 2 :][: len(smooth)], smooth, color=line.get_color())
+    ax.set(xlabel="step", ylabel=report.trace_name)
+    return ax
+
+
+def plot_comparison(table: pd.DataFrame, *, n_pairs: int = 6, ax: Axes | None = None) -> Axes:
+    """Draw the same `n_pairs` distances (up to 20) under each row of a `compare_inference` table.
+
+    Each has its mean and 90% interval, relative to the reference's mean. Select rows to leave backends out.
+    """
+    distances = getattr(table, "attrs", {}).get("distances", {})
+    names = [name for name in getattr(table, "index", ()) if name in distances]
+    if not names:
+        raise ValueError("table must be a DataFrame from compare_inference in which some backend ran.")
+    reference = table.attrs["reference"] if table.attrs["reference"] in distances else names[0]
+    unit = np.array(distances[reference][0])
+    pairs = np.flatnonzero(unit > 0)[: check_integer("n_pairs", n_pairs)]
+    ax = _axes(ax, 7.5)
+    for offset, name in zip(np.linspace(-0.4, 0.4, len(names) + 2)[1:-1], names, strict=True):
+        mean, lower, upper = np.array(distances[name])[:, pairs] / unit[pairs]
+        (points,) = ax.plot(np.arange(len(pairs)) + offset, mean, "o", markersize=3.5, label=name)
+        ax.vlines(np.arange(len(pairs)) + offset, lower, upper, color=points.get_color())
+    ax.axhline(1, color="0.7", linewidth=0.8, zorder=0)
+    ax.set_xticks(range(len(pairs)), [("nearest", "random")[pair % 2] for pair in pairs])
+    ax.set(xlabel="pair", ylabel=f"squared distance / its mean under {reference}")
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return ax
