@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from bayesdml._lazy import lazy_names
 
 _HOMES = {
+    "check_coverage": "diagnostics.coverage",
+    "plot_coverage": "diagnostics.coverage",
     "compare_inference": "diagnostics.compare",
     "plot_comparison": "diagnostics.plots",
     "plot_distances": "diagnostics.plots",
@@ -12,8 +14,10 @@ _HOMES = {
     "plot_metric": "diagnostics.plots",
 }
 __all__ = [
+    "check_coverage",
     "compare_inference",
     "plot_comparison",
+    "plot_coverage",
     "plot_distances",
     "plot_learning_curve",
     "plot_metric",
@@ -22,4 +26,5 @@ __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 
 if TYPE_CHECKING:
     from bayesdml.diagnostics.compare import compare_inference
+    from bayesdml.diagnostics.coverage import check_coverage, plot_coverage
     from bayesdml.diagnostics.plots import plot_comparison, plot_distances, plot_learning_curve, plot_metric

@@ -1,6 +1,7 @@
 """The BLMNN estimator, which wires the stages of a fit together."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
@@ -10,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayesdml._settings import as_generator, check_flag, check_number
 from bayesdml.estimators import calibration
-from bayesdml.estimators.design import Design, Given, Labelled, Supervision
+from bayesdml.estimators.design import Design, Doubtful, Given, Labelled, Supervision
 from bayesdml.estimators.preparation import Prepared, prepare
 from bayesdml.estimators.queries import PosteriorQueries
 from bayesdml.estimators.validation import read_features, read_labels, read_triplets, read_trusted
@@ -20,7 +21,7 @@ from bayesdml.geometry.space import WorkingSpace
 from bayesdml.inference.laplace import MAP, Laplace
 from bayesdml.inference.problem import Problem
 from bayesdml.inference.registry import Backend, resolve_backend
-from bayesdml.labels.posterior import LabelPosterior, infer_labels
+from bayesdml.labels.posterior import LabelPosterior
 from bayesdml.posterior.base import PointEstimate, Posterior
 from bayesdml.posterior.predictive import Predictive
 
@@ -140,9 +141,12 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
             if hasattr(backend, "check_size"):
                 backend.check_size(*rows.shape)
 
+            source: Supervision | Doubtful = Given(targets)
             supervision: Supervision = Given(targets)
             if triplets is None:
-                supervision = self._infer_labels(rows, targets, trusted, fixed_rate, needs_experts, rng)
+                source, supervision = self._infer_labels(
+                    rows, Doubtful(targets, trusted, fixed_rate), needs_experts
+                )
             head_start = _carry_over(last_fit, prepared.space)
             self.problem_ = design.problem(rows, design.triplets(rows, supervision), head_start, progress)
             posterior = self.backend_posterior_ = _run(backend, self.problem_, self._seed_)
@@ -152,7 +156,7 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
             self.components_ = factor @ prepared.space.projection[: rows.shape[1]]
             calibrated = None
             if calibrating and not isinstance(posterior, PointEstimate):
-                calibrated = self._calibrate(prepared, supervision, design, backend, factor, rng)
+                calibrated = self._calibrate(prepared, source, design, backend, factor, rng)
             self.calibrated_ = calibrated is not None
             spread = (posterior, kept) if calibrated is None else (calibrated, None)
             self._predictive_ = Predictive(prepared.space.projection, factor, *spread)
@@ -164,30 +168,22 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
         return check_number("label_noise, if not 'auto' or None,", rate, 0, 1, include_low=True)
 
     def _infer_labels(
-        self,
-        rows: np.ndarray,
-        given: np.ndarray,
-        trusted: np.ndarray,
-        fixed_rate: float | None,
-        needs_experts: bool,
-        rng: np.random.Generator,
-    ) -> Labelled:
-        found: LabelPosterior | None = None
-        # Its own generator, so that later stages draw the same numbers whether or not this one runs.
-        rng = rng.spawn(1)[0]
-        if fixed_rate != 0 or needs_experts or (given < 0).any():
-            found = infer_labels(rows, given, trusted | (fixed_rate == 0), fixed_rate, rng, self.progress)
-        supervision = (
-            Labelled(given, np.ones(len(given)))
-            if found is None
-            else Labelled(found.labels, found.confidence)
-        )
-        self._labels_ = found
-        self.inferred_labels_ = self.classes_[supervision.labels]
-        self.mislabel_proba_ = np.zeros(len(given)) if found is None else found.mislabel_proba
-        doubted = self.mislabel_proba_[(given >= 0) & ~trusted]
-        self.noise_rate_ = float(doubted.sum() / max(len(doubted), 1)) if fixed_rate is None else fixed_rate
-        return supervision
+        self, rows: np.ndarray, labels: Doubtful, needs_experts: bool
+    ) -> tuple[Labelled | Doubtful, Labelled]:
+        """Return what a refit starts from, and the labels that this fit's triplets come from."""
+        is_certain = labels.fixed_rate == 0 and (labels.given >= 0).all()
+        self._labels_: LabelPosterior | None = None
+        inferred, self.mislabel_proba_ = Labelled(labels.given, np.ones(len(rows))), np.zeros(len(rows))
+        if needs_experts or not is_certain:
+            # Its own generator, so that later stages draw the same numbers whether or not this one runs.
+            found = self._labels_ = labels.infer(rows, np.random.default_rng([self._seed_, 1]), self.progress)
+            inferred, self.mislabel_proba_ = Labelled(found.labels, found.confidence), found.mislabel_proba
+            labels = replace(labels, schedule=found.refit_schedule())
+        self.inferred_labels_ = self.classes_[inferred.labels]
+        doubted = self.mislabel_proba_[(labels.given >= 0) & ~labels.trusted]
+        found_rate = float(doubted.sum() / max(len(doubted), 1))
+        self.noise_rate_ = found_rate if labels.fixed_rate is None else labels.fixed_rate
+        return inferred if is_certain else labels, inferred
 
     @property
     def noise_matrix_(self) -> np.ndarray:
@@ -198,7 +194,7 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
     def _calibrate(
         self,
         prepared: Prepared,
-        supervision: Supervision,
+        source: Supervision | Doubtful,
         design: Design,
         backend: Backend,
         factor: np.ndarray,
@@ -210,7 +206,7 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
             return problem.mode.mean
 
         refitter = calibration.Refitter(
-            prepared.rows, self.problem_, supervision, design, solve, self.n_components, prepared.reweigh
+            prepared.rows, self.problem_, source, design, solve, self.n_components, prepared.reweigh
         )
         calibrated = calibration.calibrate(refitter, self.backend_posterior_, factor, rng)
         if calibrated is None:

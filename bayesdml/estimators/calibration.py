@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdml._progress import progress_bar
-from bayesdml.estimators.design import Design, NoTripletsError, Supervision
+from bayesdml.estimators.design import Design, Doubtful, Labelled, NoTripletsError, Supervision
 from bayesdml.geometry import neighbours
 from bayesdml.geometry.components import principal_factor
 from bayesdml.geometry.space import neighbour_unit
-from bayesdml.geometry.symmetric import quadratic_form
+from bayesdml.geometry.symmetric import packed_size, quadratic_form
+from bayesdml.geometry.triplets import Triplets
 from bayesdml.inference.problem import Problem
 from bayesdml.posterior.base import Posterior
 from bayesdml.posterior.gaussian import StructuredGaussian
@@ -24,6 +25,8 @@ _SPLITS, _LARGE_SPLITS = 3, 2
 # Larger sets are cut into quarters, which cost less and are still large enough to behave like the whole.
 _LARGEST_HALF = 10_000
 _PROBES = 256
+# Set by coverage on held-out training rows; docs/calibration.md has the coverage on test rows.
+_SIZE_CORRECTION, _DOMINANT_AXIS = (0.86, 1.05), 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,31 +35,42 @@ class Refitter:
 
     rows: np.ndarray
     problem: Problem
-    supervision: Supervision
+    source: Supervision | Doubtful
     design: Design
     solve: Callable[[Problem], np.ndarray]
     n_components: int | None
     # Maps a part to the (K, K) change of coordinates that its own column weights would make.
     reweigh: Callable[[np.ndarray], np.ndarray]
 
-    def metric(self, part: np.ndarray, mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return the (K, K) metric from this part alone: its own weights, axes, unit and triplets."""
-        n_dims, centre, reweighing = self.problem.n_dims, self.rows[part].mean(axis=0), self.reweigh(part)
+    def metrics(self, parts: np.ndarray, mean: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        """Return the (K, K) metric that each part gives on its own."""
+        setups = [self._set_up(part, rng) for part in parts]
+        # A part must pull against the prior as hard as the whole does.
+        part_weight = np.mean([triplets.weights.sum(dtype=float) for _, _, triplets in setups])
+        boost = float(self.problem.triplets.weights.sum(dtype=float) / max(part_weight, 1e-30))
+        metrics = []
+        for axes, rows, triplets in setups:
+            shared = axes[: self.problem.n_dims] / np.linalg.norm(axes, axis=0)
+            head_start = shared.T @ (mean - self.problem.prior_mean) @ shared
+            boosted = triplets._replace(weights=triplets.weights * boost)
+            matrix = self.solve(self.design.problem(rows, boosted, head_start, progress=False))
+            factor = principal_factor(matrix, rows, self.n_components)[0] @ axes.T
+            metrics.append(factor.T @ factor)
+        return metrics
+
+    def _set_up(self, part: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, Triplets]:
+        """Repeat the stages before the backend: column weights, axes, unit, labels and triplets."""
+        centre, reweighing = self.rows[part].mean(axis=0), self.reweigh(part)
         centred = self.rows[part] - centre
         variances, axes = np.linalg.eigh(reweighing.T @ (centred.T @ centred) @ reweighing)
-        axes = reweighing @ axes[:, variances >= 1e-12 * variances[-1]][:, ::-1][:, :n_dims]
-        head_start = axes[:n_dims].T @ (mean - self.problem.prior_mean) @ axes[:n_dims]
+        axes = reweighing @ axes[:, variances >= 1e-12 * variances[-1]][:, ::-1][:, : self.problem.n_dims]
         axes /= neighbour_unit(centred @ axes, rng)
-
-        needed, supervision = self.supervision.restricted_to(part)
+        needed, source = self.source.restricted_to(part)
         rows = (self.rows[needed] - centre) @ axes
-        triplets = self.design.triplets(rows, supervision)
-        # The part must pull against the prior as hard as the whole does.
-        boost = self.problem.triplets.weights.sum(dtype=float) / max(triplets.weights.sum(dtype=float), 1e-30)
-        triplets = triplets._replace(weights=triplets.weights * float(boost))
-        matrix = self.solve(self.design.problem(rows, triplets, head_start, progress=False))
-        factor = principal_factor(matrix, rows, self.n_components)[0] @ axes.T
-        return factor.T @ factor
+        if isinstance(source, Doubtful):
+            found = source.infer(rows, rng, progress=False)
+            source = Labelled(found.labels, found.confidence)
+        return axes, rows, self.design.triplets(rows, source)
 
 
 def calibrate(
@@ -76,7 +90,7 @@ def calibrate(
         for _ in range(n_splits):
             parts = rng.permutation(n_rows)[: 2 * size].reshape(2, size)
             try:
-                first, second = (refitter.metric(part, posterior.mean, rng) for part in parts)
+                first, second = refitter.metrics(parts, posterior.mean, rng)
             except NoTripletsError:
                 continue
             probes.append(_probe_pairs(refitter.rows, parts, refitter.problem.n_dims))
@@ -88,7 +102,12 @@ def calibrate(
             bar.update()
     if len(gaps) < 2 or not np.isfinite(gaps).all():
         return None
-    return _fit_covariance(mean, metric, gaps, probes, posterior)
+    # Where rows outnumber parameters, a half is unsteadier than its size alone explains.
+    n_parameters = packed_size(refitter.problem.n_dims)
+    correction = np.interp(n_parameters / (n_parameters + n_rows), (0, 1), _SIZE_CORRECTION)
+    return StructuredGaussian(
+        mean, *_covariance(metric, correction * np.array(gaps), probes), posterior.report
+    )
 
 
 def _probe_pairs(rows: np.ndarray, parts: np.ndarray, n_dims: int) -> np.ndarray:
@@ -100,16 +119,18 @@ def _probe_pairs(rows: np.ndarray, parts: np.ndarray, n_dims: int) -> np.ndarray
     return pairs / np.maximum(lengths, 1e-6 * lengths.mean() + 1e-300)
 
 
-def _fit_covariance(mean, metric, gaps, probes, posterior):
-    import os
-
-    if os.environ.get("DUMP"):
-        DUMP.append((mean, metric, gaps, probes))
-    K = len(mean)
-    V = np.mean(np.square(gaps), axis=0)
-    return StructuredGaussian(
-        mean, V * (1 - np.eye(K)), np.diag(np.sqrt(np.diag(V))), report=posterior.report
-    )
-
-
-DUMP = []
+def _covariance(
+    metric: np.ndarray, gaps: np.ndarray, probes: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Split the gaps (splits, K, K) into a change of scale and independent entries."""
+    scales = np.trace(gaps, axis1=1, axis2=2) / np.trace(metric)
+    residuals = gaps - scales[:, None, None] * metric
+    squares, directions = np.mean(residuals**2, axis=0), np.concatenate(probes)
+    # Entries are not quite independent, so their total is matched to the variance seen on real pairs.
+    seen = np.concatenate([quadratic_form(*each) for each in zip(probes, residuals, strict=True)]) ** 2
+    implied = quadratic_form(directions**2, 2 * squares - np.diag(np.diag(squares)))
+    if implied.any():
+        squares *= np.mean(seen[implied > 0] / implied[implied > 0])
+    # A distance that lies along one axis rests on one entry, known from few splits: allow for a t's tails.
+    diagonal = np.diag(squares) * (1 + _DOMINANT_AXIS * np.mean(directions**2, axis=0))
+    return squares * (1 - np.eye(len(metric))), np.diag(np.sqrt(diagonal)), float(np.sqrt(np.mean(scales**2)))

@@ -1,6 +1,6 @@
 """From labels or given triplets to the problem that a backend solves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from bayesdml._settings import check_choice, check_flag, check_integer, check_nu
 from bayesdml.geometry import triplets as triplet_tools
 from bayesdml.geometry.triplets import Triplets
 from bayesdml.inference.problem import Problem
+from bayesdml.labels.posterior import LabelPosterior, Schedule, infer_labels
 
 _USUAL_PRIOR_MEAN = 2.0
 _PAPER_EPSILON = 0.01
@@ -35,6 +36,26 @@ class Given:
     def restricted_to(self, part: np.ndarray) -> tuple[np.ndarray | slice, "Given"]:
         """A triplet goes with its anchor: only one in eight would lie wholly inside a half."""
         return slice(None), Given(self.indices[np.isin(self.indices[:, 0], part)])
+
+
+@dataclass(frozen=True, eq=False)
+class Doubtful:
+    """Given class indices that may be wrong or, where -1, missing."""
+
+    given: np.ndarray
+    trusted: np.ndarray
+    fixed_rate: float | None
+    schedule: Schedule = field(default_factory=Schedule)
+
+    def restricted_to(self, part: np.ndarray) -> tuple[np.ndarray | slice, "Doubtful"]:
+        classes, codes = np.unique(self.given[part], return_inverse=True)
+        if (classes >= 0).sum() < 2:
+            raise NoTripletsError
+        return part, replace(self, given=codes - (classes[0] < 0), trusted=self.trusted[part])
+
+    def infer(self, rows: np.ndarray, rng: np.random.Generator, progress: bool) -> LabelPosterior:
+        trusted = self.trusted | (self.fixed_rate == 0)
+        return infer_labels(rows, self.given, trusted, self.fixed_rate, rng, progress, self.schedule)
 
 
 Supervision = Labelled | Given

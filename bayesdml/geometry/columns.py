@@ -47,7 +47,8 @@ def column_weights(spread: np.ndarray, scaling: str, judge: Judge) -> np.ndarray
     for rival in rivals:
         scores = judge(rival)
         gains = scores - best_scores
-        if gains.sum() > _SIGNIFICANT_Z * np.sqrt((gains**2).sum()):
+        is_harmless = rival is plain and gains.min() >= 0  # the large columns may be what parts the classes
+        if is_harmless or gains.sum() > _SIGNIFICANT_Z * np.sqrt((gains**2).sum()):
             best, best_scores = rival, scores
     return best
 

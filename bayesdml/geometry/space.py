@@ -15,6 +15,7 @@ from bayesdml.geometry.symmetric import row_dot
 _UNIT_NEIGHBOURS = 5
 _UNIT_QUERIES = 4096
 _SEARCH_SIZE = 10  # as for the default triplets, whose compilation is then shared
+_SPARE_AXES = 100
 _DIRECT_PCA_SIDE = 1500
 _NEGLIGIBLE_VARIANCE = 1e-12
 
@@ -44,7 +45,7 @@ def fit_space(
     X: Any, centre: np.ndarray, weights: np.ndarray, max_dims: int, spare_axes: bool, seed: int
 ) -> tuple[WorkingSpace, np.ndarray]:
     """Return the space, and the training rows in it."""
-    wanted = max_dims + (max(max_dims, 30) if spare_axes else 0)
+    wanted = max_dims + (max(max_dims, _SPARE_AXES) if spare_axes else 0)
     axes = _principal_axes(X, centre, weights, wanted, seed)
     n_dims = min(max_dims, len(axes))
     rows = WorkingSpace(centre, axes, n_dims).embed(X)

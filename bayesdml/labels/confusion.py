@@ -20,23 +20,37 @@ class Confusion:
     is_fixed: bool
     strength: float
 
-    def entries(
-        self, true: np.ndarray, given: np.ndarray, counts: np.ndarray, own: np.ndarray | float = 0.0
-    ) -> np.ndarray:
-        """Return T[true, given] from the counts there, less a row's `own` part of them."""
-        strength, agree = self.strength * len(self.shares), true == given
-        totals, flips = self.counts.sum(axis=1), self.shares[given] / (1 - self.shares[true])
-        counts = np.maximum(counts - own, 0)
-        if not self.is_fixed:
-            centre = np.where(agree, 1 - self.rate, self.rate * flips)
-            return (counts + strength * centre) / (np.maximum(totals[true] - own, 0) + strength)
-        wrong = np.maximum((totals - self.counts.diagonal())[true] - own, 0)
-        strength = max(strength * self.rate, 1e-9)
-        return np.where(agree, 1 - self.rate, self.rate * (counts + strength * flips) / (wrong + strength))
-
     def matrix(self) -> np.ndarray:
-        classes = np.arange(len(self.shares))
-        return self.entries(classes[:, None], classes, self.counts.toarray())
+        counts, classes = self.counts.toarray(), np.arange(len(self.shares))
+        sums = counts.sum(axis=1, keepdims=True), np.diag(counts)[:, None]
+        flips = self.shares / (1 - self.shares[:, None])
+        return _entries(
+            classes[:, None] == classes,
+            flips,
+            counts,
+            *sums,
+            self.rate,
+            self.is_fixed,
+            self.strength * len(classes),
+        )
+
+
+def _entries(
+    agree: np.ndarray,
+    flips: np.ndarray,
+    counts: np.ndarray,
+    totals: np.ndarray,
+    right: np.ndarray,
+    rate: float,
+    is_fixed: bool,
+    pseudo_counts: float,
+) -> np.ndarray:
+    """Return entries of T from their counts, and the total and the diagonal count of their rows."""
+    if not is_fixed:
+        return (counts + pseudo_counts * np.where(agree, 1 - rate, rate * flips)) / (totals + pseudo_counts)
+    pseudo_counts = max(pseudo_counts * rate, 1e-9)
+    wrong = np.maximum(totals - right, 0)
+    return np.where(agree, 1 - rate, rate * (counts + pseudo_counts * flips) / (wrong + pseudo_counts))
 
 
 class LabelChannel:
@@ -52,29 +66,41 @@ class LabelChannel:
         self.agrees = candidates == self._given
         self._is_rest = candidates < 0
         self._true = np.where(self._is_rest, self._given, candidates)
-        self._cells, self._cell_of = np.unique(self._true * len(shares) + self._given, return_inverse=True)
+        self._flips = shares[self._given] / (1 - shares[self._true])
+        cells, self._cell_of = np.unique(self._true * len(shares) + self._given, return_inverse=True)
+        self._cells = np.divmod(cells, len(shares))
 
-    def fit(
-        self, posterior: np.ndarray, fixed_rate: float | None, strength: float
-    ) -> tuple[Confusion, np.ndarray]:
-        """Return T, and the likelihoods (n, c) with each row left out of the counts."""
-        n_classes = len(self._shares)
+    def _count(self, posterior: np.ndarray, fixed_rate: float | None) -> tuple[np.ndarray, np.ndarray, float]:
         # Trusted rows may have been corrected by hand, so they say nothing about the noise.
         own = posterior * ~(self._is_rest | self._trusted[:, None])
-        counts = np.bincount(self._cell_of.ravel(), own.ravel(), len(self._cells))
         doubted = (~self._trusted).sum()
         rate = (doubted - own[self.agrees].sum() + 0.1) / (doubted + 1) if fixed_rate is None else fixed_rate
-        table = sparse.csr_array((counts, np.divmod(self._cells, n_classes)), shape=(n_classes, n_classes))
-        confusion = Confusion(table, self._shares, float(rate), fixed_rate is not None, strength)
-        likelihood = confusion.entries(self._true, self._given, counts[self._cell_of], own)
-        likelihood = np.where(self._is_rest, rate * self._shares[self._given], likelihood)
-        return confusion, np.where(self._trusted[:, None], self.agrees, likelihood)
+        return own, np.bincount(self._cell_of.ravel(), own.ravel()), float(rate)
+
+    def confusion(self, posterior: np.ndarray, fixed_rate: float | None, strength: float) -> Confusion:
+        _, counts, rate = self._count(posterior, fixed_rate)
+        table = sparse.csr_array((counts, self._cells), shape=(len(self._shares),) * 2)
+        return Confusion(table, self._shares, rate, fixed_rate is not None, strength)
+
+    def likelihood(self, posterior: np.ndarray, fixed_rate: float | None, strength: float) -> np.ndarray:
+        """Return T[candidate, given], of shape (n, c), with each row left out of the counts."""
+        own, counts, rate = self._count(posterior, fixed_rate)
+        (true, given), n_classes = self._cells, len(self._shares)
+        totals, right = (
+            np.bincount(true, part, n_classes)[self._true] for part in (counts, counts * (true == given))
+        )
+        others = np.maximum(counts[self._cell_of] - own, 0), np.maximum(totals - own, 0), right
+        entries = _entries(
+            self.agrees, self._flips, *others, rate, fixed_rate is not None, strength * n_classes
+        )
+        entries = np.where(self._is_rest, rate * self._shares[self._given], entries)
+        return np.where(self._trusted[:, None], self.agrees, entries)
 
     def best_strength(self, prior: np.ndarray, posterior: np.ndarray, fixed_rate: float | None) -> float:
         """Choose the prior's strength by how well each given label is predicted from the others."""
 
         def evidence(strength: float) -> float:
-            likelihood = self.fit(posterior, fixed_rate, strength)[1]
+            likelihood = self.likelihood(posterior, fixed_rate, strength)
             return np.log((prior * likelihood).sum(axis=1) + 1e-300).sum()
 
         return max(STRENGTHS, key=evidence)

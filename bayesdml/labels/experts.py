@@ -14,8 +14,8 @@ from bayesdml.geometry.blocks import blocks
 from bayesdml.geometry.symmetric import row_dot
 
 VOTERS = 20
-_LANDMARKS, _LANDMARK_BUDGET = 1000, 100_000_000
-_KERNEL_WIDTH, _RIDGE = 0.7, 0.5
+_KERNEL_ENTRIES = 100_000_000
+_KERNEL_WIDTH, _RIDGE = 0.35, 0.1
 _SHRINKAGE, _TEMPERATURE = 0.3, 3.0
 
 
@@ -89,8 +89,8 @@ class KernelRidge:
 class KernelSmoother:
     """RBF ridge regression on landmarks, factorised once for any beliefs, with exact leave-one-out."""
 
-    def __init__(self, rows: np.ndarray, rng: np.random.Generator) -> None:
-        self._landmarks = rows[rng.permutation(len(rows))[: min(_LANDMARKS, _LANDMARK_BUDGET // len(rows))]]
+    def __init__(self, rows: np.ndarray, n_landmarks: int, rng: np.random.Generator) -> None:
+        self._landmarks = rows[rng.permutation(len(rows))[: min(n_landmarks, _KERNEL_ENTRIES // len(rows))]]
         radii = row_dot(rows, rows)
         self._gamma = _KERNEL_WIDTH / max(float(np.minimum(radii, np.quantile(radii, 0.99)).mean()), 1e-30)
         size = len(self._landmarks)

@@ -1,6 +1,7 @@
 """The posterior over each row's true class. docs/labels.md states the model."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,11 +14,22 @@ from bayesdml.labels.confusion import Confusion, LabelChannel
 from bayesdml.labels.experts import VOTERS, ClassGaussians, KernelSmoother, votes
 from bayesdml.labels.predictor import ClassPredictor
 
-_ROUNDS, _WEIGHT_STEPS, _EM_STEPS = 4, 4, 3
-_FIRST_RATE, _FIRST_STRENGTH = 0.2, 10.0
+_EM_STEPS = 3
+_FIRST_STRENGTH = 10.0
 # With more classes than this, each row keeps a short list of them, and the kernel expert is left out.
 _DENSE_CLASSES, _SHORT_LIST = 64, 8
 _NEGLIGIBLE_BELIEF = 1e-3
+
+
+class Schedule(NamedTuple):
+    """How hard to work, and where to start."""
+
+    rounds: int = 4
+    weight_steps: int = 4
+    landmarks: int = 1000
+    rate: float = 0.2
+    strength: float | None = None  # None chooses it after each round
+    weights: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +42,10 @@ class LabelPosterior:
     confusion: Confusion
     predictor: ClassPredictor
 
+    def refit_schedule(self) -> Schedule:
+        """A short schedule for a part of the same rows, which starts from what is known here."""
+        return Schedule(2, 1, 300, self.confusion.rate, self.confusion.strength, self.predictor.weights)
+
 
 def infer_labels(
     rows: np.ndarray,
@@ -37,13 +53,14 @@ def infer_labels(
     trusted: np.ndarray,
     fixed_rate: float | None,
     rng: np.random.Generator,
-    progress: bool = False,
+    progress: bool,
+    schedule: Schedule,
 ) -> LabelPosterior:
     """Infer the classes of rows (n, D) from given class indices (n,), where -1 marks an unlabelled row."""
     has_label = given >= 0
     if has_label.all():
-        return _infer(rows, given, trusted, fixed_rate, rng, progress)
-    known = _infer(rows[has_label], given[has_label], trusted[has_label], fixed_rate, rng, progress)
+        return _infer(rows, given, trusted, fixed_rate, rng, progress, schedule)
+    known = _infer(rows[has_label], given[has_label], trusted[has_label], fixed_rate, rng, progress, schedule)
     labels, confidence, mislabel_proba = given.copy(), np.zeros(len(rows)), np.zeros(len(rows))
     labels[has_label], confidence[has_label] = known.labels, known.confidence
     mislabel_proba[has_label] = known.mislabel_proba
@@ -69,30 +86,37 @@ def _infer(
     fixed_rate: float | None,
     rng: np.random.Generator,
     progress: bool,
+    schedule: Schedule,
 ) -> LabelPosterior:
     n_rows, shares = len(rows), np.bincount(given) / len(rows)
-    n_classes, weights, posterior = len(shares), None, None
+    n_classes, weights, posterior = len(shares), schedule.weights, None
     # A class's only row has no classmate to speak for it.
     trusted = trusted | (np.bincount(given)[given] == 1)
     beliefs = _as_beliefs(given[:, None], np.ones((n_rows, 1)), n_classes)
-    with progress_bar("labels", _ROUNDS + 1, progress) as bar:
+    with progress_bar("labels", schedule.rounds + 1, progress) as bar:
         voters = neighbours.nearest(rows, VOTERS)
-        smoother = KernelSmoother(rows, rng) if n_classes <= _DENSE_CLASSES else None
-        rate, strength = _FIRST_RATE if fixed_rate is None else fixed_rate, _FIRST_STRENGTH
-        for _ in range(_ROUNDS):
+        smoother = KernelSmoother(rows, schedule.landmarks, rng) if n_classes <= _DENSE_CLASSES else None
+        rate = schedule.rate if fixed_rate is None else fixed_rate
+        strength = schedule.strength or _FIRST_STRENGTH
+        for _ in range(schedule.rounds):
             bar.update()
             candidates, scores, offset = _held_out_scores(rows, given, beliefs, voters, smoother)
             channel = LabelChannel(candidates, given, trusted, shares)
-            weights = pooling.usual_weights(scores) if weights is None else weights
+            if weights is None or len(weights) != len(
+                scores
+            ):  # a part may have few enough classes for a kernel
+                weights = pooling.usual_weights(scores)
             if posterior is None or n_classes > _DENSE_CLASSES:
-                confusion, likelihood = channel.fit(np.zeros(candidates.shape), rate, strength)
-            for _ in range(_WEIGHT_STEPS):
+                likelihood = channel.likelihood(np.zeros(candidates.shape), rate, strength)
+            for _ in range(schedule.weight_steps):
                 weights = pooling.fit_weights(weights, scores, offset, likelihood)
                 prior = pooling.pool(weights, scores, offset)
                 for _ in range(_EM_STEPS):
                     posterior = _normalised(prior * likelihood + 1e-300 * channel.agrees)
-                    confusion, likelihood = channel.fit(posterior, fixed_rate, strength)
-            rate, strength = confusion.rate, channel.best_strength(prior, posterior, fixed_rate)
+                    likelihood = channel.likelihood(posterior, fixed_rate, strength)
+            confusion = channel.confusion(posterior, fixed_rate, strength)
+            rate = confusion.rate
+            strength = schedule.strength or channel.best_strength(prior, posterior, fixed_rate)
             posterior = _rescue_classes(posterior, candidates, channel.agrees, given)
             beliefs = _as_beliefs(candidates, posterior, n_classes)
 
