@@ -1,0 +1,146 @@
+"""The analysis in section III of Wang and Tan (2018): label-noisy triplets, and bounds on what they do.
+
+The paper leaves its constants open, so each is an argument; docstrings give the paper's symbol. The bounds
+are about Algorithm 1 (`inference="paper"`) and LMNN, and they assume independent triplets, which triplets
+that share rows are not. They show how errors scale, and are no guarantee for a fitted model.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+from sklearn.utils import check_array
+
+from bayesdml._settings import check_integer, check_number
+from bayesdml.estimators.validation import read_labels
+
+__all__ = [
+    "generalization_bound",
+    "influence_bound",
+    "label_noisy_triplets",
+    "lmnn_generalization_bound",
+    "sample_complexity",
+    "step_influence_bound",
+]
+
+
+def label_noisy_triplets(X: Any, y: Any, *, threshold: float, n_neighbors: int = 10) -> np.ndarray:
+    """Return the label-noisy triplets of Definition 1 as row positions (t, 3) of (i, j, l), sorted by i.
+
+    Rows j and l are among the `n_neighbors` nearest to row i in X (n, n_features). By the labels y (n,), j is
+    in i's class and l is not, yet j's squared Euclidean distance exceeds l's by at least `threshold` (C_d).
+    """
+    threshold = check_number("threshold", threshold)
+    X = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_min_samples=3, input_name="X")
+    labels = read_labels(y, X.shape[0])[1]
+    count = min(check_integer("n_neighbors", n_neighbors, 2), len(labels) - 1)
+    # Distances come from dot products, which lose their digits on rows far from the origin.
+    rows = X - X[0] if isinstance(X, np.ndarray) else X
+    distances, near = NearestNeighbors(n_neighbors=count).fit(rows).kneighbors()
+    squared, same = distances**2, labels[near] == labels[:, None]
+    found = []
+    for rank in range(count):
+        # Squaring a root can put a gap that equals the threshold just under it.
+        gaps = squared[:, rank, None] * (1 + 1e-12) - squared
+        anchors, impostors = np.nonzero(same[:, rank, None] & ~same & (gaps >= threshold))
+        found.append(np.column_stack([anchors, near[anchors, rank], near[anchors, impostors]]))
+    return np.unique(np.concatenate(found), axis=0)
+
+
+def step_influence_bound(triplet_norm: float, *, n_parameters: int, max_entry: float) -> float:
+    """Return how far one step of Algorithm 1 can move the matrix, in Frobenius norm (Eq. 17).
+
+    `triplet_norm` is the Frobenius norm of a a' - b b', for a = x_i - x_j and b = x_i - x_l. The matrix has
+    `n_parameters` (M = D^2) entries, none above `max_entry` (B) in size. The proof drops the prior mean; with
+    one whose entries are also within B, the bound holds for step sizes up to 2/3.
+    """
+    return 2 * _largest_norm(n_parameters, max_entry) + 3 / check_number("triplet_norm", triplet_norm)
+
+
+def influence_bound(
+    n_triplets: int, *, n_parameters: int, max_entry: float, threshold: float, training_constant: float
+) -> float:
+    """Return beta, how far one label-noisy triplet among `n_triplets` can move Algorithm 1's result (Eq. 53).
+
+    `n_parameters` and `max_entry` are as in `step_influence_bound`, and `threshold` as in
+    `label_noisy_triplets`. The paper assumes the factor `training_constant` (C_gamma) / n_triplets.
+    """
+    share = check_number("training_constant", training_constant) / check_integer("n_triplets", n_triplets)
+    return share * _largest_norm(n_parameters, max_entry) * (2 + 3 / check_number("threshold", threshold))
+
+
+def generalization_bound(
+    empirical_loss: float,
+    n_triplets: int,
+    noise_level: float,
+    *,
+    lipschitz: float,
+    threshold: float,
+    max_loss: float,
+    noise_cost: float,
+    delta: float = 0.05,
+) -> float:
+    """Return the bound on Algorithm 1's expected loss that holds with probability 1 - delta (Eq. 20).
+
+    `noise_level` (xi) is the label-noisy share of the `n_triplets` training triplets, and `threshold` (C_d)
+    defines them. The loss has the Lipschitz constant `lipschitz` (C_L) and is at most `max_loss` (C_m).
+    `noise_cost` (C_beta) is lipschitz * `influence_bound` * the number of clean triplets.
+    """
+    penalty = _noise_penalty(noise_level, noise_cost)
+    n_clean = check_integer("n_triplets", n_triplets) * (1 - noise_level)
+    radius = check_number("threshold", threshold)
+    return penalty + _clean_bound(empirical_loss, n_clean, lipschitz, radius, max_loss, delta)
+
+
+def lmnn_generalization_bound(
+    empirical_loss: float,
+    n_triplets: int,
+    *,
+    lipschitz: float,
+    radius: float,
+    max_loss: float,
+    delta: float = 0.05,
+) -> float:
+    """Return the bound on LMNN's expected loss that holds with probability 1 - delta (Eq. 21).
+
+    `radius` (C_R) is sqrt(M) B times the largest norm of any triplet, noisy ones too. The other arguments
+    are as in `generalization_bound`.
+    """
+    count, radius = check_integer("n_triplets", n_triplets), check_number("radius", radius)
+    return _clean_bound(empirical_loss, count, lipschitz, radius, max_loss, delta)
+
+
+def sample_complexity(
+    epsilon: float, noise_level: float, *, noise_cost: float, scale: float, exponent: float
+) -> float:
+    """Return how many triplets bring the expected loss within `epsilon` of the best (Eq. 22), unrounded.
+
+    Without noise it takes `scale` (C_S) * epsilon ** -`exponent` (d_H); both depend on the confidence wanted.
+    `noise_level` and `noise_cost` are as in `generalization_bound`. The result is infinite once noise_level
+    reaches epsilon / (noise_cost + epsilon), where noise alone uses up the allowance.
+    """
+    allowance = check_number("epsilon", epsilon) - _noise_penalty(noise_level, noise_cost)
+    scale, exponent = check_number("scale", scale), check_number("exponent", exponent)
+    try:
+        return scale * allowance**-exponent / (1 - noise_level) if allowance > 0 else math.inf
+    except OverflowError:
+        return math.inf
+
+
+def _largest_norm(n_parameters: int, max_entry: float) -> float:
+    return math.sqrt(check_integer("n_parameters", n_parameters)) * check_number("max_entry", max_entry)
+
+
+def _noise_penalty(noise_level: float, noise_cost: float) -> float:
+    share = check_number("noise_level", noise_level, 0, 1, include_low=True)
+    return check_number("noise_cost", noise_cost, include_low=True) * share / (1 - share)
+
+
+def _clean_bound(
+    loss: float, count: float, lipschitz: float, radius: float, max_loss: float, delta: float
+) -> float:
+    capacity = 2 * check_number("lipschitz", lipschitz) * radius
+    confidence = math.sqrt(2 * math.log(2 / check_number("delta", delta, 0, 1)))
+    slack = (capacity + check_number("max_loss", max_loss) * confidence) / math.sqrt(count)
+    return check_number("empirical_loss", loss, include_low=True) + slack
