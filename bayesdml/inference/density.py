@@ -20,11 +20,16 @@ _DRAWS_PER_CALL = 50
 
 
 def on_device(rows: np.ndarray, triplets: Triplets) -> tuple[jax.Array, Any]:
-    """Pad with weightless anchors, so that problems of similar sizes share a compilation."""
-    real, size = jnp.result_type(float), (devices.padded_rows(len(triplets.anchors)),)
-    indices = (devices.pad(part, size, np.int32) for part in triplets[:3])
-    padded = Triplets(*indices, devices.pad(triplets.weights, size, real))  # type: ignore[call-arg]
-    return jax.device_put((devices.pad(rows, (devices.padded_rows(len(rows)),), real), padded))
+    """Pad to one of a few sizes, so that similar problems share a compilation.
+
+    Anchors are repeated and share their weight, since weightless ones would waste a subsample's places.
+    """
+    real, n_anchors = jnp.result_type(float), len(triplets.anchors)
+    order = np.arange(devices.padded_rows(n_anchors)) % n_anchors
+    anchors, targets, impostors = (part[order].astype(np.int32) for part in triplets[:3])
+    weights = (triplets.weights[order] / np.bincount(order)[order, None, None]).astype(real)
+    padded_rows = devices.pad(rows, (devices.padded_rows(len(rows)),), real)
+    return jax.device_put((padded_rows, Triplets(anchors, targets, impostors, weights)))
 
 
 def log_likelihood(problem: Problem, packed: np.ndarray) -> np.ndarray:

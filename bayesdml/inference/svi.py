@@ -35,12 +35,12 @@ class SVI(BaseEstimator):
     Parameters
     ----------
     guide : "mean_field", "low_rank", "full_rank" (up to 50 working dimensions), or "auto", which is
-        full-rank up to 16 and low-rank above. Your own is either a function from a model to a guide, such as
-        a NumPyro autoguide class, or a guide function (rows, triplets, prior_mean, prior_variance) that
+        full-rank up to 16 and mean-field above. Your own is either a function from a model to a guide, such
+        as a NumPyro autoguide class, or a guide function (rows, triplets, prior_mean, prior_variance) that
         samples "gamma" (D (D + 1) / 2,). Its posterior is kept as 2,000 draws.
     n_steps : optimiser steps, rounded up to a multiple of 50
     learning_rate : the first step size, which falls to 0. It is in posterior standard deviations, except for
-        a guide function, whose parameters are its own.
+        a guide function, whose parameters are its own. A large full-rank guide scales it down.
     subsample_size : anchors per step; None uses all, and "auto" enough for about 25,000 triplets
     rank : of the low-rank guide
     num_particles : draws per step
@@ -68,13 +68,18 @@ class SVI(BaseEstimator):
             return self.guide
         if check_choice("guide, if not a function,", self.guide, ("auto", *guides.FAMILIES)) != "auto":
             return self.guide
-        return "full_rank" if n_dims <= _AUTO_FULL_RANK_DIMS else "low_rank"
+        return "full_rank" if n_dims <= _AUTO_FULL_RANK_DIMS else "mean_field"
 
     def check_size(self, n_rows: int, n_dims: int) -> None:
         """Raise a ValueError if rows (n_rows, n_dims) are too wide for the guide."""
         guide, size = self._guide(n_dims), packed_size(n_dims)
         if guide == "full_rank":
-            check_dims("SVI(guide='full_rank')", n_dims, _MOST_FULL_RANK_DIMS, "SVI(guide='low_rank')")
+            check_dims(
+                "SVI(guide='full_rank')",
+                n_dims,
+                _MOST_FULL_RANK_DIMS,
+                "SVI(guide='low_rank') or 'mean_field'",
+            )
         elif guide == "low_rank":
             n_numbers = 4 * size * min(check_integer("rank", self.rank), size)  # with Adam's moments
             check_memory(
@@ -103,6 +108,9 @@ class SVI(BaseEstimator):
         )
         n_calls = -(-check_integer("n_steps", self.n_steps) // guides.STEPS_PER_CALL)
         n_steps, rate = n_calls * guides.STEPS_PER_CALL, check_number("learning_rate", self.learning_rate)
+        if recipe.guide == "full_rank":
+            # Each of the P^2 entries of its factor jitters in step with the rate, and their sum widens it.
+            rate *= min(1.0, 6 / packed_size(problem.n_dims) ** 0.5)
         signed, tangent = tangent_at(problem, problem.mode.mean)
         frame = pack(problem.mode.mean), _preconditioner(problem, recipe.guide == "full_rank")
         (fit_key, draw_key), losses = jax.random.split(key), []
