@@ -1,0 +1,186 @@
+"""The commands' arguments and help."""
+
+import argparse
+import textwrap
+from typing import Any, NoReturn
+
+from bayesdml import __version__
+
+
+class UsageError(Exception):
+    """Arguments that cannot be parsed."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when an option is added.
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help.")
+
+
+def _examples(*lines: str) -> str:
+    return "examples:\n" + "\n".join(f"  bayesdml {line}" for line in lines)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="bayesdml",
+        description="Learn a distance from a table whose labels may be wrong, with error bars.\n"
+        "Tables are CSV, TSV, xlsx, Parquet or npz. Results go to standard output as CSV.",
+        epilog=_examples(
+            "demo",
+            "fit wines.csv --label grape --id bottle -o wines.npz",
+            "neighbors wines.npz new.csv -k 5",
+            "audit wines.csv --label grape --id bottle --report audit.html",
+        ),
+    )
+    parser.add_argument("--version", action="version", version=f"bayesdml {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def add(name: str, summary: str, details: str, *examples: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=textwrap.fill(f"{summary[0].upper()}{summary[1:]}. {details}", 79),
+            epilog=_examples(*(f"{name} {example}".strip() for example in examples)),
+        )
+
+    add("demo", "fit the bundled digits with 30%% of the labels flipped", "", "").description = (
+        "Fit scikit-learn's digits with 30% of the labels flipped, then print accuracies\n"
+        "and a few distances with intervals. It needs no network and writes no file."
+    )
+
+    fit = add(
+        "fit",
+        "learn a metric from a table and save it",
+        "Every column without another role is a feature, and must hold numbers.",
+        "wines.csv --label grape --id bottle -o wines.npz",
+        "wines.xlsx --label grape --ignore notes --config recipe.toml -o wines.npz",
+    )
+    _add_training(fit)
+    fit.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
+    _add_trusted(fit)
+    _add_reading(fit)
+
+    distance = add(
+        "distance",
+        "print the distance from each row of A to the same row of B",
+        "A table of one row is paired with every row of the other. Columns are matched to the model's by "
+        "name. Only the columns named squared_distance are squared.",
+        "wines.npz a.csv b.csv",
+        "wines.npz a.csv b.csv --interval 0.95 -o distances.csv",
+    )
+    _add_queries(distance, a="A", b="B")
+    _add_reading(distance)
+
+    neighbors = add(
+        "neighbors",
+        "print each query's nearest training rows",
+        "Columns are matched to the model's by name. Distances are not squared. neighbor_proba is the "
+        "probability that the row is among the K nearest.",
+        "wines.npz new.csv -k 5",
+    )
+    _add_queries(neighbors, queries="QUERIES")
+    neighbors.add_argument("-k", type=_count, default=5, help="neighbours per query (default: 5)")
+    _add_reading(neighbors)
+
+    audit = add(
+        "audit",
+        "rank a table's rows by how likely their labels are to be wrong",
+        "The column row counts from 0 among the data rows.",
+        "wines.csv --label grape --id bottle -o suspects.csv --report audit.html",
+    )
+    _add_training(audit)
+    _add_output(audit)
+    audit.add_argument("--report", metavar="HTML", help="also write a self-contained web page")
+    _add_trusted(audit)
+    _add_reading(audit)
+
+    compare = add(
+        "compare",
+        "run several inference backends on one table",
+        "It prints one row per backend: time, held-out accuracy, diagnostics, and how its distances differ "
+        "from the reference's.",
+        "wines.csv --label grape --id bottle",
+        "wines.csv --label grape --id bottle --backends laplace,paper",
+    )
+    _add_training(compare)
+    _add_output(compare)
+    compare.add_argument(
+        "--backends",
+        type=_names,
+        metavar="NAMES",
+        help="joined by commas (default: paper,laplace,cavi,svi,nuts)",
+    )
+    compare.set_defaults(trusted=None)
+    _add_reading(compare)
+    return parser
+
+
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("table", metavar="TABLE", help="rows of features, each with a label")
+    parser.add_argument("--label", required=True, metavar="COLUMN", help="the column of class labels")
+    parser.add_argument("--config", metavar="RECIPE", help="a TOML file of an estimator and its settings")
+    parser.add_argument(
+        "--keep-unlabeled", action="store_true", help="keep rows whose label is blank, and infer it"
+    )
+
+
+def _add_trusted(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trusted", metavar="COLUMN", help="a yes/no column that marks verified labels")
+
+
+def _add_queries(parser: argparse.ArgumentParser, **tables: str) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file from bayesdml fit or model.save")
+    for name, shown in tables.items():
+        parser.add_argument(name, metavar=shown, help="a table with the model's columns")
+    _add_output(parser)
+    parser.add_argument(
+        "--interval",
+        type=_probability,
+        default=0.9,
+        metavar="P",
+        help="the intervals' probability (default: 0.9)",
+    )
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="write .csv, .tsv, .xlsx or .parquet, not standard output"
+    )
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading tables")
+    group.add_argument("--id", metavar="COLUMN", help="a column that names the rows, carried through as text")
+    group.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="COLUMNS",
+        help="columns to leave out, joined by commas; * is a wildcard; may be repeated",
+    )
+    group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook (default: detected)")
+    group.add_argument("--encoding", metavar="NAME", help="such as cp1251 (default: Unicode, else cp1252)")
+    group.add_argument("--decimal", choices=("point", "comma"), help="the decimal mark (default: detected)")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"give a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def _probability(text: str) -> float:
+    try:
+        if 0 < float(text) < 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"give a number between 0 and 1, such as 0.95, not {text!r}")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]

@@ -1,0 +1,115 @@
+"""One function per command. Each imports what it needs, so that a mistake is named before JAX has loaded."""
+
+import sys
+from argparse import Namespace
+
+import pandas as pd
+
+import bayesdml
+from bayesdml.cli.console import say
+from bayesdml.io import outputs
+from bayesdml.io.tables.table import ReadOptions, Table, read_labelled
+from bayesdml.io.training import choose_estimator, compare_table, fit_table, metric_of
+
+
+def demo(arguments: Namespace) -> None:
+    say("Fitting BLMNN to scikit-learn's handwritten digits...")
+    from bayesdml.io.demo import FLIPPED, INTERVAL, run_demo
+
+    found = run_demo()
+    print(f"{found.n_train:,} training digits, with {FLIPPED:.0%} of their labels flipped at random.")
+    print(f"\nAccuracy on {found.n_test:,} other digits")
+    for method, accuracy in found.accuracies.items():
+        print(f"  {method:<54}{accuracy:6.1%}")
+    print("\nWrong labels")
+    print(f"  {found.n_flagged} flagged, among them {found.n_caught} of the {found.n_wrong} flipped")
+    print(f"\nDistances between test digits, with {INTERVAL:.0%} intervals")
+    for pair in found.distances.itertuples():
+        print(f"  {pair.a} to {pair.b}  {pair.distance:5.2f}  [{pair.lower:.2f}, {pair.upper:.2f}]")
+
+
+def fit(arguments: Namespace) -> None:
+    outputs.check_outputs([arguments.output], [arguments.table, arguments.config])
+    outputs.check_model_name(arguments.output)
+    table = _training_table(arguments)
+    model = fit_table(choose_estimator(arguments.config), table)
+    model.save(arguments.output)
+    rate = getattr(metric_of(model), "noise_rate_", 0)
+    noise = f" It takes {rate:.1%} of the labels to be wrong." if rate else ""
+    say(f"Saved {type(model).__name__} to {arguments.output}.{noise}")
+
+
+def distance(arguments: Namespace) -> None:
+    _check_output(arguments, arguments.model, arguments.a, arguments.b)
+    from bayesdml.io.answers import distance_table, read_for
+
+    model = bayesdml.load(arguments.model)
+    a, b = (read_for(model, path, _options(arguments)) for path in (arguments.a, arguments.b))
+    _deliver(distance_table(model, a, b, arguments.interval), arguments.output)
+
+
+def neighbors(arguments: Namespace) -> None:
+    _check_output(arguments, arguments.model, arguments.queries)
+    from bayesdml.io.answers import neighbour_table, read_for
+
+    model = bayesdml.load(arguments.model)
+    queries = read_for(model, arguments.queries, _options(arguments))
+    _deliver(neighbour_table(model, queries, arguments.k, arguments.interval), arguments.output)
+
+
+def audit(arguments: Namespace) -> None:
+    from bayesdml.io.audit import audit, choose_auditor
+    from bayesdml.io.report import save_report
+
+    _check_output(arguments, arguments.table, arguments.config)
+    table = _training_table(arguments)
+    outputs.check_table_format(arguments.output, len(table))
+    found = audit(choose_auditor(arguments.config), table)
+    say(
+        f"Suspects: {found.n_suspects:,} of {len(table):,} rows. "
+        f"The estimated share of wrong labels is {found.metric.noise_rate_:.1%}."
+    )
+    # The report comes first: whoever reads standard output may stop early.
+    if arguments.report is not None:
+        save_report(found, arguments.report)
+        say(f"Wrote {arguments.report}.")
+    _deliver(found.ranking(), arguments.output)
+
+
+def compare(arguments: Namespace) -> None:
+    _check_output(arguments, arguments.table, arguments.config)
+    table = _training_table(arguments)
+    found = compare_table(choose_estimator(arguments.config), table, arguments.backends)
+    if found.attrs["reference"] is not None:
+        say(f"mean_error and width_ratio are relative to {found.attrs['reference']}.")
+    _deliver(found.reset_index(), arguments.output)
+
+
+def _check_output(arguments: Namespace, *inputs: str | None) -> None:
+    outputs.check_outputs([arguments.output, getattr(arguments, "report", None)], inputs)
+    outputs.check_table_format(arguments.output)
+
+
+def _options(arguments: Namespace) -> ReadOptions:
+    decimal = {"point": ".", "comma": ","}.get(arguments.decimal)
+    return ReadOptions(arguments.id, arguments.ignore, arguments.sheet, arguments.encoding, decimal)
+
+
+def _training_table(arguments: Namespace) -> Table:
+    table = read_labelled(
+        arguments.table,
+        arguments.label,
+        _options(arguments),
+        trusted=arguments.trusted,
+        keep_unlabeled=arguments.keep_unlabeled,
+    )
+    say(f"Read {table.describe()}.")
+    return table
+
+
+def _deliver(frame: pd.DataFrame, path: str | None) -> None:
+    if path is None:
+        outputs.write_csv(frame, sys.stdout.buffer)
+    else:
+        outputs.save_table(frame, path)
+        say(f"Wrote {path}.")
