@@ -1,5 +1,6 @@
 """Recipes: TOML files that name an estimator and its settings."""
 
+import codecs
 import os
 import tomllib
 from typing import Any
@@ -9,15 +10,15 @@ from bayesdml._settings import check_choice
 from bayesdml.inference.registry import BACKENDS, backend_class
 
 _ESTIMATORS = ("BLMNN", "BLMNNClassifier", "DDML", "LMNN")
+_MOST_BYTES = 2**20
 
 
 def read_recipe(path: str | os.PathLike[str]) -> Any:
     """Return the unfitted estimator that a recipe describes. models/README.md gives the format."""
     with open(path, "rb") as file:
-        content = file.read()
+        content = file.read(_MOST_BYTES + 1)
     try:
-        recipe = tomllib.loads(content.decode("utf-8-sig"))
-        _refuse_unknown(recipe, ("estimator", "params"), "key")
+        recipe = _parse(content)
         estimator = getattr(
             bayesdml, check_choice("estimator", recipe.get("estimator", "BLMNN"), _ESTIMATORS)
         )
@@ -31,6 +32,23 @@ def read_recipe(path: str | os.PathLike[str]) -> Any:
         return estimator(**params)
     except ValueError as error:
         raise ValueError(f"{path} is not a valid recipe: {error}") from None
+
+
+def _parse(content: bytes) -> dict[str, Any]:
+    if len(content) > _MOST_BYTES:
+        raise ValueError("it is larger than 1 MiB. Give a TOML file of settings.")
+    # Windows PowerShell writes UTF-16.
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        recipe = tomllib.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f'{error}. In TOML, write name = "text", true, false, or "none" for None.') from None
+    for key in recipe:
+        if key not in ("estimator", "params"):
+            raise ValueError(f"{key!r} is neither estimator nor params. Settings go below a line [params].")
+    return recipe
 
 
 def _settings(table: Any, owner: type) -> dict[str, Any]:
