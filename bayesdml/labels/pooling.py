@@ -5,10 +5,10 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 # In the order of `expert_scores`.
-_USUAL_WEIGHTS = {5: np.array([-1.0, 0.15, 0.3, 1.1, 0.35]), 3: np.array([-0.5, 0.5, 0.6])}
-# Free proportions would bend to fit an annotator's habits and call them class overlap, so they are held
-# firmly. How sharp the experts are together is left to the data.
-_PROPORTION_PRECISION, _SHARPNESS_PRECISION = 100.0, 10.0
+_USUAL_WEIGHTS = {5: np.array([-1.0, 0.15, 0.3, 1.1, 0.35]), 3: np.array([-0.7, 0.6, 0.8])}
+# Free weights would bend to fit the wrong labels and call them class overlap, so the prior is firm.
+_PRECISION = 60.0
+_VOTE_FLOOR, _GAUSSIAN_FLOOR = 0.2, 0.1
 _FITTED_ROWS = 10_000
 
 
@@ -18,8 +18,8 @@ def expert_scores(
     """Stack the experts' outputs, each (n, c), into scores (n_experts, n, c). Floors deny each a veto."""
     scores = [
         np.broadcast_to(np.log(share + 0.5 / n_classes), vote.shape),
-        np.log(vote + 0.2 / n_classes),
-        np.log(gaussian + min(0.01, 0.1 / n_classes)),
+        np.log(vote + _VOTE_FLOOR / n_classes),
+        np.log(gaussian + _GAUSSIAN_FLOOR / n_classes),
     ]
     if kernel is not None:
         scores += [5 * kernel, np.log(np.maximum(kernel, 0) + min(0.05, 0.5 / n_classes))]
@@ -41,14 +41,12 @@ def fit_weights(
     some = slice(None, None, -(-len(likelihood) // _FITTED_ROWS))
     scores, likelihood = np.ascontiguousarray(scores[:, some]), likelihood[some]
     usual = usual_weights(scores)
-    along = np.outer(usual, usual) / (usual @ usual)
-    precision = _PROPORTION_PRECISION * (np.eye(len(usual)) - along) + _SHARPNESS_PRECISION * along
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         prior = pool(weights, scores, offset)
         joint = prior * likelihood
         evidence = joint.sum(axis=1, keepdims=True) + 1e-300
-        pull = precision @ (weights - usual)
+        pull = _PRECISION * (weights - usual)
         value = pull @ (weights - usual) / 2 - np.log(evidence).sum()
         gradient = pull + np.tensordot(scores, prior - joint / evidence, 2)
         return value / len(prior), gradient / len(prior)
