@@ -37,7 +37,8 @@ def fitted(inference="laplace", **settings):
 
 
 @pytest.mark.parametrize("inference", ["laplace", NUTS(num_warmup=NUTS_WARMUP, num_samples=150)], ids=repr)
-@pytest.mark.filterwarnings("ignore:Dataset.to_array is deprecated")  # raised inside ArviZ's forest plot
+@pytest.mark.filterwarnings("ignore:Dataset.to_array is deprecated")  # from ArviZ 1.x's own plots
+@pytest.mark.filterwarnings("ignore::matplotlib.MatplotlibDeprecationWarning:arviz")  # and from 0.23's
 def test_arviz_summarises_plots_and_stores_the_data(inference, tmp_path):
     data = fitted(inference).to_arviz(A, B)
     summary = az.summary(data, round_to=6)

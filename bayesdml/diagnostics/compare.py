@@ -84,7 +84,8 @@ def compare_inference(
     tests = base._embed(X[held_out])
     pairs = _pairs(X[held_out], X[~held_out], tests, base._rows_, n_pairs, rng)
 
-    records, distances = {}, {}
+    records: dict[str, dict[str, Any]] = {}
+    distances: dict[str, Any] = {}
     for name, backend in named.items():
         try:
             records[name], predictive = _measure(base, backend)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
@@ -35,6 +34,9 @@ def mixing(values: np.ndarray) -> tuple[float, float]:
 
     Both are on split, rank-normalised chains, and R-hat is also on folded ones (Vehtari et al. 2021).
     """
+    # NumPyro is slow to load, and a verdict on another kind of posterior does not need it.
+    from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+
     if not np.ptp(values, axis=1).all():
         return np.inf, 0.0  # a chain never moved
     scores, half = _normal_scores(values), values.shape[1] // 2

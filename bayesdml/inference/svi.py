@@ -131,7 +131,8 @@ class SVI(BaseEstimator):
                 drawn = guides.guide_draws(
                     recipe, inputs, state, jax.random.split(draw_key, _OWN_GUIDE_DRAWS)
                 )
-                return _as_draws(problem, *_to_numpy(drawn), report)  # type: ignore[call-arg]
+                packed, log_q = _to_numpy(drawn)
+                return _as_draws(problem, packed, log_q, report)
             mean, factor, scale = _to_numpy(guides.gaussian_parts(recipe, inputs, state))
         return DenseGaussian(unpack(mean), factor, scale, report)
 

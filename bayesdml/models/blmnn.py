@@ -26,7 +26,7 @@ def _batch(rows: Any, triplets: Triplets, chosen: Any) -> tuple[Any, Triplets]:
     """Return the chosen anchors' triplets, and rows that are no more than a small batch needs."""
     if len(chosen) == len(triplets.anchors):
         return rows, triplets
-    batch = Triplets(*(jnp.asarray(part)[chosen] for part in triplets))
+    batch = jax.tree.map(lambda part: jnp.asarray(part)[chosen], triplets)
     needed = jnp.concatenate([batch.anchors[:, None], batch.targets, batch.impostors], axis=1)
     if needed.size >= len(rows):
         return rows, batch
