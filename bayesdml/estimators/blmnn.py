@@ -121,7 +121,7 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
 
     def _fit(self, X: Any, y: Any, triplets: Any, trusted: Any, needs_experts: bool = False) -> None:
         last_fit = self._fitted_state() if check_flag("warm_start", self.warm_start) else {}
-        with self._all_or_nothing():
+        with self._all_or_nothing(), devices.naming_lost_peers():
             backend, fixed_rate = resolve_backend(self.inference), self._fixed_rate()
             design, progress = Design.of(self, backend), check_flag("progress", self.progress)
             has_posterior = isinstance(backend, Laplace) or not isinstance(backend, MAP)
@@ -152,7 +152,7 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
             posterior = self.backend_posterior_ = _run(backend, self.problem_, self._seed_)
             self.n_iter_ = posterior.report.n_iter
 
-            factor, kept = principal_factor(posterior.mean, rows, self.n_components)
+            factor, kept = principal_factor(_usable(posterior.mean), rows, self.n_components)
             self.components_ = factor @ prepared.space.projection[: rows.shape[1]]
             calibrated = None
             if calibrating and not isinstance(posterior, PointEstimate):
@@ -211,9 +211,9 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
         calibrated = calibration.calibrate(refitter, self.backend_posterior_, factor, rng)
         if calibrated is None:
             warnings.warn(
-                f"Too few rows to calibrate: it takes {calibration.MIN_ROWS}, and triplets in each "
-                "half of them. Error bars are the backend's own, and probably too narrow. Add rows, or set "
-                "calibrate=False.",
+                f"Too few rows to calibrate: it takes {calibration.MIN_ROWS}, and triplets in each half of "
+                "them (about 250 in all, if you give them). Error bars are the backend's own, and probably "
+                "too narrow. Add rows, or set calibrate=False.",
                 stacklevel=4,
             )
         return calibrated
@@ -247,15 +247,21 @@ def _run(backend: Backend, problem: Problem, seed: int) -> Posterior:
             "Inference failed: the metric holds NaN or infinity. Lower prior_variance or triplet_weight, "
             "look for extreme outliers in X, or use inference='laplace'."
         )
-    if np.linalg.eigvalsh(posterior.mean)[-1] <= 0:
-        raise ValueError(
-            "The learned matrix has no positive direction, so every distance would be 0: the features do not "
-            "tell these classes apart. Check the labels or the triplets' order (anchor, closer, farther), "
-            "or raise prior_mean."
-        )
     for problem_found in posterior.report.problems:
         warnings.warn(problem_found, ConvergenceWarning, stacklevel=4)
     return posterior
+
+
+def _usable(mean: np.ndarray) -> np.ndarray:
+    if np.linalg.eigvalsh(mean)[-1] > 0:
+        return mean
+    warnings.warn(
+        "The features do not tell the classes apart: the learned matrix has no positive direction, so "
+        "Euclidean distance is used instead. Check the labels, or the order (anchor, closer, farther).",
+        ConvergenceWarning,
+        stacklevel=4,
+    )
+    return np.eye(len(mean))
 
 
 def _carry_over(last_fit: dict[str, Any], space: WorkingSpace) -> np.ndarray | None:

@@ -65,8 +65,7 @@ class Refitter:
         variances, axes = np.linalg.eigh(reweighing.T @ (centred.T @ centred) @ reweighing)
         axes = reweighing @ axes[:, variances >= 1e-12 * variances[-1]][:, ::-1][:, : self.problem.n_dims]
         axes /= neighbour_unit(centred @ axes, rng)
-        needed, source = self.source.restricted_to(part)
-        rows = (self.rows[needed] - centre) @ axes
+        source, rows = self.source.restricted_to(part), centred @ axes
         if isinstance(source, Doubtful):
             found = source.infer(rows, rng, progress=False)
             source = Labelled(found.labels, found.confidence)

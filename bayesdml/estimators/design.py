@@ -13,6 +13,7 @@ from bayesdml.labels.posterior import LabelPosterior, Schedule, infer_labels
 
 _USUAL_PRIOR_MEAN = 2.0
 _PAPER_EPSILON = 0.01
+_FEWEST_TRIPLETS = 25  # in a part; with fewer, refits understated the spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +23,8 @@ class Labelled:
     labels: np.ndarray
     confidence: np.ndarray
 
-    def restricted_to(self, part: np.ndarray) -> tuple[np.ndarray | slice, "Labelled"]:
-        """Return the rows that a fit on this part needs, and their supervision."""
-        return part, Labelled(self.labels[part], self.confidence[part])
+    def restricted_to(self, part: np.ndarray) -> "Labelled":
+        return Labelled(self.labels[part], self.confidence[part])
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +33,13 @@ class Given:
 
     indices: np.ndarray
 
-    def restricted_to(self, part: np.ndarray) -> tuple[np.ndarray | slice, "Given"]:
-        """A triplet goes with its anchor: only one in eight would lie wholly inside a half."""
-        return slice(None), Given(self.indices[np.isin(self.indices[:, 0], part)])
+    def restricted_to(self, part: np.ndarray) -> "Given":
+        """Keep the triplets that lie wholly inside the part, numbered by position in it."""
+        inside = self.indices[np.isin(self.indices, part).all(axis=1)]
+        if len(inside) < _FEWEST_TRIPLETS:
+            raise NoTripletsError
+        order = np.argsort(part)
+        return Given(order[np.searchsorted(part, inside, sorter=order)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +51,11 @@ class Doubtful:
     fixed_rate: float | None
     schedule: Schedule = field(default_factory=Schedule)
 
-    def restricted_to(self, part: np.ndarray) -> tuple[np.ndarray | slice, "Doubtful"]:
+    def restricted_to(self, part: np.ndarray) -> "Doubtful":
         classes, codes = np.unique(self.given[part], return_inverse=True)
         if (classes >= 0).sum() < 2:
             raise NoTripletsError
-        return part, replace(self, given=codes - (classes[0] < 0), trusted=self.trusted[part])
+        return replace(self, given=codes - (classes[0] < 0), trusted=self.trusted[part])
 
     def infer(self, rows: np.ndarray, rng: np.random.Generator, progress: bool) -> LabelPosterior:
         trusted = self.trusted | (self.fixed_rate == 0)

@@ -64,6 +64,20 @@ def on_every_device(function: Callable[..., Any], *layouts: PartitionSpec) -> Ca
     return jax.shard_map(function, mesh=_mesh(), in_specs=layouts, out_specs=WHOLE, check_vma=False)
 
 
+@contextmanager
+def naming_lost_peers() -> Iterator[None]:
+    """Say what a failed collective means, which JAX reports in the words of its transport."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if jax.process_count() > 1 and any(word in str(error).lower() for word in ("gloo", "nccl")):
+            raise ConnectionError(
+                "Another process of this fit has stopped or cannot be reached. Read its log, then restart "
+                "all the processes."
+            ) from error
+        raise
+
+
 def agreed_seed(rng: np.random.Generator) -> int:
     """Draw a seed that is the same in every process, whatever their generators."""
     seed = rng.integers(2**31, dtype=np.int32)

@@ -1,0 +1,75 @@
+"""The default fit on large sets, each in a new process: time, peak memory and quality."""
+
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.neighbors import NearestNeighbors
+
+from bayesdml import BLMNN
+from bayesdml.evaluation import flip_labels, retrieval_map
+from bayesdml.geometry import approximate, neighbours
+from benchmarks.common import argument_parser, cached, load_set, publish
+from benchmarks.simulated import NOISE_RATE, simulated_faces
+
+SETS = {"simulated, 90,000 rows": 90_000, "MNIST, 60,000 rows": None, "simulated, 900,000 rows": 900_000}
+
+
+def measure(folder: Path, n_rows: int | None) -> dict[str, Any]:
+    if n_rows is None:
+        data = load_set(folder, "mnist")
+        data["y_train_clean"], data["y_train"] = (
+            data["y_train"],
+            flip_labels(data["y_train"], NOISE_RATE, random_state=0),
+        )
+        data["X_test"], data["y_test"] = data["X_test"][:5000], data["y_test"][:5000]
+    else:
+        data = simulated_faces(n_rows)
+    start = time.perf_counter()
+    model = BLMNN().fit(data["X_train"], data["y_train"])
+    result = {"fit, s": time.perf_counter() - start}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    result["peak memory, GB"] = peak / (1e9 if sys.platform == "darwin" else 1e6)
+    rows = model.problem_.rows
+    if len(rows) <= approximate.EXACT_LIMIT:
+        start = time.perf_counter()
+        NearestNeighbors(n_neighbors=20, algorithm="brute").fit(rows.astype(np.float32)).kneighbors()
+        result["exact 20-NN graph, s"] = time.perf_counter() - start
+    else:
+        result |= recall(model)
+    return result | {
+        "labels right, %": 100 * np.mean(model.inferred_labels_ == data["y_train_clean"]),
+        "mAP, Euclidean": 100 * retrieval_map(data["X_test"], data["y_test"]),
+        "mAP, BLMNN": 100 * retrieval_map(model.transform(data["X_test"]), data["y_test"]),
+    }
+
+
+def recall(model: BLMNN) -> dict[str, float]:
+    """The share of the true nearest impostors that the fit's own search found."""
+    rows, queries = model.problem_.rows, np.arange(1024)
+    exact = neighbours.nearest_of_other_class(rows, model.inferred_labels_, 10, queries)
+    found = model.problem_.triplets.impostors[queries]
+    return {"recall of 10 impostors, %": 100 * (exact[:, :, None] == found[:, None]).any(axis=2).mean()}
+
+
+def in_new_process(folder: Path, n_rows: int | None) -> dict[str, Any]:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(measure, folder, n_rows).result()
+
+
+def main() -> None:
+    folder = argument_parser(__doc__).parse_args().data
+    results = {
+        title: cached("scale", title, lambda n=n: in_new_process(folder, n)) for title, n in SETS.items()
+    }
+    publish("speed.md", "scale", pd.DataFrame(results).rename_axis("").reset_index())
+
+
+if __name__ == "__main__":
+    main()

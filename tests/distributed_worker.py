@@ -1,0 +1,41 @@
+"""One process of a two-process fit. Arguments: port, rank, scenario, result path."""
+
+import os
+import signal
+import sys
+
+import jax
+import numpy as np
+from toys import blobs
+
+from bayesdml import BLMNN
+from bayesdml.inference import Laplace
+
+DATA = blobs(1300, 6, separation=1.5)
+
+
+def die(problem, key):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    port, rank, scenario, path = sys.argv[1:]
+    jax.distributed.initialize(
+        f"127.0.0.1:{port}",
+        num_processes=2,
+        process_id=int(rank),
+        coordinator_bind_address=f"127.0.0.1:{port}",
+        cluster_detection_method="deactivate",
+        heartbeat_timeout_seconds=10 if scenario == "killed" else 100,
+    )
+    X, y = DATA
+    if scenario == "killed":
+        BLMNN(die if rank == "1" else Laplace(), calibrate=False).fit(X, y)
+    try:
+        BLMNN().fit(X + int(rank), y)
+    except ValueError as error:
+        print(error)
+    model = BLMNN().fit(X, y)
+    if rank == "0":  # queries need no other process
+        std = model.predict_distance(X[:50], X[50:100]).std
+        np.savez(path, components=model.components_, std=std, nearest=model.kneighbors(np.tile(X, (6, 1)))[1])

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from toys import blobs
+
+from bayesdml import BLMNN
+from bayesdml.diagnostics import check_coverage, plot_coverage
+from bayesdml.diagnostics.coverage import coverage_of
+from bayesdml.evaluation import flip_labels
+
+QUERIES = blobs(200, 6, separation=1.5, seed=99)[0]
+
+
+def test_intervals_cover_where_the_raw_posterior_does_not():
+    X, y = blobs(4000, 8, separation=1.5)
+    y = flip_labels(y, 0.1, random_state=0)
+    calibrated = check_coverage(BLMNN(), X, y, n_sets=16, levels=(0.5, 0.9))
+    assert (abs(calibrated.observed - calibrated.nominal) < 0.03 + 3 * calibrated.standard_error).all()
+    raw = check_coverage(BLMNN(calibrate=False), X, y, n_sets=16, levels=(0.5, 0.9))
+    assert (raw.observed < raw.nominal - 0.1).all()
+    ax = plot_coverage(calibrated, Figure().subplots())
+    assert ax.get_legend_handles_labels()[1] == ["neighbouring pairs", "random pairs"]
+    assert list(ax.containers[1][0].get_ydata()) == list(calibrated.observed[2:])
+
+
+def test_given_triplets_are_calibrated_too():
+    models = []
+    for seed in range(12):
+        X, y = blobs(200, 6, separation=1.5, seed=seed)
+        rows = np.random.default_rng(seed).integers(200, size=(6000, 3))
+        usable = (y[rows[:, 0]] == y[rows[:, 1]]) & (y[rows[:, 0]] != y[rows[:, 2]])
+        models.append(BLMNN().fit(X, triplets=rows[usable][:1000]))
+    coverage = coverage_of(models, QUERIES, (0.9,))
+    assert (abs(coverage.observed - 0.9) < 0.03 + 3 * coverage.standard_error).all()
+
+
+def test_error_bars_shrink_with_more_rows():
+    def relative_width(n_rows):
+        distances = (
+            BLMNN().fit(*blobs(n_rows, 6, separation=1.5)).predict_distance(QUERIES[:100], QUERIES[100:])
+        )
+        return np.median(distances.std / distances.mean)
+
+    assert relative_width(1000) < 0.7 * relative_width(100)
+
+
+def test_calibration_changes_the_spread_alone():
+    X, y = blobs(separation=1.5)
+    calibrated, raw = BLMNN().fit(X, y), BLMNN(calibrate=False).fit(X, y)
+    assert calibrated.calibrated_ and not raw.calibrated_
+    assert raw.posterior_.working is raw.backend_posterior_
+    np.testing.assert_allclose(calibrated.components_, raw.components_)
+    np.testing.assert_allclose(calibrated.backend_posterior_.factor, raw.backend_posterior_.factor)
+
+
+def test_the_choice_of_subspace_is_covered():
+    X, y = blobs(200, 6, separation=1.5)
+    model = BLMNN(max_dims=3).fit(X, y)
+    ignored = np.linalg.svd(model.components_)[2][-1:]
+    distance = model.predict_distance(ignored, 0 * ignored)
+    assert distance.mean < 1e-20 and distance.std > 0.01
+
+
+@pytest.mark.parametrize("n_rows", [6, 29])
+def test_too_few_rows_are_reported_and_leave_the_backends_spread(n_rows):
+    with pytest.warns(UserWarning, match="Too few rows to calibrate"):
+        model = BLMNN().fit(*blobs(n_rows))
+    assert not model.calibrated_ and model.posterior_.working is model.backend_posterior_
+
+
+def test_too_few_triplets_are_reported():
+    with pytest.warns(UserWarning, match="triplets in each half"):
+        assert not BLMNN().fit(blobs()[0], triplets=[[0, 1, 2]]).calibrated_
+
+
+def test_the_coverage_check_names_what_it_lacks():
+    with pytest.raises(ValueError, match="Lower n_sets"):
+        check_coverage(BLMNN(), *blobs(100))
+    with pytest.raises(ValueError, match="no posterior"):
+        check_coverage(BLMNN("map"), *blobs(200), n_sets=3)
