@@ -33,7 +33,8 @@ class LMNN(MetricLearner):
 
     The minimum is over all symmetric matrices, and negative eigenvalues are zeroed afterwards (tapering), as
     for BLMNN. If there are none, that is also the optimum among positive semi-definite matrices; otherwise
-    it is not. If no eigenvalue is positive, `fit` warns and keeps the Euclidean distance.
+    it is not, and the metric ignores those directions, often a third of them or more.
+    If no eigenvalue is positive, `fit` warns and keeps the Euclidean distance.
 
     Parameters
     ----------
@@ -133,7 +134,8 @@ class LMNN(MetricLearner):
             problem = replace(problem, start=found.mean)
             self.n_iter_ += found.report.n_iter
         if found.report.problems:
-            remedy = "max_iter" if found.report.n_iter >= max_iter else "tol"
-            message = f"LMNN did not converge in {self.n_iter_} steps. Raise {remedy} or regularization."
+            stalled = "Look for extreme outliers in X, or raise tol"
+            remedy = "Raise max_iter or regularization" if found.report.n_iter >= max_iter else stalled
+            message = f"LMNN did not converge in {self.n_iter_} steps. {remedy}."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return found.mean
