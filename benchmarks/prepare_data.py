@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -101,7 +102,7 @@ def omniglot_small(source: Path) -> Arrays:
         new = [name for name in found if name not in names]
         paths, labels = _by_class(root, new, "*.png")
         small = [image.convert("L").resize((28, 28), Image.Resampling.BOX) for image in _images(paths)]
-        arrays[f"X_{part}"] = 255 - np.stack(small).reshape(-1, 784)
+        arrays[f"X_{part}"] = 255 - np.array(small).reshape(-1, 784)
         arrays[f"y_{part}"] = labels + len(names)
         names += new
     return arrays | {"class_names": np.array(names)}
@@ -239,7 +240,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, required=True, help="the folder to write NAME.npz into")
     args = parser.parse_args(arguments)
     try:
-        arrays = CONVERTERS[args.name](args.source)
+        arrays: dict[str, Any] = CONVERTERS[args.name](args.source)
     except (FileNotFoundError, NotADirectoryError) as error:
         raise SystemExit(
             f"{args.source} is incomplete ({error}). docs/data.md lists what it needs."
