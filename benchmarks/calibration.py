@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.neighbors import NearestNeighbors
 
 from bayesdml import BLMNN
 from bayesdml.diagnostics.coverage import coverage_of
@@ -18,18 +19,19 @@ from benchmarks.common import FIGURES, argument_parser, cached, load_set, publis
 PAGE, N_SETS, N_QUERIES = "calibration.md", 16, 500
 CASES = [("mnist", rows, dims, rate) for rows in (500, 3000) for dims in (10, 100) for rate in (0.0, 0.3)]
 CASES += [("har", 459, 100, 0.0), ("har", 459, 100, 0.3), ("cifar10n", 625, 100, None)]
-BINS = np.array([0.5, 0.6, 0.7, 0.8, 0.9, 0.97, 1.0001])
+BINS = np.array([0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 1.0001])
 KEPT = (1.0, 0.9, 0.8, 0.7, 0.5)
 
 
 def near_ties(models: list[BLMNN], queries: np.ndarray) -> list[list[float]]:
     """Per bin of stated probability: its count, and sums of what is stated, implied and observed."""
-    mapped = models[0].transform(queries)
-    order = np.argsort(((mapped[:, None] - mapped) ** 2).sum(axis=2), axis=1)
-    triples = queries, queries[order[:, 2]], queries[order[:, 3]]
+    # Chosen by no fit: picking the closest calls of one would favour true ties, and bias the others down.
+    near = NearestNeighbors(n_neighbors=20).fit(queries).kneighbors(return_distance=False)
+    near = np.random.default_rng(0).permuted(near, axis=1)
+    triples = np.tile(queries, (4, 1)), queries[near[:, :4].T.ravel()], queries[near[:, 4:8].T.ravel()]
     stated = np.array([model.prob_closer(*triples) for model in models])
     leads = np.array(
-        [m.predict_distance(queries, triples[2]).mean - m.predict_distance(*triples[:2]).mean for m in models]
+        [m.predict_distance(*triples[::2]).mean - m.predict_distance(*triples[:2]).mean for m in models]
     )
     others = (leads.sum(axis=0) - leads) / (len(models) - 1)
     says_first = leads > 0
@@ -108,7 +110,7 @@ def publish_ties(results: dict[tuple[Any, ...], dict[str, Any]]) -> None:
 
 
 def abstention(folder: Path, name: str) -> list[dict[str, Any]]:
-    """Precision of the 5 nearest rows, and accuracy of their vote, as the least certain queries are dropped."""
+    """Precision of the 5 nearest rows, and accuracy of their vote, as uncertain queries are dropped."""
     data = load_set(folder, name)
     rows = rows_per_class(data["y_train"], 300, 0) if name == "mnist" else slice(None)
     truth, Q, y_query = (

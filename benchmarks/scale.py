@@ -51,11 +51,19 @@ def measure(folder: Path, n_rows: int | None) -> dict[str, Any]:
 
 
 def recall(model: BLMNN) -> dict[str, float]:
-    """The share of the true nearest impostors that the fit's own search found."""
+    """The share of the true nearest rows that the index finds, for the label vote and for the impostors."""
     rows, queries = model.problem_.rows, np.arange(1024)
-    exact = neighbours.nearest_of_other_class(rows, model.inferred_labels_, 10, queries)
-    found = model.problem_.triplets.impostors[queries]
-    return {"recall of 10 impostors, %": 100 * (exact[:, :, None] == found[:, None]).any(axis=2).mean()}
+    searches = {
+        "20 neighbours": (neighbours.nearest(rows, 20, queries), neighbours.nearest(rows, 20)),
+        "10 impostors": (
+            neighbours.nearest_of_other_class(rows, model.inferred_labels_, 10, queries),
+            model.problem_.triplets.impostors,
+        ),
+    }
+    return {
+        f"recall of {title}, %": 100 * (exact[:, :, None] == found[queries, None]).any(axis=2).mean()
+        for title, (exact, found) in searches.items()
+    }
 
 
 def in_new_process(folder: Path, n_rows: int | None) -> dict[str, Any]:

@@ -108,7 +108,7 @@ def test_one_feature(estimator):
     assert model.components_.shape == (1, 1) and model.components_[0, 0] > 0
 
 
-@every_estimator
+@pytest.mark.parametrize("estimator", [BLMNN, BLMNNClassifier])  # LMNN has no defence, and warns
 def test_an_outlying_row_does_not_ruin_the_metric(estimator):
     assert accuracy(estimator().fit(np.vstack([X, [0, 0, 300, 300, 300]]), np.append(Y, 0))) > 0.96
 

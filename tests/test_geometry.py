@@ -51,8 +51,10 @@ def test_search_for_new_points_is_exact(n_rows):
     np.testing.assert_allclose(squared, np.take_along_axis(distances, found, 1))
 
 
-def test_the_index_finds_nearly_all_true_neighbours(monkeypatch):
-    X, y = blobs(3000, 6, separation=1)
+@pytest.mark.parametrize("n_classes", [3, 100, 3000])
+def test_the_index_finds_nearly_all_true_neighbours(monkeypatch, n_classes):
+    X, y = blobs(3000, 12, n_classes, separation=1)
+    y[:100] = 0  # a large class among the small ones
     exact = neighbours.nearest_of_other_class(X, y, 10)
     monkeypatch.setattr(approximate, "EXACT_LIMIT", 1000)
     found = neighbours.nearest_of_other_class(X, y, 10)

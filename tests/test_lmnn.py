@@ -109,7 +109,7 @@ def test_an_early_stop_warns():
 
 def test_triplets_that_no_direction_satisfies_leave_the_euclidean_distance():
     X = np.array([[0.0], [1.0], [3.0]])
-    with pytest.warns(UserWarning, match="keeps the Euclidean distance"):
+    with pytest.warns(UserWarning, match="Euclidean distance is used instead"):
         model = LMNN().fit(X, triplets=[[0, 2, 1]])
     assert model.components_[0, 0] != 0
 
@@ -145,14 +145,14 @@ def test_bad_supervision_is_refused(supervision, message):
 
 
 # The checks draw labels at random, so some of their sets hold nothing to learn.
-@pytest.mark.filterwarnings("ignore:LMNN found no direction")
+@pytest.mark.filterwarnings("ignore:The features do not tell")
 @estimator_checks.parametrize_with_checks([LMNN()])
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 
 
 @pytest.mark.filterwarnings(
-    "ignore:LMNN found no direction", "ignore:X (has|does not have valid) feature names"
+    "ignore:The features do not tell", "ignore:X (has|does not have valid) feature names"
 )
 @pytest.mark.parametrize(
     "check",

@@ -14,8 +14,10 @@ from sklearn.exceptions import ConvergenceWarning
 from bayesdml._settings import as_generator, check_integer, check_number
 from bayesdml.diagnostics.arviz_data import from_groups, is_chains
 from bayesdml.diagnostics.verdict import judge
-from bayesdml.estimators.blmnn import BLMNN, BLMNNSettings, _run
+from bayesdml.estimators.blmnn import BLMNN
 from bayesdml.estimators.design import Design
+from bayesdml.estimators.settings import BLMNNSettings
+from bayesdml.estimators.solving import run_backend
 from bayesdml.estimators.validation import read_features, read_labels
 from bayesdml.evaluation import knn_accuracy
 from bayesdml.geometry import neighbours
@@ -151,7 +153,7 @@ def _measure(base: BLMNN, backend: Backend) -> tuple[dict[str, Any], Predictive]
     start = time.perf_counter()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # they go in the table
-        posterior = _run(backend, problem, base._seed_)
+        posterior = run_backend(backend, problem, base._seed_)
     seconds = time.perf_counter() - start
     figures = judge(problem, posterior, False, base._seed_).diagnostics
     record = {name: figures[name] for name in _FIGURES if name in figures}

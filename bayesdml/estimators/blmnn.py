@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bayesdml._settings import as_generator, check_flag, check_number
@@ -14,57 +13,17 @@ from bayesdml.estimators import calibration
 from bayesdml.estimators.design import Design, Doubtful, Given, Labelled, Supervision
 from bayesdml.estimators.preparation import Prepared, prepare
 from bayesdml.estimators.queries import PosteriorQueries
+from bayesdml.estimators.settings import BLMNNSettings
+from bayesdml.estimators.solving import carry_over, run_backend, usable_matrix
 from bayesdml.estimators.validation import read_features, read_labels, read_triplets, read_trusted
 from bayesdml.geometry import devices
 from bayesdml.geometry.components import principal_factor
-from bayesdml.geometry.space import WorkingSpace
 from bayesdml.inference.laplace import MAP, Laplace
 from bayesdml.inference.problem import Problem
 from bayesdml.inference.registry import Backend, resolve_backend
 from bayesdml.labels.posterior import LabelPosterior
 from bayesdml.posterior.base import PointEstimate, Posterior
 from bayesdml.posterior.predictive import Predictive
-
-
-class BLMNNSettings:
-    """The settings that BLMNN and BLMNNClassifier share."""
-
-    def __init__(
-        self,
-        inference: Any = "laplace",
-        *,
-        label_noise: str | float | None = "auto",
-        calibrate: bool = True,
-        n_components: int | None = None,
-        max_dims: int | None = 100,
-        column_scaling: str = "auto",
-        n_targets: int = 10,
-        n_impostors: int = 10,
-        drop_satisfied: bool = False,
-        triplet_weight: str | float = "auto",
-        prior_mean: str | float = "auto",
-        prior_variance: float = 0.1,
-        unlabeled: Any = None,
-        warm_start: bool = False,
-        progress: bool = True,
-        random_state: Any = 0,
-    ) -> None:
-        self.inference = inference
-        self.label_noise = label_noise
-        self.calibrate = calibrate
-        self.n_components = n_components
-        self.max_dims = max_dims
-        self.column_scaling = column_scaling
-        self.n_targets = n_targets
-        self.n_impostors = n_impostors
-        self.drop_satisfied = drop_satisfied
-        self.triplet_weight = triplet_weight
-        self.prior_mean = prior_mean
-        self.prior_variance = prior_variance
-        self.unlabeled = unlabeled
-        self.warm_start = warm_start
-        self.progress = progress
-        self.random_state = random_state
 
 
 class BLMNN(BLMNNSettings, PosteriorQueries):
@@ -136,7 +95,7 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
             else:
                 targets = read_triplets(triplets, X.shape[0], y=y, trusted=trusted)
             prepared = prepare(self, X, targets, calibrating, rng)
-            self._space_, self._rows_ = prepared.space, prepared.rows
+            self._space_ = prepared.space
             rows = prepared.rows[:, : prepared.space.n_dims]
             if hasattr(backend, "check_size"):
                 backend.check_size(*rows.shape)
@@ -147,19 +106,19 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
                 source, supervision = self._infer_labels(
                     rows, Doubtful(targets, trusted, fixed_rate), needs_experts
                 )
-            head_start = _carry_over(last_fit, prepared.space)
+            head_start = carry_over(last_fit, prepared.space)
             self.problem_ = design.problem(rows, design.triplets(rows, supervision), head_start, progress)
-            posterior = self.backend_posterior_ = _run(backend, self.problem_, self._seed_)
+            posterior = self.backend_posterior_ = run_backend(backend, self.problem_, self._seed_)
             self.n_iter_ = posterior.report.n_iter
 
-            factor, kept = principal_factor(_usable(posterior.mean), rows, self.n_components)
+            factor, kept = principal_factor(usable_matrix(posterior.mean), rows, self.n_components)
             self.components_ = factor @ prepared.space.projection[: rows.shape[1]]
             calibrated = None
             if calibrating and not isinstance(posterior, PointEstimate):
                 calibrated = self._calibrate(prepared, source, design, backend, factor, rng)
             self.calibrated_ = calibrated is not None
             spread = (posterior, kept) if calibrated is None else (calibrated, None)
-            self._predictive_ = Predictive(prepared.space.projection, factor, *spread)
+            self._predictive_ = Predictive(prepared.space.projection, prepared.rows, factor, *spread)
 
     def _fixed_rate(self) -> float | None:
         if isinstance(self.label_noise, str) and self.label_noise == "auto":
@@ -233,47 +192,3 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
 
         check_is_fitted(self)
         return diagnose(self)
-
-
-def _run(backend: Backend, problem: Problem, seed: int) -> Posterior:
-    posterior = backend(problem, jax.random.key(seed))
-    if not isinstance(posterior, Posterior) or np.shape(posterior.mean) != problem.prior_mean.shape:
-        raise ValueError(
-            f"A backend must return a bayesdml.inference.Posterior whose mean has the shape "
-            f"{problem.prior_mean.shape}; this one returned a {type(posterior).__name__}."
-        )
-    if not np.isfinite(posterior.mean).all():
-        raise FloatingPointError(
-            "Inference failed: the metric holds NaN or infinity. Lower prior_variance or triplet_weight, "
-            "look for extreme outliers in X, or use inference='laplace'."
-        )
-    for problem_found in posterior.report.problems:
-        warnings.warn(problem_found, ConvergenceWarning, stacklevel=4)
-    return posterior
-
-
-def _usable(mean: np.ndarray) -> np.ndarray:
-    if np.linalg.eigvalsh(mean)[-1] > 0:
-        return mean
-    warnings.warn(
-        "The features do not tell the classes apart: the learned matrix has no positive direction, so "
-        "Euclidean distance is used instead. Check the labels, or the order (anchor, closer, farther).",
-        ConvergenceWarning,
-        stacklevel=4,
-    )
-    return np.eye(len(mean))
-
-
-def _carry_over(last_fit: dict[str, Any], space: WorkingSpace) -> np.ndarray | None:
-    """Return what the last fit added to its prior mean, along the new working axes."""
-    if not last_fit:
-        return None
-    old = last_fit["_space_"]
-    if len(old.centre) != len(space.centre):
-        raise ValueError(
-            f"warm_start needs the same features as the last fit, which had {len(old.centre)}; "
-            f"X has {len(space.centre)}. Set warm_start=False."
-        )
-    change = old.projection[: old.n_dims] @ np.linalg.pinv(space.projection[: space.n_dims])
-    change /= np.linalg.norm(change, 2) or 1  # both spaces measure in their own neighbour distances
-    return change.T @ (last_fit["backend_posterior_"].mean - last_fit["problem_"].prior_mean) @ change

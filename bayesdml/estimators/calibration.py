@@ -13,6 +13,7 @@ from bayesdml._progress import progress_bar
 from bayesdml.estimators.design import Design, Doubtful, Labelled, NoTripletsError, Supervision
 from bayesdml.geometry import neighbours
 from bayesdml.geometry.components import principal_factor
+from bayesdml.geometry.devices import THREADED_ROWS, one_blas_thread
 from bayesdml.geometry.space import neighbour_unit
 from bayesdml.geometry.symmetric import packed_size, quadratic_form
 from bayesdml.geometry.triplets import Triplets
@@ -85,7 +86,10 @@ def calibrate(
     )
     n_splits = _SPLITS if size < _LARGEST_HALF else _LARGE_SPLITS
     gaps, probes = [], []
-    with progress_bar("calibration", n_splits, refitter.problem.progress) as bar:
+    with (
+        progress_bar("calibration", n_splits, refitter.problem.progress) as bar,
+        one_blas_thread(size < THREADED_ROWS),
+    ):
         for _ in range(n_splits):
             parts = rng.permutation(n_rows)[: 2 * size].reshape(2, size)
             try:

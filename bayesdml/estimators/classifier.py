@@ -9,7 +9,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bayesdml.estimators.base import Estimator
-from bayesdml.estimators.blmnn import BLMNN, BLMNNSettings
+from bayesdml.estimators.blmnn import BLMNN
+from bayesdml.estimators.settings import BLMNNSettings
 from bayesdml.estimators.validation import read_features
 from bayesdml.geometry.blocks import blocks
 from bayesdml.labels.experts import VOTERS
@@ -32,7 +33,8 @@ class BLMNNClassifier(BLMNNSettings, ClassifierMixin, Estimator):
 
     def fit(self, X: Any, y: Any, *, trusted: Any = None) -> Self:
         """Learn from rows X (n, n_features) and labels y (n,); `trusted` is as in `BLMNN.fit`."""
-        metric = copy.copy(getattr(self, "metric_", BLMNN()))
+        # A copy keeps the last fit for a warm start, and leaves the original whole if this fit fails.
+        metric: BLMNN = copy.copy(vars(self).get("metric_", BLMNN()))
         with self._all_or_nothing():
             metric.set_params(**self.get_params(deep=False))._fit(X, y, None, trusted, needs_experts=True)
             self.metric_, self.classes_, self.n_iter_ = metric, metric.classes_, metric.n_iter_

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesdml._settings import check_choice, check_flag, check_integer, check_number
 from bayesdml.geometry import triplets as triplet_tools
+from bayesdml.geometry.devices import THREADED_ROWS, one_blas_thread
 from bayesdml.geometry.triplets import Triplets
 from bayesdml.inference.problem import Problem
 from bayesdml.labels.posterior import LabelPosterior, Schedule, infer_labels
@@ -59,7 +60,8 @@ class Doubtful:
 
     def infer(self, rows: np.ndarray, rng: np.random.Generator, progress: bool) -> LabelPosterior:
         trusted = self.trusted | (self.fixed_rate == 0)
-        return infer_labels(rows, self.given, trusted, self.fixed_rate, rng, progress, self.schedule)
+        with one_blas_thread(len(rows) < THREADED_ROWS):
+            return infer_labels(rows, self.given, trusted, self.fixed_rate, rng, progress, self.schedule)
 
 
 Supervision = Labelled | Given

@@ -11,6 +11,7 @@ from bayesdml._settings import as_generator, check_flag, check_integer, check_nu
 from bayesdml.estimators.base import MetricLearner
 from bayesdml.estimators.design import Design, Given, Labelled, Supervision
 from bayesdml.estimators.preparation import prepare
+from bayesdml.estimators.solving import usable_matrix
 from bayesdml.estimators.validation import read_features, read_labels, read_triplets
 from bayesdml.geometry import devices
 from bayesdml.geometry.components import principal_factor
@@ -96,15 +97,7 @@ class LMNN(MetricLearner):
                 supervision = Given(targets)
             prepared = prepare(self, X, targets, False, rng)
             matrix = self._minimise(self._problem(design, prepared.rows, supervision))
-            if np.linalg.eigvalsh(matrix)[-1] <= 0:
-                warnings.warn(
-                    "LMNN found no direction along which targets are nearer than impostors, so it keeps the "
-                    "Euclidean distance. Check the labels or the triplets' order (anchor, closer, farther), "
-                    "or use BLMNN, which allows for wrong labels.",
-                    stacklevel=2,
-                )
-                matrix = np.eye(len(matrix))
-            factor = principal_factor(matrix, prepared.rows, self.n_components)[0]
+            factor = principal_factor(usable_matrix(matrix), prepared.rows, self.n_components)[0]
             self.components_ = factor @ prepared.space.projection
         return self
 

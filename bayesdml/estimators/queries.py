@@ -22,9 +22,12 @@ class NoPosteriorError(ValueError, AttributeError):
 
 class PosteriorQueries(MetricLearner):
     _space_: WorkingSpace
-    _rows_: np.ndarray
     _predictive_: Predictive
     _seed_: int
+
+    @property
+    def _rows_(self) -> np.ndarray:
+        return self._predictive_.rows
 
     def _uncertain(self) -> Predictive:
         check_is_fitted(self)
@@ -98,14 +101,12 @@ class PosteriorQueries(MetricLearner):
         return int(count)
 
     def _nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        return neighbours.nearest_to(
-            self._predictive_.mapped(queries), self._predictive_.mapped(self._rows_), k
-        )
+        return neighbours.nearest_to(self._predictive_.mapped(queries), self._predictive_.mapped_rows, k)
 
     def _rankings(
         self, queries: np.ndarray, squared: np.ndarray, candidates: np.ndarray, n_draws: int
     ) -> Iterator[np.ndarray]:
         """Yield the order of each query's candidates, nearest first, under each drawn metric."""
         rng = np.random.default_rng(self._seed_)
-        for shifts in self._predictive_.candidate_draws(queries, self._rows_, candidates, n_draws, rng):
+        for shifts in self._predictive_.candidate_draws(queries, candidates, n_draws, rng):
             yield np.argsort(squared + shifts, axis=1, kind="stable")

@@ -10,8 +10,9 @@ import numpy as np
 from bayesdml.geometry.blocks import blocks
 
 EXACT_LIMIT = 100_000
-_PROBES = 12
-_CANDIDATES = 64
+# Rows of other classes lie beyond a row's own cluster, so finding them takes more lists.
+_PROBES, _PROBES_PAST_OWN_CLASS = 12, 24
+_SMALL_CLASS = 32
 
 
 def applies(n_rows: int) -> bool:
@@ -29,24 +30,41 @@ def applies(n_rows: int) -> bool:
 
 
 def nearest_of_other_class(rows: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-    """Keep each row's k nearest candidates of another label. A row deep inside its class gets fewer."""
+    """Search an inverted-file index. A row deep inside a huge class may get fewer than k."""
     import faiss
 
-    rows = np.ascontiguousarray(rows, dtype=np.float32)
-    n_lists = max(1, round(2 * math.sqrt(len(rows))))
-    index = faiss.IndexIVFFlat(faiss.IndexFlatL2(rows.shape[1]), rows.shape[1], n_lists)
-    index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, 64
+    # In class order, a class is one range of ids, which the index can skip.
+    order = np.argsort(labels, kind="stable")
+    rows, labels, sizes = rows.astype(np.float32)[order], labels[order], np.bincount(labels)
+    index = faiss.IndexIVFFlat(
+        faiss.IndexFlatL2(rows.shape[1]), rows.shape[1], round(2 * math.sqrt(len(rows)))
+    )
+    index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, 40
     index.nprobe = _PROBES
     index.train(rows)
     index.add(rows)
     # Queries from one list probe the same lists, which then stay in the cache.
-    order = np.argsort(index.quantizer.assign(rows, 1)[:, 0], kind="stable")
-    n_candidates = max(_CANDIDATES, 2 * k)
+    lists = index.quantizer.assign(rows, 1)[:, 0]
     found = np.empty((len(rows), k), dtype=np.int32)
-    for block in blocks(len(rows), n_candidates):
-        queries = order[block]
+
+    is_large, ends = sizes > _SMALL_CLASS, np.cumsum(sizes)
+    for start, end in zip((ends - sizes)[is_large].tolist(), ends[is_large].tolist(), strict=True):
+        own_class = faiss.IDSelectorRange(start, end)
+        others = faiss.IDSelectorNot(own_class)
+        queries = start + np.argsort(lists[start:end], kind="stable")
+        options = faiss.SearchParametersIVF(sel=others, nprobe=_PROBES_PAST_OWN_CLASS)
+        found[queries] = index.search(rows[queries], k, params=options)[1]
+
+    # Small classes share a search, which is made long enough to drop their classmates afterwards.
+    rest = np.flatnonzero(~is_large[labels])
+    rest, n_candidates = (
+        rest[np.argsort(lists[rest], kind="stable")],
+        k + int(sizes[~is_large].max(initial=0)),
+    )
+    for block in blocks(len(rest), n_candidates):
+        queries = rest[block]
         candidates = index.search(rows[queries], n_candidates)[1]
         candidates[labels[candidates] == labels[queries, None]] = -1
         first = np.argsort(candidates < 0, axis=1, kind="stable")[:, :k]
         found[queries] = np.take_along_axis(candidates, first, axis=1)
-    return found
+    return np.where(found < 0, -1, order[found]).astype(np.int32)[np.argsort(order)]

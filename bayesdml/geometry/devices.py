@@ -1,7 +1,7 @@
 """Placing arrays on JAX's devices: padded to a few shapes, and split by rows when there are several."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from threadpoolctl import ThreadpoolController
 
 from bayesdml.geometry.symmetric import row_dot
 
@@ -18,6 +19,10 @@ SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 
 # Distances come from |x|^2 + |y|^2 - 2 x.y, which in float32 is wrong by about 1e-7 |x|^2.
 _FLOAT32_NORM_LIMIT = 3e3
+# Below this many rows, a stage's products are too small to gain from BLAS threads.
+THREADED_ROWS = 20_000
+
+_thread_pools = cache(ThreadpoolController)
 
 
 def float_type(rows: np.ndarray) -> type:
@@ -30,6 +35,11 @@ def precision(dtype: Any) -> Iterator[None]:
     """Let JAX compute in this type, in this thread only. A GPU would otherwise round float32 products."""
     with jax.enable_x64(np.dtype(dtype) == np.float64), jax.default_matmul_precision("highest"):
         yield
+
+
+def one_blas_thread(enabled: bool = True) -> AbstractContextManager[Any]:
+    """Between small products, idle BLAS threads spin on the cores that JAX needs."""
+    return _thread_pools().limit(limits=1, user_api="blas") if enabled else nullcontext()
 
 
 def padded_rows(n_rows: int) -> int:

@@ -20,6 +20,7 @@ _BATCH_ROWS = 4096
 _PADDING = -2
 # Up to this many distances, NumPy has finished before JAX has compiled.
 _SMALL_SEARCH = 2**20
+_QUERY_BLOCK = 64
 _SPARE = 2
 
 
@@ -83,7 +84,7 @@ def _squared_lengths(
 def _class_batches(labels: np.ndarray) -> Iterator[np.ndarray]:
     order = np.argsort(labels, kind="stable")
     start = end = 0
-    for size in np.bincount(labels):
+    for size in np.bincount(labels).tolist():
         if end > start and end + size - start > _BATCH_ROWS:
             yield order[start:end]
             start = end
@@ -127,7 +128,7 @@ def _small_search(
 @partial(jax.jit, static_argnames="k")
 def _search_new(queries: jax.Array, rows: jax.Array, n_rows: int, k: int) -> jax.Array:
     half_norms = jnp.where(jnp.arange(len(rows)) < n_rows, (rows**2).sum(axis=1) / 2, jnp.inf)
-    in_blocks = queries.reshape(-1, 64, queries.shape[1])
+    in_blocks = queries.reshape(-1, _QUERY_BLOCK, queries.shape[1])
     return jax.lax.map(lambda block: _largest(block @ rows.T - half_norms, k), in_blocks).reshape(-1, k)
 
 
@@ -140,7 +141,7 @@ def _search(queries: jax.Array, rows: jax.Array, labels: jax.Array, same_class: 
             allowed = ((labels[block, None] == labels) == same) & (block[:, None] != jnp.arange(len(rows)))
             return _largest(jnp.where(allowed, rows[block] @ rows.T - half_norms, -jnp.inf), k)
 
-        found = jax.lax.map(search_block, queries.reshape(-1, 64))
+        found = jax.lax.map(search_block, queries.reshape(-1, _QUERY_BLOCK))
         return jax.lax.all_gather(found.reshape(-1, k), devices.AXIS, tiled=True)
 
     layouts = (devices.SPLIT, devices.WHOLE, devices.WHOLE, devices.WHOLE)

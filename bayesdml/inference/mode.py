@@ -1,13 +1,12 @@
 """The posterior's mode, by preconditioned L-BFGS on the fast pass."""
 
-from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
-from threadpoolctl import ThreadpoolController
 
 from bayesdml._progress import progress_bar
+from bayesdml.geometry.devices import one_blas_thread
 from bayesdml.geometry.fast_pass import hinge_loss
 from bayesdml.geometry.symmetric import pack, packed_size, unpack
 from bayesdml.posterior.base import PointEstimate, Report
@@ -18,8 +17,6 @@ if TYPE_CHECKING:
 SMOOTHING, MAX_ITER, TOL = 0.3, 500, 1e-3
 _PATIENCE = 3
 _ROUNDING = 1e-6  # of a loss summed in float32
-
-_thread_pools = cache(ThreadpoolController)
 
 
 def find_mode(
@@ -54,11 +51,7 @@ def find_mode(
         if has_settled():
             raise StopIteration
 
-    # Idle BLAS threads spin between L-BFGS's small products, on the cores that the pass needs.
-    with (
-        progress_bar("mode", None, problem.progress) as bar,
-        _thread_pools().limit(limits=1, user_api="blas"),
-    ):
+    with progress_bar("mode", None, problem.progress) as bar, one_blas_thread():
         options = {"maxiter": max_iter, "ftol": 0, "gtol": 1e-9}
         result = minimize(
             objective,

@@ -66,7 +66,7 @@ class Paper(BaseEstimator):
         )
         weights = problem.triplets.weights.ravel()
         if self.n_steps == "auto":
-            n_steps = max(100, np.clip(3 * np.count_nonzero(weights), 10_000, 100_000) // batch_size)
+            n_steps = max(100, int(np.clip(3 * np.count_nonzero(weights), 10_000, 100_000)) // batch_size)
         else:
             n_steps = check_integer("n_steps", self.n_steps)
         n_steps = int(np.ceil(effort * n_steps)) if weights.any() else 0

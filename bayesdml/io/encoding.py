@@ -83,7 +83,7 @@ class Encoder:
         if dataclasses.is_dataclass(value):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         else:
-            fields = value._asdict() if isinstance(value, tuple) else value.get_params(deep=False)
+            fields = value._asdict() if hasattr(value, "_asdict") else value.get_params(deep=False)
         node = {"class": type(value).__name__, "fields": self._encode_fields(fields)}
         if isinstance(value, Estimator):
             node["fitted"] = self._encode_fields(value._fitted_state())

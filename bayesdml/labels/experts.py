@@ -11,6 +11,7 @@ from scipy.linalg import solve_triangular
 from sklearn.metrics.pairwise import rbf_kernel
 
 from bayesdml.geometry.blocks import blocks
+from bayesdml.geometry.devices import float_type
 from bayesdml.geometry.symmetric import row_dot
 
 VOTERS = 20
@@ -52,24 +53,28 @@ class ClassGaussians:
     def predict(self, rows: np.ndarray, own: sparse.csr_array | None = None) -> np.ndarray:
         """Return class probabilities (q, C). For training rows, `own` holds their beliefs, to be left out."""
         z = rows @ self.whitening
-        distances = z @ (-2 * self.means.T)
-        distances += row_dot(self.means, self.means)
-        distances += row_dot(z, z)[:, None]
+        # With thousands of classes these (q, C) arrays are the label model's main cost.
+        dtype = np.float64 if own is None else float_type(z)
+        means: np.ndarray = self.means.T.astype(dtype)
+        distances = (-2 * z).astype(dtype) @ means
+        distances += row_dot(self.means, self.means).astype(dtype)
+        distances += row_dot(z, z).astype(dtype)[:, None]
         if own is not None:
             # Without the row, the covariance loses its residual (Sherman-Morrison), and each mean recedes.
             residuals, share = z - own @ self.means, (1 - _SHRINKAGE) / self.counts.sum()
-            gain = np.sqrt(share / np.maximum(1 - share * row_dot(residuals, residuals), 0.1))
-            residuals *= gain[:, None]
-            distances += (row_dot(residuals, z)[:, None] - residuals @ self.means.T) ** 2
+            residuals *= np.sqrt(share / np.maximum(1 - share * row_dot(residuals, residuals), 0.1))[:, None]
+            along = residuals.astype(dtype) @ means
+            along -= row_dot(residuals, z).astype(dtype)[:, None]
+            distances += np.square(along, out=along)
         # A mean of m rows is itself off by 1 / m of a row's variance.
-        scores = distances * (-self.counts / (self.counts + 1) / (2 * _TEMPERATURE))
+        scores = distances * (-self.counts / (self.counts + 1) / (2 * _TEMPERATURE)).astype(dtype)
         scores[:, self.counts < 0.5] = -1e30
         if own is not None:
             entries = own.tocoo()
             at, count = entries.coords, self.counts[entries.coords[1]]
             rest = np.maximum(count - entries.data, 1e-9)
             held_out = distances[at] * count**2 / (rest * (rest + 1))
-            scores[at] = np.where(rest < 0.5, -1e30, -held_out / (2 * _TEMPERATURE))
+            scores[at] = np.maximum(np.where(rest < 0.5, -np.inf, -held_out / (2 * _TEMPERATURE)), -1e30)
         scores -= scores.max(axis=1, keepdims=True)
         probabilities = np.exp(np.maximum(scores, -50, out=scores), dtype=np.float32)
         return probabilities / probabilities.sum(axis=1, keepdims=True)

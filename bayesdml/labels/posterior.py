@@ -1,4 +1,4 @@
-"""The posterior over each row's true class. docs/labels.md states the model."""
+"""The posterior over each row's true class. models/blmnn_latent_labels/README.md states the model."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -65,7 +65,7 @@ def infer_labels(
     labels[has_label], confidence[has_label] = known.labels, known.confidence
     mislabel_proba[has_label] = known.mislabel_proba
     unknown = np.flatnonzero(~has_label)
-    voters = neighbours.nearest_to(rows[unknown], rows[has_label], min(VOTERS, has_label.sum()))[1]
+    voters = neighbours.nearest_to(rows[unknown], rows[has_label], min(VOTERS, len(known.labels)))[1]
     beliefs = [known.predictor.beliefs]
     for block in blocks(len(unknown), max(known.confusion.shares.size, 256)):
         probabilities = known.predictor.predict(rows[unknown[block]], [voters[block]])
@@ -89,7 +89,7 @@ def _infer(
     schedule: Schedule,
 ) -> LabelPosterior:
     n_rows, shares = len(rows), np.bincount(given) / len(rows)
-    n_classes, weights, posterior = len(shares), schedule.weights, None
+    n_classes, weights = len(shares), np.empty(0) if schedule.weights is None else schedule.weights
     # A class's only row has no classmate to speak for it.
     trusted = trusted | (np.bincount(given)[given] == 1)
     beliefs = _as_beliefs(given[:, None], np.ones((n_rows, 1)), n_classes)
@@ -98,15 +98,13 @@ def _infer(
         smoother = KernelSmoother(rows, schedule.landmarks, rng) if n_classes <= _DENSE_CLASSES else None
         rate = schedule.rate if fixed_rate is None else fixed_rate
         strength = schedule.strength or _FIRST_STRENGTH
-        for _ in range(schedule.rounds):
+        for round_number in range(schedule.rounds):
             bar.update()
             candidates, scores, offset = _held_out_scores(rows, given, beliefs, voters, smoother)
             channel = LabelChannel(candidates, given, trusted, shares)
-            if weights is None or len(weights) != len(
-                scores
-            ):  # a part may have few enough classes for a kernel
+            if len(weights) != len(scores):  # also when a part has few enough classes for the kernel
                 weights = pooling.usual_weights(scores)
-            if posterior is None or n_classes > _DENSE_CLASSES:
+            if round_number == 0 or n_classes > _DENSE_CLASSES:  # short lists change between rounds
                 likelihood = channel.likelihood(np.zeros(candidates.shape), rate, strength)
             for _ in range(schedule.weight_steps):
                 weights = pooling.fit_weights(weights, scores, offset, likelihood)

@@ -34,18 +34,24 @@ class Predictive:
     Attributes
     ----------
     projection : (K, n_features), from the user's features to the working space
+    rows : (n, K), the training rows
     factor : (n_components, D), the tapered mean's root on the first D working axes
     posterior : over the first D axes, or over all K once calibrated
     kept : (D, D) or None, drops what `n_components` leaves out before the posterior sees a difference
     """
 
     projection: np.ndarray
+    rows: np.ndarray
     factor: np.ndarray
     posterior: Posterior
     kept: np.ndarray | None = None
 
     def mapped(self, rows: np.ndarray) -> np.ndarray:
         return rows[:, : self.factor.shape[1]] @ self.factor.T
+
+    @cached_property
+    def mapped_rows(self) -> np.ndarray:
+        return self.mapped(self.rows)
 
     def centre(self, a: np.ndarray) -> np.ndarray:
         mapped = self.mapped(a)
@@ -68,14 +74,14 @@ class Predictive:
         return result
 
     def candidate_draws(
-        self, queries: np.ndarray, rows: np.ndarray, candidates: np.ndarray, n: int, rng: np.random.Generator
+        self, queries: np.ndarray, candidates: np.ndarray, n: int, rng: np.random.Generator
     ) -> Iterator[np.ndarray]:
         """Yield, for each of n metrics, the deviations (q, c) of the distances to each query's candidates.
 
         The query's own term, q' A q, is left out: it does not change the order of its candidates.
         """
         needed, position = np.unique(candidates, return_inverse=True)
-        queries, rows = self.uncertain_part(queries), self.uncertain_part(rows[needed])
+        queries, rows = self.uncertain_part(queries), self.uncertain_part(self.rows[needed])
         for _, matrices in self.deviations(n, rng):
             for matrix in matrices:
                 result = quadratic_form(rows, matrix)[position]
