@@ -9,13 +9,14 @@ import numpy as np
 from toys import blobs
 
 from bayesdml import BLMNN
-from bayesdml.inference import Laplace
 
 DATA = blobs(1300, 6, separation=1.5)
 
 
-def die(problem, key):
-    os.kill(os.getpid(), signal.SIGKILL)
+def die_on_rank_1(problem, key):
+    if jax.process_index() == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return problem.mode
 
 
 if __name__ == "__main__":
@@ -30,7 +31,7 @@ if __name__ == "__main__":
     )
     X, y = DATA
     if scenario == "killed":
-        BLMNN(die if rank == "1" else Laplace(), calibrate=False).fit(X, y)
+        BLMNN(die_on_rank_1, calibrate=False).fit(X, y)
     try:
         BLMNN().fit(X + int(rank), y)
     except ValueError as error:

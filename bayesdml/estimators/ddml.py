@@ -95,7 +95,7 @@ class DDML(MetricLearner):
         max_iter: int = 500,
         tol: float = 1e-4,
         progress: bool = True,
-        random_state: Any = None,
+        random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.diversity = diversity

@@ -52,7 +52,8 @@ def nearest_of_other_class(rows: np.ndarray, labels: np.ndarray, k: int) -> np.n
         own_class = faiss.IDSelectorRange(start, end)
         others = faiss.IDSelectorNot(own_class)
         queries = start + np.argsort(lists[start:end], kind="stable")
-        options = faiss.SearchParametersIVF(sel=others, nprobe=_PROBES_PAST_OWN_CLASS)
+        options = faiss.SearchParametersIVF()
+        options.sel, options.nprobe = others, _PROBES_PAST_OWN_CLASS
         found[queries] = index.search(rows[queries], k, params=options)[1]
 
     # Small classes share a search, which is made long enough to drop their classmates afterwards.
