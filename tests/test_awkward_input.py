@@ -174,12 +174,14 @@ def test_a_large_sparse_matrix_matches_its_dense_form():
 
 
 @every_estimator
-def test_reordered_columns_are_refused(estimator):
-    frame = pd.DataFrame(X, columns=list("abcde"))
+@pytest.mark.parametrize("names", [list("abcde"), range(2020, 2025)])
+def test_reordered_columns_are_refused(estimator, names):
+    frame = pd.DataFrame(X, columns=names)
     model = estimator().fit(frame, Y)
     query = model.predict if estimator is BLMNNClassifier else model.transform
+    assert len(query(frame)) == len(X)
     with pytest.raises(ValueError, match="same order"):
-        query(frame[list("edcba")])
+        query(frame.iloc[:, ::-1])
 
 
 def with_value(value):

@@ -23,6 +23,15 @@ def test_intervals_cover_where_the_raw_posterior_does_not():
     assert list(ax.containers[1][0].get_ydata()) == list(calibrated.observed[2:])
 
 
+def test_a_truncated_metric_has_a_spread_of_its_own_size():
+    models = [BLMNN(n_components=2).fit(*blobs(200, 6, separation=2, seed=seed)) for seed in range(12)]
+    distances = [model.predict_distance(QUERIES[:100], QUERIES[100:]) for model in models]
+    between_fits = np.std([distance.mean for distance in distances], axis=0, ddof=1)
+    stated = np.sqrt(np.mean([distance.std**2 for distance in distances], axis=0))
+    # Twelve fits fix a standard deviation to within about 20%.
+    assert 0.6 < np.median(stated / between_fits) < 1.4
+
+
 def test_given_triplets_are_calibrated_too():
     models = []
     for seed in range(12):

@@ -93,3 +93,10 @@ def test_dropping_keeps_exactly_the_violated_triplets():
     assert 0 < violated.mean() < 1
     kept = triplet_tools.drop_satisfied(problem.rows, problem.triplets).to_indices()[0]
     np.testing.assert_array_equal(kept, indices[violated])
+
+
+def test_the_index_finds_impostors_for_rows_deep_inside_large_classes(monkeypatch):
+    X, y = blobs(3000, 4, separation=50)
+    monkeypatch.setattr(approximate, "EXACT_LIMIT", 1000)
+    found = neighbours.nearest_of_other_class(X, y, 10)
+    assert found.min() >= 0 and (y[found] != y[:, None]).all()

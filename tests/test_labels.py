@@ -172,3 +172,10 @@ def test_the_classifier_averages_over_the_metric_and_ignores_the_batch():
     np.testing.assert_allclose(averaged.metric_.components_, point.metric_.components_)
     assert 1e-4 < np.abs(averaged.predict_proba(X) - point.predict_proba(X)).max() < 0.2
     np.testing.assert_allclose(averaged.predict_proba(X[5:6]), averaged.predict_proba(X)[5:6], atol=1e-6)
+
+
+@pytest.mark.parametrize("marker", [-1, np.nan])
+def test_a_marker_that_numpy_turned_into_text_is_still_the_marker(marker):
+    X, y = blobs(separation=6)
+    labels = np.append(np.array(list("abc"))[y[:100]], np.full(20, marker))
+    assert BLMNN("map", unlabeled=marker).fit(X, labels).classes_.tolist() == list("abc")

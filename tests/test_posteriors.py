@@ -19,7 +19,10 @@ def make_posterior(kind):
         return DenseGaussian(mean, rng.normal(size=(6, 2)), rng.random(6))
     if kind == "structured":
         return StructuredGaussian(
-            mean, random_symmetric(3, 2) ** 2 * (1 - np.eye(3)), rng.normal(size=(3, 3)), 0.7
+            mean,
+            random_symmetric(3, 2) ** 2 * (1 - np.eye(3)),
+            rng.normal(size=(3, 3)),
+            random_symmetric(3, 3),
         )
     if kind == "draws":
         return Draws(rng.normal(size=(2, 50, 6)), rng.dirichlet(np.ones(100)).reshape(2, 50))

@@ -48,7 +48,7 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
         triplet, which is 1 in the paper
     prior_mean : a multiple of the identity; "auto" is 2, or 0.03 for `paper`; "ones" is the paper's matrix
         with 0.01 in every entry. In working units, neighbours are at a squared distance of about 1.
-    prior_variance : the prior variance of the matrix's entries
+    prior_variance : the prior variance of the matrix's diagonal entries; the others have half of it
     unlabeled : the value in y that marks a row without a label, such as -1 or NaN
     warm_start : start the next fit from the last metric
     progress : show progress bars during long stages, on a terminal or in a notebook
@@ -65,7 +65,7 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
     classes_ : (n_classes,); this and the attributes below exist after a fit on labels
     inferred_labels_ : (n_rows,), each training row's likeliest true label
     mislabel_proba_ : (n_rows,), the probability that its given label is wrong; 0 if trusted or unlabelled
-    noise_rate_ : the estimated share of wrong labels, among those not trusted
+    noise_rate_ : the share of wrong labels among those not trusted, as estimated or as fixed
     noise_matrix_ : (n_classes, n_classes), P(given label = column | true class = row)
     """
 
@@ -73,7 +73,8 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
         """Learn from rows X (n, n_features) and either labels y (n,) or triplets.
 
         `triplets` is (t, 3): row positions of (anchor, closer, farther). `trusted` marks the rows whose
-        labels are verified, as a boolean mask (n,) or as row positions.
+        labels are verified, as a boolean mask (n,) or as row positions. Cross-validation splits a mask along
+        with the rows, but not positions.
         """
         self._fit(X, y, triplets, trusted)
         return self
@@ -171,8 +172,8 @@ class BLMNN(BLMNNSettings, PosteriorQueries):
         if calibrated is None:
             warnings.warn(
                 f"Too few rows to calibrate: it takes {calibration.MIN_ROWS}, and triplets in each half of "
-                "them (about 250 in all, if you give them). Error bars are the backend's own, and probably "
-                "too narrow. Add rows, or set calibrate=False.",
+                "them (about 250 in all, if you give them). Error bars are the backend's own, and may be far "
+                "off. Add rows, or set calibrate=False.",
                 stacklevel=4,
             )
         return calibrated

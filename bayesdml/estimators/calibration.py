@@ -124,7 +124,7 @@ def _probe_pairs(rows: np.ndarray, parts: np.ndarray, n_dims: int) -> np.ndarray
 
 def _covariance(
     metric: np.ndarray, gaps: np.ndarray, probes: list[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray, float]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Split the gaps (splits, K, K) into a change of scale and independent entries."""
     scales = np.trace(gaps, axis1=1, axis2=2) / np.trace(metric)
     residuals = gaps - scales[:, None, None] * metric
@@ -136,4 +136,8 @@ def _covariance(
         squares *= np.mean(seen[implied > 0] / implied[implied > 0])
     # A distance that lies along one axis rests on one entry, known from few splits: allow for a t's tails.
     diagonal = np.diag(squares) * (1 + _DOMINANT_AXIS * np.mean(directions**2, axis=0))
-    return squares * (1 - np.eye(len(metric))), np.diag(np.sqrt(diagonal)), float(np.sqrt(np.mean(scales**2)))
+    return (
+        squares * (1 - np.eye(len(metric))),
+        np.diag(np.sqrt(diagonal)),
+        np.sqrt(np.mean(scales**2)) * metric,
+    )

@@ -38,9 +38,9 @@ class BLMNNClassifier(BLMNNSettings, ClassifierMixin, Estimator):
         with self._all_or_nothing():
             metric.set_params(**self.get_params(deep=False))._fit(X, y, None, trusted, needs_experts=True)
             self.metric_, self.classes_, self.n_iter_ = metric, metric.classes_, metric.n_iter_
-            self.n_features_in_ = metric.n_features_in_
-            if hasattr(metric, "feature_names_in_"):
-                self.feature_names_in_ = metric.feature_names_in_
+            for name in ("n_features_in_", "feature_names_in_", "_column_order_"):
+                if hasattr(metric, name):
+                    setattr(self, name, getattr(metric, name))
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ Features = Any
 
 def read_features(estimator: BaseEstimator, X: Any, *, fitting: bool = False, name: str = "X") -> Features:
     """Return finite float rows, dense or CSR. Fitting records the columns; later calls must match them."""
+    _check_column_order(estimator, X, fitting, name)
     X = validate_data(
         estimator,
         X,
@@ -25,6 +26,20 @@ def read_features(estimator: BaseEstimator, X: Any, *, fitting: bool = False, na
     )
     _refuse_non_finite(X, name, getattr(estimator, "feature_names_in_", None))
     return X
+
+
+def _check_column_order(estimator: Any, X: Any, fitting: bool, name: str) -> None:
+    """scikit-learn compares column names only if they are strings."""
+    if not isinstance(X, pd.DataFrame) or all(isinstance(column, str) for column in X.columns):
+        return
+    columns = [str(column) for column in X.columns]
+    if fitting:
+        estimator._column_order_ = columns
+    expected = getattr(estimator, "_column_order_", columns)
+    if columns != expected and sorted(columns) == sorted(expected):
+        raise ValueError(
+            f"The columns of {name} must be in the same order as they were in fit; reorder them."
+        )
 
 
 def _refuse_non_finite(X: Features, name: str, column_names: np.ndarray | None) -> None:
@@ -57,10 +72,10 @@ def read_labels(y: Any, n_rows: int, unlabeled: Any = None) -> tuple[np.ndarray,
     missing = pd.isna(y)
     if unlabeled is None:
         marked = np.zeros(n_rows, dtype=bool)
-    elif pd.isna(unlabeled):
-        marked = missing
     else:
-        marked = pd.Series(y).isin([unlabeled]).to_numpy()
+        # Among text labels, NumPy turns a numeric marker into text too.
+        marked = pd.Series(y, dtype=object).isin([str(unlabeled)]).to_numpy()
+        marked = marked | (missing if pd.isna(unlabeled) else pd.Series(y).isin([unlabeled]).to_numpy())
     if (missing & ~marked).any():
         raise ValueError(
             f"y has a missing label (NaN) at row {np.flatnonzero(missing & ~marked)[0]}. Drop such rows, "
@@ -83,7 +98,7 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ):
         raise ValueError(
             "Unknown label type: y is continuous or infinite, but class labels are needed. "
-            "Bin it (for example with pandas.qcut), or pass the labels as strings."
+            "Bin it, as with pandas.qcut(y, 5, labels=False), or pass the labels as strings."
         )
     try:
         return np.unique(labels, return_inverse=True)

@@ -12,7 +12,7 @@ from bayesdml.geometry.blocks import blocks
 EXACT_LIMIT = 100_000
 # Rows of other classes lie beyond a row's own cluster, so finding them takes more lists.
 _PROBES, _PROBES_PAST_OWN_CLASS = 12, 24
-_SMALL_CLASS = 32
+_SMALL_CLASS, _SAMPLE = 32, 8192
 
 
 def applies(n_rows: int) -> bool:
@@ -30,7 +30,7 @@ def applies(n_rows: int) -> bool:
 
 
 def nearest_of_other_class(rows: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-    """Search an inverted-file index. A row deep inside a huge class may get fewer than k."""
+    """Search an inverted-file index, which finds near rows but not always the nearest."""
     import faiss
 
     # In class order, a class is one range of ids, which the index can skip.
@@ -55,6 +55,13 @@ def nearest_of_other_class(rows: np.ndarray, labels: np.ndarray, k: int) -> np.n
         options = faiss.SearchParametersIVF()
         options.sel, options.nprobe = others, _PROBES_PAST_OWN_CLASS
         found[queries] = index.search(rows[queries], k, params=options)[1]
+        # Deep inside a huge class every probed list is its own, so such rows search a sample of the others.
+        deep = queries[found[queries, -1] < 0]
+        if len(deep) and end - start < len(rows):
+            sample = np.delete(np.arange(len(rows)), slice(start, end))
+            sample = sample[:: -(-len(sample) // _SAMPLE)]
+            nearest = faiss.knn(rows[deep], rows[sample], k)[1]
+            found[deep] = np.where(nearest < 0, -1, sample[nearest])
 
     # Small classes share a search, which is made long enough to drop their classmates afterwards.
     rest = np.flatnonzero(~is_large[labels])

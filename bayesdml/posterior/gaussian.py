@@ -48,20 +48,20 @@ class DenseGaussian(Posterior):
 
 @dataclass(frozen=True, eq=False)
 class StructuredGaussian(Posterior):
-    """Independent entries off the diagonal, a correlated diagonal, and an uncertain overall scale.
+    """Independent entries off the diagonal, a correlated diagonal, and one direction for the overall scale.
 
     Attributes
     ----------
     mean : (D, D)
     entry_variance : (D, D), symmetric with a zero diagonal
     diagonal_factor : (D, R); the diagonal's covariance is diagonal_factor @ diagonal_factor.T
-    scale_sd : the standard deviation of a factor that multiplies the whole mean
+    shift : (D, D) or None, a matrix that is added times one standard normal number
     """
 
     mean: np.ndarray
     entry_variance: np.ndarray
     diagonal_factor: np.ndarray
-    scale_sd: float = 0.0
+    shift: np.ndarray | None = None
     report: Report = field(default_factory=Report)
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -69,16 +69,21 @@ class StructuredGaussian(Posterior):
         draws = unpack(rng.standard_normal((n, packed_size(n_dims)))) * np.sqrt(2 * self.entry_variance)
         diagonal = np.arange(n_dims)
         draws[:, diagonal, diagonal] = rng.standard_normal((n, rank)) @ self.diagonal_factor.T
-        draws += (1 + self.scale_sd * rng.standard_normal((n, 1, 1))) * self.mean
+        if self.shift is not None:
+            draws += rng.standard_normal((n, 1, 1)) * self.shift
+        draws += self.mean
         return draws
+
+    def _shifted(self, a: np.ndarray) -> np.ndarray | float:
+        return 0.0 if self.shift is None else quadratic_form(a, self.shift)
 
     def covariance(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return (
             2 * quadratic_form(a * b, self.entry_variance)
             + row_dot(a**2 @ self.diagonal_factor, b**2 @ self.diagonal_factor)
-            + self.scale_sd**2 * quadratic_form(a, self.mean) * quadratic_form(b, self.mean)
+            + self._shifted(a) * self._shifted(b)
         )
 
     def variance(self, a: np.ndarray) -> np.ndarray:
         of_squares = 2 * self.entry_variance + self.diagonal_factor @ self.diagonal_factor.T
-        return quadratic_form(a * a, of_squares) + (self.scale_sd * quadratic_form(a, self.mean)) ** 2
+        return quadratic_form(a * a, of_squares) + self._shifted(a) ** 2
