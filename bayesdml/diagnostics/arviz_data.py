@@ -73,7 +73,7 @@ def _independent(predictive: Predictive, a: np.ndarray, n: int, rng: np.random.G
     return result[None]
 
 
-def from_groups(groups: dict[str, dict[str, np.ndarray]]) -> Any:
+def from_groups(groups: dict[str, Any]) -> Any:
     import arviz as az
 
     dims = {"distance": ["pair"]}
