@@ -8,14 +8,18 @@ import jax
 import numpy as np
 from toys import blobs
 
-from bayesdml import BLMNN
+from bayesdml import BLMNN, LMNN
 
 DATA = blobs(1300, 6, separation=1.5)
 
 
-def die_on_rank_1(problem, key):
+def die_on_rank_1():
     if jax.process_index() == 1:
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+def dying_backend(problem, key):
+    die_on_rank_1()
     return problem.mode
 
 
@@ -27,11 +31,15 @@ if __name__ == "__main__":
         process_id=int(rank),
         coordinator_bind_address=f"127.0.0.1:{port}",
         cluster_detection_method="deactivate",
-        heartbeat_timeout_seconds=10 if scenario == "killed" else 100,
+        heartbeat_timeout_seconds=10 if scenario.startswith("killed") else 100,
     )
     X, y = DATA
     if scenario == "killed":
-        BLMNN(die_on_rank_1, calibrate=False).fit(X, y)
+        BLMNN(dying_backend, calibrate=False).fit(X, y)
+    if scenario == "killed before LMNN":
+        LMNN().fit(X, y)  # connects the processes
+        die_on_rank_1()
+        LMNN().fit(X, y)
     try:
         BLMNN().fit(X + int(rank), y)
     except ValueError as error:

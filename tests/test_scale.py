@@ -99,8 +99,9 @@ def test_two_processes_match_one_and_refuse_different_data(alone, tmp_path):
         np.testing.assert_array_equal(result["nearest"][: len(X), 0], np.arange(len(X)))
 
 
-def test_a_killed_peer_is_an_error_not_a_hang(tmp_path):
-    (output, survivor), (_, killed) = run_two_processes("killed", tmp_path / "result.npz", 120)
+@pytest.mark.parametrize("scenario", ["killed", "killed before LMNN"])
+def test_a_killed_peer_is_an_error_not_a_hang(scenario, tmp_path):
+    (output, survivor), (_, killed) = run_two_processes(scenario, tmp_path / "result.npz", 120)
     assert killed == -9 and survivor != 0
     assert "Another process of this fit has stopped" in output
 

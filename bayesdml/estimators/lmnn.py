@@ -84,7 +84,7 @@ class LMNN(MetricLearner):
 
         `triplets` is (t, 3): row positions of (anchor, closer, farther).
         """
-        with self._all_or_nothing():
+        with self._all_or_nothing(), devices.naming_lost_peers():
             design = self._design()
             rng = np.random.default_rng(devices.agreed_seed(as_generator(self.random_state)))
             X = read_features(self, X, fitting=True)
