@@ -8,12 +8,12 @@ import numpy as np
 from bayesdml import __version__
 from bayesdml.geometry.blocks import blocks
 from bayesdml.geometry.components import principal_factor
-from bayesdml.geometry.symmetric import packed_size, quadratic_form, row_dot
+from bayesdml.geometry.symmetric import packed_size, quadratic_form
 from bayesdml.inference.limits import check_memory
 from bayesdml.posterior.base import Posterior
 from bayesdml.posterior.draws import Draws
 from bayesdml.posterior.gaussian import DenseGaussian
-from bayesdml.posterior.predictive import Predictive, differences
+from bayesdml.posterior.predictive import Predictive, differences, under_each
 
 _DRAWS, _PRIOR_DRAWS = 2000, 1000
 
@@ -41,9 +41,8 @@ def to_arviz(model: Any, A: Any, B: Any) -> Any:
         deviations = np.concatenate(parts).T.reshape(*own.packed.shape[:2], -1)
     else:
         deviations = _independent(predictive, a, _DRAWS, rng)
-    std = np.sqrt(np.maximum(predictive.posterior.variance(predictive.uncertain_part(a)), 0))
     deviations -= deviations.mean(axis=(0, 1))
-    deviations *= std / np.maximum(np.sqrt(np.mean(deviations**2, axis=(0, 1))), 1e-150)
+    deviations *= predictive.std(a) / np.maximum(np.sqrt(np.mean(deviations**2, axis=(0, 1))), 1e-150)
 
     size, problem = packed_size(seen.shape[1]), model.problem_
     prior = DenseGaussian(problem.prior_mean, np.zeros((size, 0)), np.full(size, problem.prior_variance**0.5))
@@ -66,11 +65,8 @@ def to_arviz(model: Any, A: Any, B: Any) -> Any:
 
 def _independent(predictive: Predictive, a: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     """Return deviations (1, n, n_pairs) from the mean."""
-    a, result = predictive.uncertain_part(a), np.empty((n, len(a)))
-    for chunk, matrices in predictive.deviations(n, rng):
-        for block in blocks(len(a), len(matrices) * a.shape[1]):
-            result[chunk, block] = row_dot(a[block] @ matrices, a[block])
-    return result[None]
+    a = predictive.uncertain_part(a)
+    return np.concatenate([under_each(matrices, a) for _, matrices in predictive.deviations(n, rng)])[None]
 
 
 def from_groups(groups: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from bayesdml._progress import progress_bar
 from bayesdml._settings import check_choice, check_integer, check_number
 from bayesdml.geometry.symmetric import pack, unpack
 from bayesdml.inference.conjugate import Conjugate
-from bayesdml.inference.laplace import hessian, inverse_root
+from bayesdml.inference.laplace import laplace_root
 from bayesdml.inference.limits import check_dims
 from bayesdml.inference.problem import Problem
 from bayesdml.posterior.base import Report
@@ -47,7 +47,7 @@ class CAVI(BaseEstimator):
         is_exact = check_choice("scale_update", self.scale_update, ("exact", "paper")) == "exact"
         max_iter, tol = check_integer("max_iter", self.max_iter), check_number("tol", self.tol)
         model = Conjugate(problem, "cavi")
-        mean, factor = pack(problem.mode.mean), inverse_root(hessian(problem, problem.mode.mean))
+        mean, factor = pack(problem.mode.mean), laplace_root(problem)
         curvatures, elbo = _update_scales(problem, model, mean, factor, is_exact)
         trace, converged = [elbo], False
         with progress_bar("CAVI", None, problem.progress) as bar:

@@ -11,7 +11,7 @@ from bayesdml.geometry.symmetric import pack
 from bayesdml.inference.chains import DISPERSION, chain_report, chain_settings
 from bayesdml.inference.conjugate import Conjugate
 from bayesdml.inference.density import log_prior
-from bayesdml.inference.laplace import hessian, inverse_root
+from bayesdml.inference.laplace import laplace_root
 from bayesdml.inference.limits import check_dims
 from bayesdml.inference.problem import Problem
 from bayesdml.inference.registry import generator_from_key
@@ -51,7 +51,7 @@ class Gibbs(BaseEstimator):
         self.check_size(*problem.rows.shape)
         n_chains, n_warmup, n_samples = chain_settings(self, problem.n_dims)
         model, rng = Conjugate(problem, "gibbs"), generator_from_key(key)
-        centre, root = pack(problem.mode.mean), inverse_root(hessian(problem, problem.mode.mean))
+        centre, root = pack(problem.mode.mean), laplace_root(problem)
         kernel = _Kernel(model, centre, root)
         packed, (loss, acceptance) = (
             np.empty((n_chains, n_samples, len(centre))),

@@ -10,7 +10,7 @@ from bayesdml._settings import check_choice, check_integer
 from bayesdml.geometry.symmetric import pack, packed_size
 from bayesdml.inference.chains import LEAST_ESS
 from bayesdml.inference.density import MOST_PARETO_K, log_likelihood, log_prior, pareto_k
-from bayesdml.inference.laplace import hessian, inverse_root
+from bayesdml.inference.laplace import laplace_root
 from bayesdml.inference.limits import check_dims, check_memory
 from bayesdml.inference.problem import Problem
 from bayesdml.inference.registry import generator_from_key
@@ -80,6 +80,6 @@ class Importance(BaseEstimator):
         # Tails heavier than the posterior's bound the weights; much heavier ones would waste the draws.
         freedom = size + 4
         z = rng.standard_normal((n, size)) * np.sqrt(freedom / rng.chisquare(freedom, (n, 1)))
-        packed = pack(problem.mode.mean) + z @ inverse_root(hessian(problem, problem.mode.mean)).T
+        packed = pack(problem.mode.mean) + z @ laplace_root(problem).T
         log_proposal = -(freedom + size) / 2 * np.log1p((z**2).sum(axis=1) / freedom)
         return packed, log_likelihood(problem, packed) + log_prior(problem, packed) - log_proposal

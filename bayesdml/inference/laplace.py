@@ -86,6 +86,11 @@ class Laplace(MAP):
         return StructuredGaussian(peak.mean, entry_variance, inverse_root(diagonal), report=peak.report)
 
 
+def laplace_root(problem: Problem) -> np.ndarray:
+    """Return the triangular root (P, P) of the covariance at the mode, from which other backends start."""
+    return inverse_root(hessian(problem, problem.mode.mean))
+
+
 def inverse_root(precision: np.ndarray) -> np.ndarray:
     """Return F such that F F' is the inverse of the precision."""
     return solve_triangular(np.linalg.cholesky(precision), np.eye(len(precision)), lower=True).T

@@ -17,7 +17,7 @@ from bayesdml.geometry.symmetric import pack
 from bayesdml.geometry.triplets import Triplets
 from bayesdml.inference.chains import DISPERSION, chain_report, chain_settings
 from bayesdml.inference.density import on_device
-from bayesdml.inference.laplace import hessian, inverse_root
+from bayesdml.inference.laplace import laplace_root
 from bayesdml.inference.limits import check_dims
 from bayesdml.inference.problem import Problem
 from bayesdml.inference.registry import generator_from_key
@@ -71,7 +71,7 @@ class NUTS(BaseEstimator):
         depth = check_integer("max_tree_depth", self.max_tree_depth)
         augmented = check_choice("model", self.model, ("integrated", "augmented")) == "augmented"
         triplets = _one_by_one(problem.triplets) if augmented else problem.triplets
-        centre, root = pack(problem.mode.mean), inverse_root(hessian(problem, problem.mode.mean))
+        centre, root = pack(problem.mode.mean), laplace_root(problem)
         rng, records = generator_from_key(key), []
         with (
             devices.precision(np.float64),

@@ -15,7 +15,7 @@ from bayesdml.geometry.symmetric import pack, packed_size, quadratic_form, unpac
 from bayesdml.geometry.triplets import Triplets
 from bayesdml.inference import guides
 from bayesdml.inference.density import log_likelihood, log_prior, on_device, pareto_k
-from bayesdml.inference.laplace import hessian, hessian_blocks, inverse_root
+from bayesdml.inference.laplace import hessian_blocks, laplace_root
 from bayesdml.inference.limits import check_dims, check_memory
 from bayesdml.inference.problem import Problem
 from bayesdml.models.blmnn import Tangent
@@ -171,7 +171,7 @@ def tangent_at(problem: Problem, matrix: np.ndarray) -> tuple[Triplets, Tangent]
 def _preconditioner(problem: Problem, dense: bool) -> np.ndarray:
     """A diagonal one keeps the mean-field and low-rank families what they are in the packed matrix."""
     if dense:
-        return inverse_root(hessian(problem, problem.mode.mean))
+        return laplace_root(problem)
     entries, diagonal = hessian_blocks(problem, problem.mode.mean)
     np.fill_diagonal(entries, np.diag(diagonal))
     return entries[np.triu_indices(problem.n_dims)] ** -0.5

@@ -11,6 +11,7 @@ from numpy.lib import format as npy
 
 from bayesdml import __version__
 from bayesdml.estimators.base import Estimator, MetricLearner
+from bayesdml.io.array_header import read_array_header
 from bayesdml.io.atomic import replacing
 from bayesdml.io.encoding import Encoder, decode
 
@@ -84,10 +85,7 @@ def _read_model(archive: zipfile.ZipFile, file_size: int) -> Estimator:
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
     with archive.open(member) as stream:
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        )
-        shape, _, dtype = read_header(stream)
+        shape, dtype = read_array_header(stream)
         if dtype.hasobject:
             raise _Refusal("it holds pickled objects, which no bayesdml model does. Use the original file.")
         if math.prod(shape) * max(dtype.itemsize, 1) != member.file_size - stream.tell():

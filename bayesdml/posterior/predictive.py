@@ -27,6 +27,12 @@ def differences(A: Any, B: Any, projection: np.ndarray) -> Iterator[tuple[slice,
         yield block, np.subtract(left, right, dtype=np.float64) @ projection.T
 
 
+def under_each(matrices: np.ndarray, a: np.ndarray) -> np.ndarray:
+    """Return a' A a, of shape (m, n), for matrices (m, D, D) and rows of a (n, D)."""
+    parts = blocks(len(a), len(matrices) * a.shape[1])
+    return np.concatenate([row_dot(a[part] @ matrices, a[part]) for part in parts], axis=1)
+
+
 @dataclass(frozen=True, eq=False)
 class Predictive:
     """The point metric and the posterior, both acting on rows of the working space.
@@ -60,6 +66,9 @@ class Predictive:
     def uncertain_part(self, a: np.ndarray) -> np.ndarray:
         a = a[:, : len(self.posterior.mean)]
         return a if self.kept is None else a @ self.kept.T
+
+    def std(self, a: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.maximum(self.posterior.variance(self.uncertain_part(a)), 0))
 
     def deviations(self, n: int, rng: np.random.Generator) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield n draws of A - mean, a few at a time."""
@@ -109,9 +118,7 @@ class DistanceDistribution:
         self.mean, self.std = np.empty(A.shape[0]), np.empty(A.shape[0])
         for block, a in differences(A, B, predictive.projection):
             self.mean[block] = predictive.centre(a)
-            self.std[block] = np.sqrt(
-                np.maximum(predictive.posterior.variance(predictive.uncertain_part(a)), 0)
-            )
+            self.std[block] = predictive.std(a)
 
     def _differences(self) -> Iterator[tuple[slice, np.ndarray]]:
         for block, a in differences(*self._pairs, self._predictive.projection):
@@ -138,8 +145,7 @@ class DistanceDistribution:
         draws = np.empty((check_integer("n", n), len(self)))
         for chunk, matrices in self._predictive.deviations(n, as_generator(random_state)):
             for block, a in self._differences():
-                for part in blocks(len(a), len(matrices) * a.shape[1]):
-                    draws[chunk, block][:, part] = row_dot(a[part] @ matrices, a[part])
+                draws[chunk, block] = under_each(matrices, a)
         draws += self.mean
         return np.maximum(draws, 0, out=draws)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib import format as npy
 
+from bayesdml.io.array_header import read_array_header
 from bayesdml.io.tables import limits
 from bayesdml.io.tables.names import listed, quoted
 from bayesdml.io.tables.sheet import BLOCK_CELLS, Sheet, Source, require
@@ -51,9 +52,7 @@ def read_npz(archive: zipfile.ZipFile, source: Source) -> Sheet:
 
 def _declared(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], np.dtype]:
     with archive.open(member) as stream:
-        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, _, dtype = read(stream)
-    return shape, dtype
+        return read_array_header(stream)
 
 
 def read_parquet(file: BinaryIO, source: Source) -> Sheet:
