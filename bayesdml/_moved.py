@@ -12,7 +12,7 @@ _MOVED: dict[str, dict[str, str | None]] = {
     "geometry.triplets": {"Triplets": "numerics.triplets.Triplets"},
     "io": {},
     "io.encoding": {"UnsavedFunction": "storage.values.UnsavedFunction"},
-    "labels": {},
+    # `labels` is a package today too, so none of its modules may take one of these four names.
     "labels.confusion": {"Confusion": None},
     "labels.experts": {"ClassGaussians": None, "KernelRidge": None},
     "labels.posterior": {"LabelPosterior": None},

@@ -13,9 +13,9 @@ from toys import blobs
 
 from bayesdml import BLMNN, BLMNNClassifier, LongAnswers
 from bayesdml.evaluation import flip_labels
-from bayesdml.evidence.label_model.answers import Answers
-from bayesdml.evidence.label_model.panel import Rows
-from bayesdml.evidence.label_model.posterior import infer
+from bayesdml.evidence.answers import Answers
+from bayesdml.labels.em import infer
+from bayesdml.labels.panel import Rows
 from bayesdml.models import annotator_model
 
 X, TRUTH = blobs(300, 4, separation=1.5)

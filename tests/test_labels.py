@@ -14,9 +14,9 @@ from toys import blobs
 
 from bayesdml import BLMNN, BLMNNClassifier
 from bayesdml.evaluation import flip_labels
-from bayesdml.evidence.label_model import experts
 from bayesdml.inference import Laplace
 from bayesdml.inference.mode import SMOOTHING
+from bayesdml.labels import experts
 
 
 def one_hot(y):

@@ -5,7 +5,7 @@ import pytest
 from toys import blobs
 
 from bayesdml import BLMNN, BLMNNClassifier
-from bayesdml.evidence.spelling import intended_classes
+from bayesdml.labels.spelling import intended_classes
 
 X, CODES = blobs(240, 4, 3, separation=4.0)
 RETAIL, WHOLESALE = np.flatnonzero(CODES == 0), np.flatnonzero(CODES == 1)

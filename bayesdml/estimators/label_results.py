@@ -8,9 +8,9 @@ from scipy import sparse
 
 from bayesdml._findings import UnavailableError
 from bayesdml._settings import check_integer
-from bayesdml.evidence.label_model.confusion import Annotators
-from bayesdml.evidence.label_model.result import LabelFit, Verdicts
 from bayesdml.fitting.result import Fit
+from bayesdml.labels.confusions import Annotators
+from bayesdml.labels.result import LabelFit, Verdicts
 
 _MOST_DENSE_CLASSES = 1000
 _T = TypeVar("_T")

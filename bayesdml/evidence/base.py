@@ -8,10 +8,10 @@ import numpy as np
 
 from bayesdml._findings import Finding
 from bayesdml._types import Features
-from bayesdml.evidence.label_model.result import LabelFit
 from bayesdml.evidence.weighting import TripletDesign
 from bayesdml.features.relations import Relations
 from bayesdml.features.scaling import Judge
+from bayesdml.labels.result import LabelFit
 from bayesdml.numerics.triplets import Triplets
 
 

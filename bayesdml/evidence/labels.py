@@ -7,18 +7,18 @@ from numpy.typing import ArrayLike
 
 from bayesdml._findings import Finding, listed
 from bayesdml._types import Features, TableLike
+from bayesdml.evidence.answers import Answers
 from bayesdml.evidence.base import Evidence, Interpretation
 from bayesdml.evidence.classes import Classes
 from bayesdml.evidence.crowd import LongAnswers, read_crowd
 from bayesdml.evidence.judges import judge_by_labels
-from bayesdml.evidence.label_model.answers import Answers
-from bayesdml.evidence.label_model.report import Labelling, judge_labels, trust_labels
-from bayesdml.evidence.label_model.result import LabelFit
 from bayesdml.evidence.reading import as_labels, encode_classes, read_labels, read_trusted
 from bayesdml.evidence.weighting import NoComparisonsError, TripletDesign
 from bayesdml.features.relations import Relations
 from bayesdml.features.scaling import Judge
 from bayesdml.features.table.cells import is_placeholder
+from bayesdml.labels.report import Labelling, judge_labels, trust_labels
+from bayesdml.labels.result import LabelFit
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ import numpy as np
 from bayesdml._findings import Finding, listed
 from bayesdml._types import Features
 from bayesdml.evidence.judges import judge_by_labels
-from bayesdml.evidence.label_model.forest import suits_trees
 from bayesdml.features import scaling
 from bayesdml.fitting.result import Fit
+from bayesdml.labels.forest import suits_trees
 
 _SKEWED = 1.5  # a log-normal reaches it when its values typically differ by a factor of 1.6
 _INSPECTED_ROWS = 2000

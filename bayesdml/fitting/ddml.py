@@ -11,7 +11,7 @@ from bayesdml._findings import Finding
 from bayesdml._progress import progress_bar
 from bayesdml._settings import check_choice, check_flag, check_integer, check_number, is_auto
 from bayesdml._types import Features
-from bayesdml.evidence.label_model.answers import Answers
+from bayesdml.evidence.answers import Answers
 from bayesdml.evidence.reading import read_groups, read_indices, read_labels
 from bayesdml.features.extremes import clipped
 from bayesdml.features.relations import Relations, rows_at

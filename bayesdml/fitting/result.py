@@ -7,10 +7,10 @@ import numpy as np
 
 from bayesdml._findings import Finding, UnavailableError, announce
 from bayesdml._lazy import Once
-from bayesdml.evidence.label_model.result import LabelFit
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.settings import Settings
 from bayesdml.inference.problem import Problem
+from bayesdml.labels.result import LabelFit
 from bayesdml.posterior.base import Posterior
 
 

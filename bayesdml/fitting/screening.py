@@ -6,10 +6,10 @@ import numpy as np
 
 from bayesdml._findings import Finding, listed
 from bayesdml._types import Features
-from bayesdml.evidence.label_model.experts import VOTERS
 from bayesdml.features.copies import exact_copies, near_copies
 from bayesdml.features.extremes import find_extremes
 from bayesdml.features.relations import Relations, rows_at
+from bayesdml.labels.learners import VOTERS
 from bayesdml.numerics import neighbours
 
 _FEWEST_ROWS = 3  # one triplet

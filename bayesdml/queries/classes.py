@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesdml._types import Features
-from bayesdml.evidence.label_model.experts import VOTERS
 from bayesdml.fitting.result import Fit
+from bayesdml.labels.learners import VOTERS
 from bayesdml.numerics.blocks import blocks
 from bayesdml.queries.search import Search
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesdml.evidence.label_model.answers import Answers
+from bayesdml.evidence.answers import Answers
 from bayesdml.features.table.cells import loose_key
 from bayesdml.features.table.findings import Findings, Places, counted, listed, quoted
 from bayesdml.tables.columns import Columns

@@ -1,10 +1,10 @@
 """How the posterior over classes is saved."""
 
-from bayesdml.evidence.label_model.confusion import Annotators, Confusion
-from bayesdml.evidence.label_model.experts import ClassGaussians, KernelRidge
-from bayesdml.evidence.label_model.forest import Forest
-from bayesdml.evidence.label_model.predictor import ClassPredictor
-from bayesdml.evidence.label_model.result import LabelFit, Verdicts
+from bayesdml.labels.confusions import Annotators, Confusion
+from bayesdml.labels.ensemble import ClassPredictor
+from bayesdml.labels.forest import Forest
+from bayesdml.labels.learners import ClassGaussians, KernelRidge
+from bayesdml.labels.result import LabelFit, Verdicts
 from bayesdml.storage.schema.fields import Maybe, Plain, Record, floats, names, positions
 
 _CONFUSION = Record(

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from bayesdml._types import Features
-from bayesdml.evidence.label_model import pooling
-from bayesdml.evidence.label_model.experts import ClassGaussians, KernelRidge, votes
-from bayesdml.evidence.label_model.forest import Forest
 from bayesdml.features.scaling import dense
+from bayesdml.labels import pooling
+from bayesdml.labels.forest import Forest
+from bayesdml.labels.learners import ClassGaussians, KernelRidge, votes
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bayesdml.evidence.label_model import pooling
-from bayesdml.evidence.label_model.experts import VOTERS, Beliefs, ClassGaussians, KernelSmoother, votes
-from bayesdml.evidence.label_model.forest import ForestSmoother
-from bayesdml.evidence.label_model.predictor import ClassPredictor
+from bayesdml.labels import pooling
+from bayesdml.labels.ensemble import ClassPredictor
+from bayesdml.labels.forest import ForestSmoother
+from bayesdml.labels.learners import VOTERS, Beliefs, ClassGaussians, KernelSmoother, votes
 from bayesdml.numerics import devices, neighbours
 from bayesdml.numerics.blocks import blocks
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from bayesdml.evidence.label_model.answers import Answers
-from bayesdml.evidence.label_model.experts import VOTERS
-from bayesdml.evidence.label_model.panel import Rows
-from bayesdml.evidence.label_model.posterior import as_beliefs, infer
-from bayesdml.evidence.label_model.predictor import ClassPredictor
-from bayesdml.evidence.label_model.truth import Truth, hardness
+from bayesdml.evidence.answers import Answers
+from bayesdml.labels.em import as_beliefs, infer
+from bayesdml.labels.ensemble import ClassPredictor
+from bayesdml.labels.learners import VOTERS
+from bayesdml.labels.panel import Rows
+from bayesdml.labels.truth import Truth, hardness
 from bayesdml.numerics import neighbours
 from bayesdml.numerics.blocks import blocks
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesdml.evidence.label_model import pooling
-from bayesdml.evidence.label_model.panel import Panel
+from bayesdml.labels import pooling
+from bayesdml.labels.panel import Panel
 
 _FOLDS = 4  # only a few weights are fitted to these scores, so they can spare a quarter of the labels
 

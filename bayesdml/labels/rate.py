@@ -10,9 +10,9 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 from scipy.special import logit
 
-from bayesdml.evidence.label_model import pooling
-from bayesdml.evidence.label_model.channel import Channel, Noise
-from bayesdml.evidence.label_model.panel import Scores
+from bayesdml.labels import pooling
+from bayesdml.labels.channel import Channel, Noise
+from bayesdml.labels.panel import Scores
 
 _DRAWS = 9  # evenly spaced quantiles of the rate, over which each row's probabilities are averaged
 _NEGLIGIBLE = 5.0  # nats below the best

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesdml.evidence.label_model.answers import Answers
-from bayesdml.evidence.label_model.confusion import (
+from bayesdml.evidence.answers import Answers
+from bayesdml.labels.confusions import (
     ANNOTATOR_STRENGTHS,
     STRENGTHS,
     entries,

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import betaincinv
 
-from bayesdml.evidence.label_model.answers import Answers
-from bayesdml.evidence.label_model.confusion import Annotators, Confusion
-from bayesdml.evidence.label_model.posterior import LabelPosterior, rescued
+from bayesdml.evidence.answers import Answers
+from bayesdml.labels.confusions import Annotators, Confusion
+from bayesdml.labels.em import LabelPosterior, rescued
 from bayesdml.models.skill import SKILL_PSEUDO_COUNTS
 from bayesdml.numerics.blocks import blocks
 

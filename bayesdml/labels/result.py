@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from bayesdml.evidence.label_model.confusion import Annotators, Confusion
-from bayesdml.evidence.label_model.predictor import ClassPredictor
+from bayesdml.labels.confusions import Annotators, Confusion
+from bayesdml.labels.ensemble import ClassPredictor
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,17 +8,17 @@ from scipy import sparse
 
 from bayesdml._findings import Finding, listed
 from bayesdml._types import Features
-from bayesdml.evidence.label_model import pooling
-from bayesdml.evidence.label_model.answers import Answers
-from bayesdml.evidence.label_model.audit import audit, is_confined
-from bayesdml.evidence.label_model.experts import ClassGaussians, votes
-from bayesdml.evidence.label_model.forest import suits_trees
-from bayesdml.evidence.label_model.panel import DENSE_CLASSES, Rows
-from bayesdml.evidence.label_model.result import LabelFit, Verdicts
-from bayesdml.evidence.label_model.truth import annotators_of, confusion_of
-from bayesdml.evidence.spelling import intended_classes
+from bayesdml.evidence.answers import Answers
 from bayesdml.features.relations import Relations, rows_at
 from bayesdml.features.scaling import dense
+from bayesdml.labels import pooling
+from bayesdml.labels.audit import audit, is_confined
+from bayesdml.labels.forest import suits_trees
+from bayesdml.labels.learners import ClassGaussians, votes
+from bayesdml.labels.panel import DENSE_CLASSES, Rows
+from bayesdml.labels.result import LabelFit, Verdicts
+from bayesdml.labels.spelling import intended_classes
+from bayesdml.labels.truth import annotators_of, confusion_of
 
 _UNRELATED = Finding(
     "problem",

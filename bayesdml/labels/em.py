@@ -6,14 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from bayesdml._progress import progress_bar
-from bayesdml.evidence.label_model import pooling
-from bayesdml.evidence.label_model.answers import Answers
-from bayesdml.evidence.label_model.blind import blind_folds, blind_scores, for_new_rows
-from bayesdml.evidence.label_model.channel import Channel, Noise, Strengths
-from bayesdml.evidence.label_model.panel import DENSE_CLASSES, Panel, Rows, Scores
-from bayesdml.evidence.label_model.pooling import normalised
-from bayesdml.evidence.label_model.predictor import ClassPredictor
-from bayesdml.evidence.label_model.rate import Rates, rates
+from bayesdml.evidence.answers import Answers
+from bayesdml.labels import pooling
+from bayesdml.labels.blind import blind_folds, blind_scores, for_new_rows
+from bayesdml.labels.channel import Channel, Noise, Strengths
+from bayesdml.labels.ensemble import ClassPredictor
+from bayesdml.labels.panel import DENSE_CLASSES, Panel, Rows, Scores
+from bayesdml.labels.pooling import normalised
+from bayesdml.labels.rate import Rates, rates
 
 # Of fitting the weights and the noise. On short lists a wrong label seldom finds an echo, so there the
 # experts learn from the beliefs of every round.
