@@ -22,9 +22,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import bayesdml
+from bayesdml.app.tables.table import ReadOptions, read_labelled
 from bayesdml.features.table.encoder import fit_encoder
-from bayesdml.features.table.findings import Findings
-from bayesdml.tables.table import ReadOptions, read_labelled
+from bayesdml.features.table.messages import Findings
 from benchmarks.common import argument_parser, cached, publish
 
 PAGE, SEEDS, RATE = "tables.md", (0, 1, 2), 0.15

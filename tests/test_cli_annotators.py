@@ -13,11 +13,11 @@ from toys import blobs
 
 import bayesdml
 from bayesdml import BLMNN
+from bayesdml.app.tables.table import ReadOptions, read_labelled
 from bayesdml.cli import main
 from bayesdml.diagnostics import plot_annotators
 from bayesdml.evaluation import flip_labels
-from bayesdml.tables.sheet import TableWarning
-from bayesdml.tables.table import ReadOptions, read_labelled
+from bayesdml.files.sheet import TableWarning
 
 ROWS, CODES = blobs(150, 4, 3, separation=2.0)
 NAMES, RNG = np.array(["ash", "elm", "oak"], dtype=object), np.random.default_rng(0)

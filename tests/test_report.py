@@ -13,7 +13,7 @@ from bayesdml._findings import Finding
 from bayesdml.app.audit import audit, choose_auditor
 from bayesdml.app.report import classes, suspects
 from bayesdml.app.report.page import render
-from bayesdml.tables.table import Table
+from bayesdml.app.tables.table import Table
 
 X, CLASS = load_iris(return_X_y=True)
 FLIPPED = [3, 20, 60]

@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 from bayesdml.features.table.dates import date_order, parse_dates
 from bayesdml.features.table.encoder import fit_encoder
-from bayesdml.features.table.findings import Findings
 from bayesdml.features.table.frames import as_frame, is_plain
+from bayesdml.features.table.messages import Findings
 from bayesdml.features.table.numbers import parse_number
 
 N = 400

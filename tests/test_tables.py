@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayesdml.features.table.findings import TableError
-from bayesdml.tables import limits, lines
-from bayesdml.tables.sheet import TableWarning
-from bayesdml.tables.table import ReadOptions, read_labelled, read_queries
+from bayesdml.app.tables.table import ReadOptions, read_labelled, read_queries
+from bayesdml.features.table.messages import TableError
+from bayesdml.files import limits, lines
+from bayesdml.files.sheet import TableWarning
 
 CLEAN = """\
 id,länge,mass,kind
@@ -24,7 +24,7 @@ id,länge,mass,kind
 """
 VALUES = [[1.5, 1234.5], [-2.25, 3], [0.125, 12000], [4, 0.5]]
 # Reading goes on after a problem, and may find more to warn of.
-may_warn_too = pytest.mark.filterwarnings("ignore::bayesdml.tables.sheet.TableWarning")
+may_warn_too = pytest.mark.filterwarnings("ignore::bayesdml.files.sheet.TableWarning")
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 

@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.lib import format as npy
 
-from bayesdml.tables import limits
-from bayesdml.tables.outputs import save_table
-from bayesdml.tables.sheet import TableWarning
-from bayesdml.tables.table import ReadOptions, read_labelled, read_queries
+from bayesdml.app.tables.table import ReadOptions, read_labelled, read_queries
+from bayesdml.files import limits
+from bayesdml.files.outputs import save_table
+from bayesdml.files.sheet import TableWarning
 
 FRAME = pd.DataFrame(
     {"id": ["007", "008", "009"], "a": [0.1, -2.25, 1 / 8], "b": [3, 12000, 5], "kind": [1, 1, 2]}

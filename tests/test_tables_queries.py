@@ -3,9 +3,9 @@
 import pytest
 from test_tables import CLEAN, VALUES, may_warn_too
 
-from bayesdml.features.table.findings import TableError
-from bayesdml.tables.sheet import TableWarning
-from bayesdml.tables.table import ReadOptions, read_queries
+from bayesdml.app.tables.table import ReadOptions, read_queries
+from bayesdml.features.table.messages import TableError
+from bayesdml.files.sheet import TableWarning
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from test_tables_binary import FRAME, repacked, save
 
-from bayesdml.tables.review import save_review
-from bayesdml.tables.sheet import TableWarning
-from bayesdml.tables.table import ReadOptions, read_labelled
+from bayesdml.app.tables.review import save_review
+from bayesdml.app.tables.table import ReadOptions, read_labelled
+from bayesdml.files.sheet import TableWarning
 
 SUGGESTED, PROBA = np.array(["a;b", "=c", "é"], dtype=object), np.array([0.25, 0.0, 0.98761])
 RANKS = np.array([2, 3, 1])

@@ -6,17 +6,17 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from bayesdml.app.tables.table import ReadOptions, Table, read_queries
 from bayesdml.app.training import metric_of
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.classifier import BLMNNClassifier
-from bayesdml.estimators.columns import adopt_columns
 from bayesdml.estimators.gallery import Gallery
 from bayesdml.estimators.loading import load
 from bayesdml.estimators.metric import MetricLearner
-from bayesdml.features.table.findings import Findings
+from bayesdml.estimators.validation import adopt_columns
+from bayesdml.features.table.messages import Findings
+from bayesdml.files.sheet import report
 from bayesdml.queries.distances import DistanceDistribution
-from bayesdml.tables.sheet import report
-from bayesdml.tables.table import ReadOptions, Table, read_queries
 
 
 def open_model(path: str) -> tuple[Estimator, Gallery | None]:

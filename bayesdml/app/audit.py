@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesdml.app.tables.table import Table
 from bayesdml.app.training import choose_estimator, fit_table, metric_of
-from bayesdml.tables.table import Table
 
 if TYPE_CHECKING:
     from bayesdml.estimators.base import Estimator

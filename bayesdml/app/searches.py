@@ -16,12 +16,12 @@ from bayesdml.app.answers import (
     row_names,
     with_interval,
 )
+from bayesdml.app.tables.table import ReadOptions, Table
 from bayesdml.app.training import metric_of
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.gallery import Gallery
 from bayesdml.numerics.blocks import blocks
 from bayesdml.queries.distances import DistanceDistribution, Predictive
-from bayesdml.tables.table import ReadOptions, Table
 
 
 class Enrolled(NamedTuple):

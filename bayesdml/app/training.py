@@ -9,10 +9,10 @@ import pandas as pd
 
 import bayesdml
 from bayesdml._settings import check_choice
-from bayesdml.features.table.findings import Findings
+from bayesdml.app.tables.table import Table
 from bayesdml.features.table.frames import is_plain
-from bayesdml.tables.sheet import report
-from bayesdml.tables.table import Table
+from bayesdml.features.table.messages import Findings
+from bayesdml.files.sheet import report
 
 if TYPE_CHECKING:
     from bayesdml.estimators.base import Estimator
@@ -86,7 +86,7 @@ def notes_of(model: "Estimator") -> list[str]:
 
 
 def fit_table(estimator: "Estimator", table: Table) -> "Estimator":
-    from bayesdml.storage.schema.columns import Roster
+    from bayesdml.storage.schema.table import Roster
 
     assert table.labels is not None
     name, mapped = type(estimator).__name__, None

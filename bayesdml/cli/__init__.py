@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("bayesdml: error: Out of memory. Use fewer rows or columns, or lower max_dims in a recipe.")
         return 1
     except (ValueError, ImportError, FloatingPointError) as error:
-        from bayesdml.features.table.findings import TableError
+        from bayesdml.features.table.messages import TableError
 
         for problem in str(error).split("\n") if isinstance(error, TableError) else [error]:
             say(f"bayesdml: error: {problem}")

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from bayesdml.app.tables import review
+from bayesdml.app.tables.decisions import DECISION
+from bayesdml.app.tables.table import ReadOptions, Table, read_labelled
 from bayesdml.app.training import (
     choose_estimator,
     compare_table,
@@ -16,9 +19,7 @@ from bayesdml.app.training import (
     survey_columns,
 )
 from bayesdml.cli.console import say, show_columns
-from bayesdml.tables import outputs, review
-from bayesdml.tables.decisions import DECISION
-from bayesdml.tables.table import ReadOptions, Table, read_labelled
+from bayesdml.files import outputs
 
 if TYPE_CHECKING:
     from bayesdml.app.searches import Enrolled

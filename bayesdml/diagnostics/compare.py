@@ -14,8 +14,8 @@ from bayesdml._types import Features, RandomState, TableLike
 from bayesdml.diagnostics.splits import Split, split_judgements, split_labels
 from bayesdml.diagnostics.stopwatch import stopwatch
 from bayesdml.estimators.blmnn import BLMNN
-from bayesdml.estimators.columns import read_training
 from bayesdml.estimators.settings import BLMNNSettings
+from bayesdml.estimators.validation import read_training
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.reading import read_groups
 from bayesdml.evidence.registry import read_evidence
@@ -27,7 +27,7 @@ from bayesdml.inference.chains import mixing
 from bayesdml.inference.registry import backend_class, resolve_backend
 from bayesdml.inspection.verdict import judge
 from bayesdml.queries.distances import DistanceDistribution, Predictive
-from bayesdml.storage.schema.columns import Roster
+from bayesdml.storage.schema.table import Roster
 
 Backends = Sequence[str | Backend] | Mapping[str, str | Backend]
 Record = dict[str, float | str | bool]

@@ -14,7 +14,7 @@ from bayesdml._progress import progress_bar
 from bayesdml._settings import as_generator, check_integer, check_number
 from bayesdml._types import Features, RandomState, TableLike
 from bayesdml.estimators.blmnn import BLMNN
-from bayesdml.estimators.columns import read_training
+from bayesdml.estimators.validation import read_training
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.reading import read_labels
 from bayesdml.evidence.registry import read_evidence

@@ -13,13 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 from bayesdml._findings import Finding, announce
 from bayesdml._lazy import imported
 from bayesdml._settings import check_flag
-from bayesdml.estimators.columns import adopt_columns
 from bayesdml.estimators.matching import Matching
-from bayesdml.features.columns import Columns
+from bayesdml.estimators.validation import adopt_columns
+from bayesdml.features.fitted_columns import Columns
 from bayesdml.fitting.result import Fit
 from bayesdml.storage import format_1, model_file
-from bayesdml.storage.schema.columns import Roster
 from bayesdml.storage.schema.model import Document, Fitted, Saved, from_document, to_document
+from bayesdml.storage.schema.table import Roster
 
 
 class Estimator(BaseEstimator):

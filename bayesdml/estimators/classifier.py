@@ -13,14 +13,14 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from bayesdml._types import TableLike
 from bayesdml.estimators.blmnn import BLMNN
-from bayesdml.estimators.columns import adopt_columns, read_features
 from bayesdml.estimators.label_results import LabelResults
 from bayesdml.estimators.learning import learning
 from bayesdml.estimators.settings import BLMNNSettings
+from bayesdml.estimators.validation import adopt_columns, read_features
 from bayesdml.evidence.reading import as_labels, is_marked
 from bayesdml.fitting.result import Fit
 from bayesdml.queries.classes import class_probabilities
-from bayesdml.storage.schema.columns import Roster
+from bayesdml.storage.schema.table import Roster
 
 
 class BLMNNClassifier(ClassifierMixin, LabelResults, BLMNNSettings):

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from bayesdml._findings import announce
 from bayesdml._settings import as_generator
 from bayesdml._types import RandomState, TableLike
-from bayesdml.estimators.columns import read_training
 from bayesdml.estimators.matching import Matching
 from bayesdml.estimators.metric import MetricLearner
+from bayesdml.estimators.validation import read_training
 from bayesdml.evidence.reading import as_labels, read_labels
 from bayesdml.fitting import held_out
 from bayesdml.fitting.ddml import DDMLSettings, fit_ddml

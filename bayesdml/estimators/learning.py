@@ -11,7 +11,7 @@ from bayesdml._findings import Finding, announce
 from bayesdml._settings import as_generator
 from bayesdml._types import TableLike
 from bayesdml.estimators.base import Estimator
-from bayesdml.estimators.columns import read_training
+from bayesdml.estimators.validation import read_training
 from bayesdml.evidence.reading import read_groups
 from bayesdml.evidence.registry import read_evidence
 from bayesdml.fitting.advice import columns_to_log

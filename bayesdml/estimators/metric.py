@@ -15,9 +15,9 @@ from bayesdml._findings import UnavailableError
 from bayesdml._settings import check_flag, check_number
 from bayesdml._types import Features, TableLike
 from bayesdml.estimators.base import Estimator
-from bayesdml.estimators.columns import read_features, read_pairs
 from bayesdml.estimators.gallery import Gallery, read_identities
 from bayesdml.estimators.matching import Matching
+from bayesdml.estimators.validation import read_features, read_pairs
 from bayesdml.evaluation import map_at_r
 from bayesdml.evidence.reading import as_labels, is_marked, read_labels
 from bayesdml.fitting import held_out

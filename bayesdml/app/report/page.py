@@ -7,13 +7,13 @@ from bayesdml._files import replacing
 from bayesdml.app.audit import Audit
 from bayesdml.app.report.annotators import annotators, rows_to_check
 from bayesdml.app.report.classes import mix_ups, noise_matrix
-from bayesdml.app.report.columns import column_shares, column_table, weighty_columns
+from bayesdml.app.report.column_shares import column_shares, column_table, weighty_columns
 from bayesdml.app.report.markup import escaped
 from bayesdml.app.report.row_map import row_map
 from bayesdml.app.report.style import STYLE
 from bayesdml.app.report.suspects import suspects
+from bayesdml.app.tables.checks import placeholder_warning
 from bayesdml.features.table.cells import is_placeholder
-from bayesdml.tables.checks import placeholder_warning
 
 
 def save_report(audit: Audit, path: str, with_values: bool) -> None:

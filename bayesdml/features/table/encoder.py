@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.features.table.codes import deviation
-from bayesdml.features.table.columns import Column, ColumnFitter
-from bayesdml.features.table.findings import Findings, Places, listed, quoted
+from bayesdml.features.table.column_types import Column, ColumnFitter
 from bayesdml.features.table.frames import FrameColumn, columns_of
+from bayesdml.features.table.messages import Findings, Places, listed, quoted
 from bayesdml.features.table.reading import TYPES, ColumnReader
 
 # More columns of numbers than this are pixels, spectra or an embedding. Scaling each on its own would blow

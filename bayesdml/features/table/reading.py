@@ -10,7 +10,7 @@ from bayesdml.features.table import numbers
 from bayesdml.features.table.cells import as_text, as_texts, distinct_cells, is_placeholder, means_missing
 from bayesdml.features.table.cells import spread_sample as sample
 from bayesdml.features.table.dates import date_order, parse_dates
-from bayesdml.features.table.findings import Findings, Places, counted, quoted
+from bayesdml.features.table.messages import Findings, Places, counted, quoted
 
 NUMBERS, DATES, WORDS = "numbers", "dates", "words"
 # The types that a user can give a column, and what its cells must then hold.

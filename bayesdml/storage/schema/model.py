@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bayesdml.features.columns import Columns
+from bayesdml.features.fitted_columns import Columns
 from bayesdml.fitting.result import Fit, PointFit
 from bayesdml.queries.matching import Matcher
-from bayesdml.storage.schema.columns import COLUMNS, ROSTER, Roster
 from bayesdml.storage.schema.fields import Array, Field, Maybe, Plain, Record, SchemaError, floats
 from bayesdml.storage.schema.fit import FIT
 from bayesdml.storage.schema.inference import SETTINGS
 from bayesdml.storage.schema.matching import MATCHER
+from bayesdml.storage.schema.table import COLUMNS, ROSTER, Roster
 
 Document = dict[str, Any]
 

@@ -10,8 +10,8 @@ from bayesdml.features.table.categories import MOST_ONE_HOT, CategoryCode
 from bayesdml.features.table.cells import is_placeholder, spread_sample
 from bayesdml.features.table.codes import Code, DateCode, NumberCode
 from bayesdml.features.table.dates import may_be_dates
-from bayesdml.features.table.findings import Findings, counted, listed, quoted
 from bayesdml.features.table.frames import FrameColumn
+from bayesdml.features.table.messages import Findings, counted, listed, quoted
 from bayesdml.features.table.numbers import readings
 from bayesdml.features.table.reading import (
     DATES,

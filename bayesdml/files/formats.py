@@ -4,12 +4,12 @@ import zipfile
 import zlib
 from typing import BinaryIO
 
-from bayesdml.tables.arrays import naming_damage, read_npz
-from bayesdml.tables.delimited import read_delimited
-from bayesdml.tables.package import is_workbook
-from bayesdml.tables.parquet import read_parquet
-from bayesdml.tables.sheet import Sheet, Source
-from bayesdml.tables.workbook import ignoring_style_warnings, read_workbook
+from bayesdml.files.arrays import naming_damage, read_npz
+from bayesdml.files.delimited import read_delimited
+from bayesdml.files.package import is_workbook
+from bayesdml.files.parquet import read_parquet
+from bayesdml.files.sheet import Sheet, Source
+from bayesdml.files.workbook import ignoring_style_warnings, read_workbook
 
 _REFUSED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as plain xlsx or as CSV",

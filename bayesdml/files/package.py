@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import BinaryIO
 from xml.etree import ElementTree
 
-from bayesdml.tables.outputs import xlsx_text
+from bayesdml.files.outputs import xlsx_text
 
 _ROW = re.compile(
     r"<(?P<prefix>(?:\w+:)?)row\b(?P<attributes>[^>]*?)(?:/>|>(?P<inside>.*?)</(?P=prefix)row>)", re.S

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from bayesdml.app.audit import Audit
 from bayesdml.app.report.markup import escaped, html_table, user_text
-from bayesdml.estimators.columns import read_features
+from bayesdml.estimators.validation import read_features
 from bayesdml.features.table.cells import spread_sample
 
 # Class means of this many rows rank the columns well. A kernel must map them again for every column.

@@ -12,10 +12,10 @@ from bayesdml._types import Features, TableLike
 from bayesdml.evidence.crowd import LongAnswers
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.reading import read_labels
-from bayesdml.features.columns import Columns
+from bayesdml.features.fitted_columns import Columns
 from bayesdml.features.table.encoder import TableEncoder, checked_types, fit_encoder
-from bayesdml.features.table.findings import Findings
 from bayesdml.features.table.frames import as_frame, is_plain
+from bayesdml.features.table.messages import Findings
 
 
 def read_training(

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from bayesdml.features.table.findings import Findings, counted, listed, quoted
+from bayesdml.app.tables import checks, decisions
+from bayesdml.app.tables.crowd import USUAL_NAMES, Crowd, read_answers
+from bayesdml.app.tables.margins import data_rows
+from bayesdml.app.tables.roles import Columns, ReadOptions
 from bayesdml.features.table.frames import is_plain
+from bayesdml.features.table.messages import Findings, counted, listed, quoted
 from bayesdml.features.table.reading import NUMBERS, Notation, Reading
-from bayesdml.tables import checks, decisions
-from bayesdml.tables.columns import Columns, ReadOptions
-from bayesdml.tables.crowd import USUAL_NAMES, Crowd, read_answers
-from bayesdml.tables.formats import read_sheet
-from bayesdml.tables.margins import data_rows
-from bayesdml.tables.names import Header, name_key
-from bayesdml.tables.sheet import Sheet, Source, report
+from bayesdml.files.formats import read_sheet
+from bayesdml.files.names import Header, name_key
+from bayesdml.files.sheet import Sheet, Source, report
 
 FilePath = str | os.PathLike[str]
 

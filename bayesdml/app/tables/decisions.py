@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.features.table.cells import is_placeholder, loose_key
-from bayesdml.features.table.findings import Findings, Places, listed, quoted
+from bayesdml.features.table.messages import Findings, Places, listed, quoted
 
 COLUMNS = "suggested_label", "mislabel_proba", "review_rank", "reviewed_label"
 SUGGESTION, PROBABILITY, RANK, DECISION = COLUMNS

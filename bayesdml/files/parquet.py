@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 import pandas as pd
 
-from bayesdml.tables import limits
-from bayesdml.tables.arrays import naming_damage, sheet_of_arrays
-from bayesdml.tables.sheet import NewColumns, Sheet, require
+from bayesdml.files import limits
+from bayesdml.files.arrays import naming_damage, sheet_of_arrays
+from bayesdml.files.sheet import NewColumns, Sheet, require
 
 if TYPE_CHECKING:
     import pyarrow

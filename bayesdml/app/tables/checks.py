@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesdml.features.table import giveaways
 from bayesdml.features.table.cells import is_placeholder, key
-from bayesdml.features.table.findings import Findings, Places, listed, quoted
+from bayesdml.features.table.messages import Findings, Places, listed, quoted
 
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?")
 _LOOSE_END = re.compile(r"(?<=\d)[.,]0+$|[.,;:]$")

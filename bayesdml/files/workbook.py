@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from bayesdml.features.table.cells import key
-from bayesdml.features.table.findings import listed, quoted
-from bayesdml.tables import limits, package
-from bayesdml.tables.lines import Grid, Line, filled, first_lines, read_grid
-from bayesdml.tables.sheet import NewColumns, Sheet, Source, require
+from bayesdml.features.table.messages import listed, quoted
+from bayesdml.files import limits, package
+from bayesdml.files.lines import Grid, Line, filled, first_lines, read_grid
+from bayesdml.files.sheet import NewColumns, Sheet, Source, require
 
 if TYPE_CHECKING:
     from openpyxl.cell import Cell

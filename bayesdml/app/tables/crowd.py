@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bayesdml.app.tables.roles import Columns
 from bayesdml.evidence.answers import Answers
 from bayesdml.features.table.cells import loose_key
-from bayesdml.features.table.findings import Findings, Places, counted, listed, quoted
-from bayesdml.tables.columns import Columns
+from bayesdml.features.table.messages import Findings, Places, counted, listed, quoted
 
 # What crowd tools call an answer's item, annotator and label.
 USUAL_NAMES = {

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesdml.features.table.cells import as_text, is_placeholder, key
-from bayesdml.features.table.findings import Findings, quoted
+from bayesdml.features.table.messages import Findings, quoted
 from bayesdml.features.table.numbers import readings
-from bayesdml.tables.sheet import Sheet
+from bayesdml.files.sheet import Sheet
 
 _TOTAL = re.compile(r"(grand )?(totals?|totale|totaal|sum|summe|somme|suma|gesamt)\b.{0,20}")
 _MOST_FOOTNOTES = 5

@@ -12,7 +12,7 @@ from typing import BinaryIO
 import pandas as pd
 
 from bayesdml._files import replacing
-from bayesdml.tables.sheet import require
+from bayesdml.files.sheet import require
 
 _NEEDS = {".xlsx": "openpyxl", ".parquet": "pyarrow"}
 _FORMULA = re.compile(r"(?![+-]?\d+([.,]\d+)?$)(?=\s*[=+\-@])")

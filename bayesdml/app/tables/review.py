@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from bayesdml._files import replacing
+from bayesdml.app.tables.decisions import COLUMNS, DECISION, PROBABILITY, RANK, SUGGESTION
+from bayesdml.app.tables.table import Table
 from bayesdml.features.table.cells import as_text, as_texts
-from bayesdml.features.table.findings import listed
-from bayesdml.tables.decisions import COLUMNS, DECISION, PROBABILITY, RANK, SUGGESTION
-from bayesdml.tables.names import Header
-from bayesdml.tables.outputs import check_table_format, save_table
-from bayesdml.tables.table import Table
+from bayesdml.features.table.messages import listed
+from bayesdml.files.names import Header
+from bayesdml.files.outputs import check_table_format, save_table
 
 # Spreadsheets keep 15 digits.
 _PLAIN_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?(e-\d+)?")

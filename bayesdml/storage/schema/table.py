@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesdml.features.columns import Columns
+from bayesdml.features.fitted_columns import Columns
 from bayesdml.features.table.categories import CategoryCode
 from bayesdml.features.table.codes import DateCode, NumberCode
-from bayesdml.features.table.columns import Column
+from bayesdml.features.table.column_types import Column
 from bayesdml.features.table.encoder import TableEncoder
 from bayesdml.features.table.reading import Notation
 from bayesdml.features.table.texts import TextCode

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.features.table.cells import as_text
-from bayesdml.features.table.findings import Places, quoted
-from bayesdml.tables import limits
-from bayesdml.tables.sheet import Rows, Source
+from bayesdml.features.table.messages import Places, quoted
+from bayesdml.files import limits
+from bayesdml.files.sheet import Rows, Source
 
 # A row's number in its file, from 1, and its cells.
 Line = tuple[int, Sequence[object]]

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 
-from bayesdml.tables import limits
+from bayesdml.files import limits
 
 # A record's first line, from 1; its cells; and its text as it stands in the file.
 Record = tuple[int, list[str], str]

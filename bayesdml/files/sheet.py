@@ -12,9 +12,9 @@ from typing import BinaryIO
 import numpy as np
 
 from bayesdml.features.table.cells import as_text
-from bayesdml.features.table.findings import Findings, Places
-from bayesdml.tables import limits
-from bayesdml.tables.names import name_key
+from bayesdml.features.table.messages import Findings, Places
+from bayesdml.files import limits
+from bayesdml.files.names import name_key
 
 # New cells for a copy of the file: by column position, that column's name and a value for each place.
 NewColumns = Mapping[int, tuple[str, np.ndarray]]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from bayesdml.features.table.cells import key
-from bayesdml.features.table.findings import listed, quoted
+from bayesdml.features.table.messages import listed, quoted
 
 
 def name_key(name: str) -> str:

@@ -12,12 +12,12 @@ from typing import BinaryIO
 
 import numpy as np
 
-from bayesdml.features.table.findings import Places
-from bayesdml.tables import limits
-from bayesdml.tables.lines import Grid, Line, filled, first_lines, read_grid
-from bayesdml.tables.outputs import csv_field
-from bayesdml.tables.quoting import Splitter
-from bayesdml.tables.sheet import NewColumns, Sheet, Source
+from bayesdml.features.table.messages import Places
+from bayesdml.files import limits
+from bayesdml.files.lines import Grid, Line, filled, first_lines, read_grid
+from bayesdml.files.outputs import csv_field
+from bayesdml.files.quoting import Splitter
+from bayesdml.files.sheet import NewColumns, Sheet, Source
 
 # The rarer a separator is inside cells, the earlier it comes: that settles ties.
 _SEPARATORS = "\t;|,"

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesdml.app.tables.decisions import COLUMNS, DECISION
 from bayesdml.features.table.cells import as_texts
-from bayesdml.features.table.findings import Findings, Places, listed, quoted
+from bayesdml.features.table.messages import Findings, Places, listed, quoted
 from bayesdml.features.table.numbers import proven_mark
 from bayesdml.features.table.reading import DATES, WORDS, ColumnReader, Notation, Reading
-from bayesdml.tables.decisions import COLUMNS, DECISION
-from bayesdml.tables.names import Header, name_key
-from bayesdml.tables.sheet import Sheet
+from bayesdml.files.names import Header, name_key
+from bayesdml.files.sheet import Sheet
 
 
 @dataclass(frozen=True)

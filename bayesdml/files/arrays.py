@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from bayesdml._files import read_array_header
-from bayesdml.features.table.findings import Places, listed, quoted
-from bayesdml.tables import limits
-from bayesdml.tables.sheet import NewColumns, Sheet, Source
+from bayesdml.features.table.messages import Places, listed, quoted
+from bayesdml.files import limits
+from bayesdml.files.sheet import NewColumns, Sheet, Source
 
 _NPZ_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
 

@@ -1,0 +1,1 @@
+"""The user's tables: the role of each column, the checks of labels, and the file for reviewing them."""

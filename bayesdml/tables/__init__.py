@@ -1,1 +1,0 @@
-"""Reading tables as people save them. docs/command-line.md states the rules."""
