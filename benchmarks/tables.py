@@ -22,9 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import bayesdml
-from bayesdml.app.tables.table import ReadOptions, read_labelled
-from bayesdml.features.table.encoder import fit_encoder
-from bayesdml.features.table.messages import Findings
+from bayesdml.app.tables.table import read_labelled
 from benchmarks.common import argument_parser, cached, publish
 
 PAGE, SEEDS, RATE = "tables.md", (0, 1, 2), 0.15
@@ -135,11 +133,7 @@ def write_large(path: Path, with_text: bool) -> None:
 
 
 def encode_ours(path: Path) -> np.ndarray:
-    table, findings = read_labelled(path, "label", ReadOptions()), Findings()
-    labels, classes = pd.factorize(table.labels)
-    return fit_encoder(table.features, findings, table.types, labels, classes).encode(
-        table.features, findings
-    )
+    return read_labelled(path, "label").encoded().features
 
 
 def encode_reference(path: Path) -> np.ndarray:

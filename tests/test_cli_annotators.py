@@ -13,11 +13,11 @@ from toys import blobs
 
 import bayesdml
 from bayesdml import BLMNN
-from bayesdml.app.tables.table import ReadOptions, read_labelled
+from bayesdml.app.tables.roles import ReadOptions
+from bayesdml.app.tables.table import read_labelled
 from bayesdml.cli import main
 from bayesdml.diagnostics import plot_annotators
 from bayesdml.evaluation import flip_labels
-from bayesdml.files.sheet import TableWarning
 
 ROWS, CODES = blobs(150, 4, 3, separation=2.0)
 NAMES, RNG = np.array(["ash", "elm", "oak"], dtype=object), np.random.default_rng(0)
@@ -113,12 +113,12 @@ def read(folder, table, answers=None, label=None, **options):
 
 
 def test_gaps_and_whole_numbers_are_read_as_exports_write_them(tmp_path):
-    with pytest.warns(TableWarning, match="'NA' is taken for no answer"):
+    with pytest.warns(UserWarning, match="'NA' is taken for no answer"):
         table = read(tmp_path, "x,p,q,r\n5,1,1.0,NA\n7,2,,NA\n4,1,2.0,2\n", label="p,q,r")
-    assert table.labels.tolist() == ["1", "2", "2"] and len(table.crowd.rows) == 6
-    with pytest.warns(TableWarning, match="1 line repeating"):
+    assert table.labels.tolist() == ["1", "2", "2"] and len(table.crowd) == 6
+    with pytest.warns(UserWarning, match="1 line repeating"):
         table = read(tmp_path, "x\n5\n7\n4\n", "row,rater,label\n2,p,a\n0,p,b\n2,p,a\n2,q,a\n1,q,\n")
-    assert table.labels.tolist() == ["b", "", "a"] and len(table.crowd.rows) == 3
+    assert table.labels.tolist() == ["b", "", "a"] and len(table.crowd) == 3
     table = read(tmp_path, "key,x\nu,5\nv,7\n", "p,q,r\na,v,w\nb,u,w\na,v,z\n", answer_columns=list("qrp"))
     assert table.labels.tolist() == ["b", "a"]
 

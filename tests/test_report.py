@@ -1,5 +1,6 @@
 """The audit's web page."""
 
+import tempfile
 from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree.ElementTree import TreeBuilder
@@ -13,7 +14,7 @@ from bayesdml._findings import Finding
 from bayesdml.app.audit import audit, choose_auditor
 from bayesdml.app.report import classes, suspects
 from bayesdml.app.report.page import render
-from bayesdml.app.tables.table import Table
+from bayesdml.app.tables.table import read_labelled
 
 X, CLASS = load_iris(return_X_y=True)
 FLIPPED = [3, 20, 60]
@@ -46,13 +47,20 @@ def text(element):
     return "".join(element.itertext())
 
 
+def audit_of(features, labels, trusted=None, ids=None):
+    with tempfile.TemporaryDirectory() as folder:
+        features.assign(kind=labels).to_parquet(path := f"{folder}/t.parquet")
+        table = replace(read_labelled(path, "kind"), trusted=trusted, ids=ids)
+    table.file.name = "folder/<u>.csv"
+    return audit(choose_auditor(None), table, table.encoded())
+
+
 def audited(names, trusted=None):
     codes = CLASS.copy()
     codes[FLIPPED] = [2, 1, 0]
     ids = np.array([f"<b>{row}" for row in range(len(X))], dtype=object)
     features = pd.DataFrame(X, columns=list("abcd"))
-    table = Table("folder/<u>.csv", features, "id", ids, np.array(names, dtype=object)[codes], trusted)
-    return audit(choose_auditor(None), table)
+    return audit_of(features, np.array(names, dtype=object)[codes], trusted, ids)
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +126,7 @@ def mixed():
             "same": 1.0,
         }
     )
-    return audit(choose_auditor(None), Table("t.csv", features, labels=np.array(MARKUP, dtype=object)[codes]))
+    return audit_of(features, np.array(MARKUP, dtype=object)[codes])
 
 
 def test_values_are_shown_only_on_request(mixed):
@@ -166,9 +174,7 @@ def test_copies_and_extreme_rows_are_named_and_do_not_squeeze_the_map():
     rows, labels = np.vstack([X, X[:5]]), np.array(list("abc"), dtype=object)[np.r_[CLASS, CLASS[:5]]]
     rows[70] = 99999
     with pytest.warns(UserWarning, match="row 70"):
-        found = audit(
-            choose_auditor(None), Table("t.csv", pd.DataFrame(rows, columns=list("abcd")), labels=labels)
-        )
+        found = audit_of(pd.DataFrame(rows, columns=list("abcd")), labels)
     page = Page(render(found))
     said = text(page.root.find(".//ul[@id='findings']"))
     assert "row 70" in said and "150, 151" in said and "99999" not in text(page.root)
@@ -180,9 +186,7 @@ def test_a_misspelt_label_is_no_true_class_and_a_placeholder_is_named():
     labels = np.array(["N/A", "versicolor", "virginica"], dtype=object)[CLASS]
     labels[70] = "versicolour"
     with pytest.warns(UserWarning, match="N/A"):
-        found = audit(
-            choose_auditor(None), Table("t.csv", pd.DataFrame(X, columns=list("abcd")), labels=labels)
-        )
+        found = audit_of(pd.DataFrame(X, columns=list("abcd")), labels)
     page = Page(render(found))
     assert [text(row[0]) for row in page.rows("matrix")] == ["N/A", "versicolor", "virginica"]
     said = text(page.root.find(".//ul[@id='findings']"))

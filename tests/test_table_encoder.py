@@ -12,11 +12,15 @@ from scipy import stats
 from scipy.spatial.distance import pdist
 from sklearn.linear_model import LogisticRegression
 
+from bayesdml import LMNN
+from bayesdml.features.fitted_columns import Columns
+from bayesdml.features.table.column_types import ColumnFitter
 from bayesdml.features.table.dates import date_order, parse_dates
 from bayesdml.features.table.encoder import fit_encoder
-from bayesdml.features.table.frames import as_frame, is_plain
-from bayesdml.features.table.messages import Findings
+from bayesdml.features.table.frames import as_frame, columns_of, is_plain
+from bayesdml.features.table.messages import Places, TableLog
 from bayesdml.features.table.numbers import parse_number
+from bayesdml.features.table.reading import ColumnReader
 
 N = 400
 RNG = np.random.default_rng(0)
@@ -34,15 +38,18 @@ FRAME = pd.DataFrame(
 )
 
 
-def fitted(frame, types=None, labels=LABELS):
-    findings = Findings()
-    encoder = fit_encoder(as_frame(frame), findings, types, labels, CLASSES)
-    return encoder, " ".join(findings.doubts + findings.problems)
+def fitted(frame, types=None, labels=LABELS, classes=CLASSES):
+    reader, types = ColumnReader(Places.counting(len(frame)), TableLog()), types or {}
+    readings = [reader.read_as(column, types.get(column.name)) for column in columns_of(as_frame(frame))]
+    encoder = fit_encoder(readings, types, ColumnFitter(reader.log, labels, classes))[0]
+    return encoder, " ".join(each.message for each in reader.log)
 
 
 def encoded(encoder, frame):
-    findings = Findings()
-    return encoder.encode(as_frame(frame), findings), " ".join(findings.doubts + findings.problems)
+    reader = ColumnReader(Places.counting(len(frame)), TableLog())
+    given = zip(columns_of(as_frame(frame)), encoder.columns, strict=True)
+    readings = [reader.read(cells, each.notation) for cells, each in given if each.code]
+    return encoder.encode(readings, reader.places, reader.log), " ".join(each.message for each in reader.log)
 
 
 def features(frame, types=None):
@@ -58,7 +65,7 @@ def read_as(column, name="c", types=None):
 
 def test_the_summary_says_how_each_column_was_read():
     encoder, said = fitted(FRAME)
-    summary, (X, said_later) = encoder.summary(), encoded(encoder, FRAME)
+    summary, (X, said_later) = Columns(6, encoder=encoder).summary(), encoded(encoder, FRAME)
     assert summary.type.tolist() == ["number", "amount", "category", "date", "text", "number"]
     assert summary.missing.tolist() == [FRAME["size"].isna().sum(), 0, (FRAME.channel == "").sum(), 0, 0, 0]
     assert summary.features.tolist() == [2, 1, 4, 5, 24, 1] == np.bincount(encoder.sources).tolist()
@@ -247,9 +254,9 @@ def test_a_column_that_is_filled_for_one_class_is_a_leak():
 
 
 def test_a_column_that_shares_only_digits_with_the_label_is_named_but_kept():
-    findings, frame = Findings(), FRAME.assign(guess=np.where(RNG.random(N) < 0.15, 0, LABELS))
-    assert fit_encoder(frame, findings, None, LABELS, np.arange(3)).columns[-1].kind != "ignore"
-    assert "'guess' repeats the label in" in findings.doubts[0]
+    frame = FRAME.assign(guess=np.where(RNG.random(N) < 0.15, 0, LABELS))
+    encoder, said = fitted(frame, classes=np.arange(3))
+    assert encoder.columns[-1].kind != "ignore" and "'guess' repeats the label in" in said
 
 
 def test_repeating_the_rows_changes_nothing_and_an_id_stays_one():
@@ -268,9 +275,9 @@ def test_a_type_overrides_every_guess():
     assert read_as(FRAME.channel, types={"c": "ignore"}) == ("ignore", "")
     assert "check that this is the right column" in read_as(FRAME.channel, types={"c": "date"})[1]
     with pytest.raises(ValueError, match="Did you mean 'channel'"):
-        fitted(FRAME, {"chanel": "text"})
+        LMNN(column_types={"chanel": "text"}).fit(FRAME, LABELS)
     with pytest.raises(ValueError, match="choose from number, amount"):
-        fitted(FRAME, {"channel": "string"})
+        LMNN(column_types={"channel": "string"}).fit(FRAME, LABELS)
     assert "no column is left to learn from ('c': constant)" in fitted(pd.DataFrame({"c": ["a"] * N}))[1]
 
 

@@ -10,10 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayesdml.app.tables.table import ReadOptions, read_labelled, read_queries
+from bayesdml.app.tables.roles import ReadOptions
+from bayesdml.app.tables.table import read_labelled, read_queries
+from bayesdml.features.fitted_columns import Columns
 from bayesdml.features.table.messages import TableError
 from bayesdml.files import limits, lines
-from bayesdml.files.sheet import TableWarning
 
 CLEAN = """\
 id,länge,mass,kind
@@ -24,7 +25,7 @@ id,länge,mass,kind
 """
 VALUES = [[1.5, 1234.5], [-2.25, 3], [0.125, 12000], [4, 0.5]]
 # Reading goes on after a problem, and may find more to warn of.
-may_warn_too = pytest.mark.filterwarnings("ignore::bayesdml.files.sheet.TableWarning")
+may_warn_too = pytest.mark.filterwarnings("ignore::UserWarning")
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
@@ -45,6 +46,12 @@ def read(write):
         return read_labelled(write(content), label, options, trusted=trusted, keep_unlabeled=keep_unlabeled)
 
     return read
+
+
+def queries(path, names, *more, **options):
+    """Read new rows for a model of finite numbers, which has these names or this many columns."""
+    columns = Columns(names) if isinstance(names, int) else Columns(len(names), np.array(names, dtype=object))
+    return read_queries(path, columns, *more, **options)[0]
 
 
 def assert_clean(table):
@@ -113,7 +120,7 @@ NOTED = {
 
 @pytest.mark.parametrize("note", NOTED)
 def test_what_is_guessed_or_skipped_is_said(read, note):
-    with pytest.warns(TableWarning, match=note):
+    with pytest.warns(UserWarning, match=note):
         assert_clean(read(NOTED[note]))
 
 
@@ -169,7 +176,7 @@ def test_text_and_dates_do_not_settle_the_decimal_mark(read):
 def test_numbers_are_read_exactly(tmp_path_factory, numbers, mark):
     numbers, path = [*numbers, 0.5], tmp_path_factory.getbasetemp() / "exact.csv"
     path.write_text("id;x\n" + "".join(f"a;{number!r}\n".replace(".", mark) for number in numbers))
-    assert read_queries(path, ["x"], ReadOptions(id="id")).features["x"].tolist() == numbers
+    assert queries(path, ["x"], ReadOptions(id="id")).features["x"].tolist() == numbers
 
 
 @pytest.mark.parametrize("cell", ["", "n/a", "NaN", "?", "-", "NULL", "#N/A"])
@@ -182,7 +189,7 @@ def test_the_usual_spellings_of_missing_are_missing(read, cell):
 @pytest.mark.parametrize("cell", ["inf", "1_2", "10²", "2,5", "about 3", "#REF!", "3k"])
 def test_a_dirty_cell_is_named_and_its_column_stays_numeric(read, cell):
     with pytest.warns(
-        TableWarning, match=f"column 'mass' cannot be read as a finite number: line 3 .'{cell}'"
+        UserWarning, match=f"column 'mass' cannot be read as a finite number: line 3 .'{cell}'"
     ):
         table = read(CLEAN.replace(",3,", f',"{cell}",'))
     np.testing.assert_array_equal(table.features["mass"], [1234.5, np.nan, 12000, 0.5])
@@ -193,12 +200,12 @@ def test_a_mixed_table_keeps_its_kinds(read):
     assert table.features["when"].dt.strftime("%F").fillna("").tolist() == ["2024-01-31", "2024-02-01", ""]
     assert table.features["shop"].tolist() == ["north", "", "south"]
     np.testing.assert_array_equal(table.features["x"], [0.05, 0.07, np.nan])
-    assert table.types == {"when": "dmy"}
+    assert table.readings[1].notation.order == "dmy"
 
 
 def test_a_column_can_be_given_its_type(read):
     text = "id,zip a,when,x,kind\n1,007,01/02/2024,5,a\n2,010,03/04/2024,6,a\n3,007,05/06/2024,8,b\n"
-    with pytest.warns(TableWarning, match="'01/02/2024', may start with the day or the month"):
+    with pytest.warns(UserWarning, match="'01/02/2024', may start with the day or the month"):
         read(text)
     table = read(text, types=[("ZIP*", "category"), ("when", "dmy"), ("x", "ignore")])
     assert table.features["zip a"].tolist() == ["007", "010", "007"]
@@ -210,7 +217,7 @@ def test_a_column_can_be_given_its_type(read):
 
 def test_every_problem_is_reported_in_one_run(read):
     text = "id;x;y;kind;ok\n1;1.250;5;a;\n2;7;6;a;maybe\n3;9;b\n4;8;six;b;perhaps\n5;1;2;b;;9\n"
-    with pytest.warns(TableWarning, match="'six'"), pytest.raises(TableError) as error:
+    with pytest.warns(UserWarning, match="'six'"), pytest.raises(TableError) as error:
         read(text, trusted="ok", ignore=["z"])
     reasons = [
         "line 4, which",
@@ -235,15 +242,15 @@ def test_stray_quotation_marks_lose_no_row(read, separator, at):
         separator.join([*row[:at], title, *row[at:]]) + "\n"
         for row, title in zip(rows, ["title", *TITLES], strict=True)
     )
-    with pytest.warns(TableWarning, match="stray quotation mark as text on line 3, line 9, line 10"):
+    with pytest.warns(UserWarning, match="stray quotation mark as text on line 3, line 9, line 10"):
         assert read(text).features["title"].tolist() == TITLES
 
 
 def test_a_cell_of_several_lines_stays_one_cell(read):
     text = 'id,note,x,kind\n1,"one, ""two""\r\n\nthree",5,a\n2,,bad,a\n3,,7,b\n'
-    with pytest.warns(TableWarning, match="line 5 ..bad"):
+    with pytest.warns(UserWarning, match="line 5 ..bad"):
         assert read(text).features["note"].tolist() == ['one, "two"\n\nthree', "", ""]
-    with pytest.warns(TableWarning, match="lines that look like rows, from line 2"):
+    with pytest.warns(UserWarning, match="lines that look like rows, from line 2"):
         assert len(read('note,kind\n"Dear Sir,\nthanks",a\nhello,a\nbye,b\n', id=None)) == 3
 
 
@@ -254,9 +261,9 @@ def test_a_long_cell_is_read(read, quote):
 
 
 def test_a_long_line_is_refused_wherever_it_starts(read, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_LINE_BYTES", 40)
+    monkeypatch.setattr(limits, "MOST_LINE_LENGTH", 40)
     assert_clean(read(CLEAN))
-    with pytest.raises(ValueError, match="limit of 40 bytes in a line"):
+    with pytest.raises(ValueError, match="limit of 40 characters in a line"):
         read(CLEAN.replace("008", "8" * 30))
 
 
@@ -284,12 +291,12 @@ def test_a_named_encoding_is_used(read):
     ],
 )
 def test_odd_labels_are_kept_but_named(read, label, note):
-    with pytest.warns(TableWarning, match=note):
+    with pytest.warns(UserWarning, match=note):
         assert read(CLEAN + f"011,1,1,{label}\n").labels[-1] == label
 
 
 def test_a_first_row_with_a_dirty_cell_is_no_row_of_units(read):
-    with pytest.warns(TableWarning, match="line 2 ..ask"):
+    with pytest.warns(UserWarning, match="line 2 ..ask"):
         assert (
             len(
                 read(
@@ -305,13 +312,13 @@ def test_a_class_named_total_is_kept(read):
 
 
 def test_a_row_counter_among_the_features_is_named(read):
-    with pytest.warns(TableWarning, match="'n' is used as a feature"):
-        read("n,kind\n" + "".join(f"{at},{at % 2}\n" for at in range(30)), id=None)
+    with pytest.warns(UserWarning, match="'n' is used as a feature"):
+        read("n,kind\n" + "".join(f"{at},{at % 2}\n" for at in range(30)), id=None).encoded()
 
 
 def test_a_copy_of_the_label_among_numbers_is_named(read):
-    with pytest.warns(TableWarning, match="'n' is used as a feature but is the label under other names"):
-        read("n,kind\n" + "".join(f"{at % 3},{'cab'[at % 3]}\n" for at in range(30)), id=None)
+    with pytest.warns(UserWarning, match="'n' is used as a feature but is the label under other names"):
+        read("n,kind\n" + "".join(f"{at % 3},{'cab'[at % 3]}\n" for at in range(30)), id=None).encoded()
 
 
 def test_true_and_false_become_numbers(read):
@@ -334,7 +341,7 @@ def test_roles_must_name_distinct_columns_that_exist(read):
 
 def test_trusted_and_unlabelled_rows(read):
     text = "id,x,kind,ok\n1,5,a,Yes\n2,6,a,\n3,8,b,1\n4,9,,no\n"
-    with pytest.warns(TableWarning, match="blank in 1 of 4 rows, first on line 5.*--keep-unlabeled"):
+    with pytest.warns(UserWarning, match="blank in 1 of 4 rows, first on line 5.*--keep-unlabeled"):
         assert len(read(text, trusted="ok")) == 4
     table = read(text, trusted="ok", keep_unlabeled=True)
     assert table.trusted.tolist() == [True, False, True, False]
@@ -355,7 +362,7 @@ def test_a_pipe_is_read():
 
 
 @pytest.mark.parametrize(
-    "limit", ["MOST_ROWS", "MOST_COLUMNS", "MOST_CELLS", "MOST_FILE_BYTES", "MOST_LINE_BYTES"]
+    "limit", ["MOST_ROWS", "MOST_COLUMNS", "MOST_CELLS", "MOST_FILE_BYTES", "MOST_LINE_LENGTH"]
 )
 def test_limits_are_checked_before_the_cells(read, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 3)

@@ -15,11 +15,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.lib import format as npy
+from test_tables import queries
 
-from bayesdml.app.tables.table import ReadOptions, read_labelled, read_queries
+from bayesdml.app.tables.roles import ReadOptions
+from bayesdml.app.tables.table import read_labelled
 from bayesdml.files import limits
 from bayesdml.files.outputs import save_table
-from bayesdml.files.sheet import TableWarning
 
 FRAME = pd.DataFrame(
     {"id": ["007", "008", "009"], "a": [0.1, -2.25, 1 / 8], "b": [3, 12000, 5], "kind": [1, 1, 2]}
@@ -49,7 +50,7 @@ def test_every_format_gives_the_same_table_whatever_its_extension(tmp_path, suff
 
 @pytest.mark.parametrize(("suffix", "place"), [("xlsx", "line 3"), ("parquet", "row 1"), ("npz", "row 1")])
 def test_a_dirty_cell_is_located(tmp_path, suffix, place):
-    with pytest.warns(TableWarning, match=f"column 'a' .*: {place} ..inf"):
+    with pytest.warns(UserWarning, match=f"column 'a' .*: {place} ..inf"):
         table = read(save(FRAME.assign(a=[1, np.inf, 2], b=[np.nan, 1, 2]), tmp_path / f"t.{suffix}"))
     np.testing.assert_array_equal(table.features, [[1, np.nan], [np.nan, 1], [2, 2]])
 
@@ -162,7 +163,7 @@ def test_a_parquet_timestamp_out_of_range_is_only_a_dirty_cell(tmp_path):
     never = pa.array([0, 2**62, 86_400_000], pa.timestamp("ms"))
     pq.write_table(pa.table(FRAME).append_column("until", never), path := tmp_path / "t.parquet")
     assert read(path, ignore=["until"]).features.shape == (3, 2)
-    with pytest.warns(TableWarning, match="'until' cannot be read as a date: row 1"):
+    with pytest.warns(UserWarning, match="'until' cannot be read as a date: row 1"):
         assert read(path).features["until"].isna().tolist() == [False, True, False]
 
 
@@ -174,7 +175,7 @@ def test_a_workbook_as_people_keep_it(tmp_path):
         cells.append([None, *row])
     cells["B4"].number_format = "000"
     book.save(path := tmp_path / "t.xlsx")
-    with pytest.warns(TableWarning) as notes:
+    with pytest.warns(UserWarning) as notes:
         table = read(path)
     assert "read sheet 'Data', not 'Notes'" in str(notes[0].message)
     assert table.features.to_dict("list") == {"a": [1.5, 2, 2.5]}
@@ -201,7 +202,7 @@ def test_parquet_vectors_categories_and_index(tmp_path):
         index=[5, 9, 2],
     )
     frame.to_parquet(path := tmp_path / "t.parquet")
-    with pytest.warns(TableWarning, match="left out 'column_5'"):
+    with pytest.warns(UserWarning, match="left out 'column_5'"):
         table = read(path)
     assert table.features.to_dict("list") == {"v_0": [1, 3, 5], "v_1": [2, 4, 7]}
     assert table.ids.tolist() == [str(2**60 + 1), "", "3"]
@@ -211,13 +212,13 @@ def test_parquet_vectors_categories_and_index(tmp_path):
 def test_npz_arrays_become_columns(tmp_path):
     images = np.arange(12, dtype=np.uint8).reshape(3, 2, 2)
     np.savez_compressed(path := tmp_path / "t.npz", X=images, y=[0.0, 1.0, 1.0], X_test=np.ones((9, 4)))
-    with pytest.warns(TableWarning, match="left out 'X_test'"):
+    with pytest.warns(UserWarning, match="left out 'X_test'"):
         table = read_labelled(path, "y")
     assert table.features.columns.tolist() == ["X_0", "X_1", "X_2", "X_3"]
     assert table.labels.tolist() == ["0", "1", "1"]
-    with pytest.warns(TableWarning):
-        queries = read_queries(path, table.features.columns)
-    np.testing.assert_array_equal(queries.features, images.reshape(3, 4))
+    with pytest.warns(UserWarning):
+        new = queries(path, table.features.columns)
+    np.testing.assert_array_equal(new.features, images.reshape(3, 4))
 
 
 def test_npz_is_never_unpickled(tmp_path):

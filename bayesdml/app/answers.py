@@ -6,7 +6,8 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from bayesdml.app.tables.table import ReadOptions, Table, read_queries
+from bayesdml.app.tables.roles import ReadOptions
+from bayesdml.app.tables.table import Table, read_queries
 from bayesdml.app.training import metric_of
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.classifier import BLMNNClassifier
@@ -14,9 +15,11 @@ from bayesdml.estimators.gallery import Gallery
 from bayesdml.estimators.loading import load
 from bayesdml.estimators.metric import MetricLearner
 from bayesdml.estimators.validation import adopt_columns
-from bayesdml.features.table.messages import Findings
-from bayesdml.files.sheet import report
+from bayesdml.features.fitted_columns import EncodedRows
 from bayesdml.queries.distances import DistanceDistribution
+
+# A table, and its rows as a model takes them.
+Queries = tuple[Table, EncodedRows]
 
 
 def open_model(path: str) -> tuple[Estimator, Gallery | None]:
@@ -27,24 +30,13 @@ def open_model(path: str) -> tuple[Estimator, Gallery | None]:
 
 def read_for(
     model: Estimator, path: str, options: ReadOptions, label: str | None = None, usual_id: str | None = None
-) -> Table:
-    """Read the columns of a table that this model takes, and name the cells that it has no place for."""
-    columns, usual_id = model._columns_, usual_id or model._roster_.id_column
-    wanted = columns.count if columns.names is None else columns.names.tolist()
-    if columns.encoder is None:
-        return read_queries(path, wanted, options, usual_id, label=label)
-    notations = [each.notation for each in columns.encoder.columns]
-    table = read_queries(path, wanted, options, usual_id, notations, label)
-    findings = Findings()
-    columns.encoder.encode(table.features, findings)
-    report(findings, table.name)
-    return table
+) -> Queries:
+    return read_queries(path, model._columns_, options, usual_id or model._roster_.id_column, label)
 
 
-def prediction_table(model: Estimator, table: Table) -> pd.DataFrame:
+def prediction_table(model: Estimator, table: Table, rows: EncodedRows) -> pd.DataFrame:
     """Return each row's likeliest class and its probability."""
     classifier, labels, probabilities = as_classifier(model), [], []
-    rows = as_input(model, table.features)
     for block in classifier._probabilities(rows):
         labels.append(classifier.classes_[block.argmax(axis=1)])
         probabilities.append(block.max(axis=1))
@@ -73,9 +65,9 @@ def as_classifier(model: Estimator) -> BLMNNClassifier:
     return classifier
 
 
-def embedding_table(model: Estimator, table: Table) -> pd.DataFrame:
+def embedding_table(model: Estimator, table: Table, rows: EncodedRows) -> pd.DataFrame:
     """Return the rows in the learned space, where distance is Euclidean."""
-    mapped = metric_of(model).transform(as_input(model, table.features))
+    mapped = metric_of(model).transform(rows)
     return pd.DataFrame(row_names(table) | {f"component_{at}": axis for at, axis in enumerate(mapped.T)})
 
 
@@ -83,33 +75,27 @@ def row_names(table: Table) -> dict[str, np.ndarray]:
     return {"row": np.arange(len(table))} | ({} if table.ids is None else {"id": table.ids})
 
 
-def distance_table(model: Estimator, a: Table, b: Table, probability: float) -> pd.DataFrame:
+def distance_table(model: Estimator, first: Queries, second: Queries, probability: float) -> pd.DataFrame:
     """Pair the rows one to one. A table of one row is paired with every row of the other."""
+    (a, A), (b, B), metric = first, second, metric_of(model)
     if len(a) != len(b) and 1 not in (len(a), len(b)):
         raise ValueError(
-            f"Rows are paired one to one, but {a.name} has {len(a):,} and {b.name} has {len(b):,}. "
+            f"Rows are paired one to one, but {a.file.name} has {len(a):,} and {b.file.name} has {len(b):,}. "
             "Give tables of one length, or a single row in one of them."
         )
-    metric, n_pairs = metric_of(model), max(len(a), len(b))
     columns: dict[str, np.ndarray] = {}
-    inputs = []
     for side, table in (("a", a), ("b", b)):
-        columns[f"row_{side}"] = rows = np.arange(n_pairs) % len(table)
-        if table.ids is not None:
-            columns[f"id_{side}"] = table.ids[rows]
-        inputs.append(as_input(metric, table.features if len(table) > 1 else table.features.iloc[rows]))
+        rows = np.arange(max(len(a), len(b))) % len(table)
+        columns |= {f"{name}_{side}": values[rows] for name, values in row_names(table).items()}
+    A, B = A[columns["row_a"]], B[columns["row_b"]]
     if has_posterior(metric):
-        squared = metric.predict_distance(*inputs)
+        squared = metric.predict_distance(A, B)
         columns |= with_interval(squared, probability)
         columns |= {"squared_distance": squared.mean, "squared_distance_std": squared.std}
     else:
-        distance = metric.pair_distance(np.stack([np.asarray(rows) for rows in inputs], axis=1))
+        distance = np.linalg.norm(metric.transform(A) - metric.transform(B), axis=1)
         columns |= {"distance": distance, "squared_distance": distance**2}
     return pd.DataFrame(columns)
-
-
-def as_input(metric: Estimator, features: pd.DataFrame) -> pd.DataFrame | np.ndarray:
-    return features if hasattr(metric, "feature_names_in_") else features.to_numpy()
 
 
 def has_posterior(metric: MetricLearner) -> bool:

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from bayesdml.app.tables.table import Table
 from bayesdml.app.training import choose_estimator, fit_table, metric_of
+from bayesdml.features.fitted_columns import EncodedRows
 
 if TYPE_CHECKING:
     from bayesdml.estimators.base import Estimator
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class Audit:
     table: Table
+    X: EncodedRows
     metric: "BLMNN"
 
     @property
@@ -57,7 +59,7 @@ class Audit:
     def neighbours(self, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the distances and positions of up to k other rows nearest to each of these."""
         k = min(k, len(self.table) - 1)
-        distances, found = self.metric.kneighbors(self.table.features.iloc[rows], k + 1)
+        distances, found = self.metric.kneighbors(self.X[rows], k + 1)
         # Among identical rows, a row need not find itself first, or at all.
         others = np.argsort(found == rows[:, None], axis=1, kind="stable")[:, :k]
         return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)
@@ -74,5 +76,5 @@ def choose_auditor(recipe: str | None) -> "Estimator":
     return estimator.set_params(inference="map", calibrate=False)
 
 
-def audit(estimator: "Estimator", table: Table) -> Audit:
-    return Audit(table, cast("BLMNN", metric_of(fit_table(estimator, table))))
+def audit(estimator: "Estimator", table: Table, X: EncodedRows) -> Audit:
+    return Audit(table, X, cast("BLMNN", metric_of(fit_table(estimator, table, X))))

@@ -1,9 +1,8 @@
 """A first fit, on the digits that come with scikit-learn."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -14,18 +13,8 @@ from bayesdml.evaluation import flip_labels, knn_accuracy
 FLIPPED, INTERVAL = 0.3, 0.9
 
 
-@dataclass(frozen=True, eq=False)
-class Demo:
-    n_train: int
-    n_test: int
-    accuracies: dict[str, float]
-    n_wrong: int
-    n_flagged: int
-    n_caught: int
-    distances: pd.DataFrame
-
-
-def run_demo() -> Demo:
+def run_demo() -> Iterator[str]:
+    """Yield the lines to print."""
     X, y = load_digits(return_X_y=True)
     X_train, X_test, y_train, y_test = train_test_split(X, y, test_size=1 / 3, stratify=y, random_state=0)
     given = flip_labels(y_train, FLIPPED, random_state=0)
@@ -43,15 +32,16 @@ def run_demo() -> Demo:
         ),
         "BLMNNClassifier": classifier.score(X_test, y_test),
     }
+    yield f"{len(X_train):,} training digits, with {FLIPPED:.0%} of their labels flipped at random."
+    yield f"\nAccuracy on {len(X_test):,} other digits"
+    yield from (f"  {method:<54}{accuracy:6.1%}" for method, accuracy in accuracies.items())
 
-    digits = np.array([(3, 3), (3, 8), (7, 7), (7, 1), (0, 0), (0, 4)])
-    a, b = ([np.flatnonzero(y_test == digit)[side] for digit in digits[:, side]] for side in (0, 1))
-    squared = metric.predict_distance(X_test[a], X_test[b])
-    lower, upper = np.sqrt(squared.interval(INTERVAL))
-    distances = pd.DataFrame(
-        {"a": y_test[a], "b": y_test[b], "distance": np.sqrt(squared.mean), "lower": lower, "upper": upper}
-    )
     wrong, flagged = given != y_train, metric.mislabel_proba_ > 0.5
-    return Demo(
-        len(X_train), len(X_test), accuracies, wrong.sum(), flagged.sum(), (wrong & flagged).sum(), distances
-    )
+    yield "\nWrong labels"
+    yield f"  {flagged.sum()} flagged, among them {(wrong & flagged).sum()} of the {wrong.sum()} flipped"
+
+    yield f"\nDistances between test digits, with {INTERVAL:.0%} intervals"
+    for a, b in [(3, 3), (3, 8), (7, 7), (7, 1), (0, 0), (0, 4)]:
+        squared = metric.predict_distance(X_test[y_test == a][:1], X_test[y_test == b][1:2])
+        distance, lower, upper = np.sqrt([squared.mean, *squared.interval(INTERVAL)]).ravel()
+        yield f"  {a} to {b}  {distance:5.2f}  [{lower:.2f}, {upper:.2f}]"

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.app.answers import (
+    Queries,
     as_classifier,
-    as_input,
     can_classify,
     has_posterior,
     open_model,
@@ -16,7 +16,8 @@ from bayesdml.app.answers import (
     row_names,
     with_interval,
 )
-from bayesdml.app.tables.table import ReadOptions, Table
+from bayesdml.app.tables.roles import ReadOptions
+from bayesdml.app.tables.table import Table
 from bayesdml.app.training import metric_of
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.gallery import Gallery
@@ -33,7 +34,7 @@ class Enrolled(NamedTuple):
 
 def open_search(
     model_path: str, queries_path: str, gallery_path: str | None, label: str | None, options: ReadOptions
-) -> tuple[Estimator, Table, Enrolled | None]:
+) -> tuple[Estimator, Queries, Enrolled | None]:
     """Return the model, the queries, and the gallery unless it is the training rows."""
     model, saved = open_model(model_path)
     if gallery_path is None:
@@ -41,12 +42,10 @@ def open_search(
         return model, read_for(model, queries_path, options), enrolled
     either = replace(options, id=None)  # one of the two tables may well have no ids
     queries = read_for(model, queries_path, either, usual_id=options.id)
-    table = read_for(model, gallery_path, either, label, options.id)
-    if options.id is not None and queries.ids is None and table.ids is None:
-        raise ValueError(f"Neither {queries.name} nor {table.name} has a column {options.id!r} for --id.")
-    gallery = metric_of(model).gallery(
-        as_input(model, table.features), table.labels if label else _own_names(table)
-    )
+    table, G = read_for(model, gallery_path, either, label, options.id)
+    if options.id is not None and queries[0].ids is None and table.ids is None:
+        raise ValueError(f"Neither {queries_path} nor {gallery_path} has a column {options.id!r} for --id.")
+    gallery = metric_of(model).gallery(G, table.labels if label else _own_names(table))
     return model, queries, Enrolled(gallery, {"neighbor_id": table.ids, "neighbor_label": table.labels})
 
 
@@ -75,29 +74,29 @@ def _training_rows(model: Estimator, purpose: str) -> Enrolled:
 
 
 def identity_table(
-    model: Estimator, queries: Table, enrolled: Enrolled | None, stranger_rate: float
+    model: Estimator, queries: Queries, enrolled: Enrolled | None, stranger_rate: float
 ) -> pd.DataFrame:
     """Return each query's likeliest identity, its probability, and that of none."""
     gallery = (enrolled or _training_rows(model, "identify without --gallery")).gallery
     judge = as_classifier(model) if enrolled is None and can_classify(model) else gallery
-    found = judge.identify(as_input(model, queries.features), stranger_rate=stranger_rate)
-    return pd.concat([pd.DataFrame(row_names(queries)), found.reset_index(drop=True)], axis=1)
+    found = judge.identify(queries[1], stranger_rate=stranger_rate)
+    return pd.concat([pd.DataFrame(row_names(queries[0])), found.reset_index(drop=True)], axis=1)
 
 
 def neighbour_table(
-    model: Estimator, queries: Table, enrolled: Enrolled | None, k: int, probability: float
+    model: Estimator, queries: Queries, enrolled: Enrolled | None, k: int, probability: float
 ) -> pd.DataFrame:
     """Return k rows per query, nearest first."""
-    metric, Q = metric_of(model), as_input(model, queries.features)
+    metric, (table, Q) = metric_of(model), queries
     gallery, details = enrolled or _training_rows(model, "neighbors without --gallery")
     if k > len(gallery):
         raise ValueError(f"-k {k} exceeds the {len(gallery):,} {gallery._rows_name}. Ask for fewer.")
     distances, found = gallery.kneighbors(Q, k)
-    rows, neighbours = np.repeat(np.arange(len(queries)), k), found.ravel()
-    columns = {name: values[rows] for name, values in row_names(queries).items()}
+    rows, neighbours = np.repeat(np.arange(len(table)), k), found.ravel()
+    columns = {name: values[rows] for name, values in row_names(table).items()}
     if model is not metric and enrolled is None:
         columns["predicted_label"] = model.predict(Q)[rows]
-    columns |= {"rank": np.tile(np.arange(1, k + 1), len(queries)), "neighbor_row": neighbours}
+    columns |= {"rank": np.tile(np.arange(1, k + 1), len(table)), "neighbor_row": neighbours}
     columns |= {name: values[neighbours] for name, values in details.items() if values is not None}
     columns["distance"] = distances.ravel()
     if has_posterior(metric):

@@ -9,10 +9,9 @@ import pandas as pd
 
 import bayesdml
 from bayesdml._settings import check_choice
+from bayesdml.app.tables import crowds
 from bayesdml.app.tables.table import Table
-from bayesdml.features.table.frames import is_plain
-from bayesdml.features.table.messages import Findings
-from bayesdml.files.sheet import report
+from bayesdml.features.fitted_columns import EncodedRows
 
 if TYPE_CHECKING:
     from bayesdml.estimators.base import Estimator
@@ -37,37 +36,28 @@ def recipe_types(recipe: str | None) -> list[tuple[str, str]]:
     return [] if recipe is None else list(checked_types(choose_estimator(recipe).column_types).items())
 
 
-def survey_columns(table: Table) -> pd.DataFrame | None:
-    """Say how a fit will read the columns of a mixed table, and warn of doubts, before it starts."""
-    if not table.types and is_plain(table.features):
-        return None
-    from bayesdml.features.table.encoder import fit_encoder
-
-    assert table.labels is not None
-    labels, classes = pd.factorize(pd.Series(table.labels, dtype=object).where(table.labels != ""), sort=True)
-    findings = Findings()
-    encoder = fit_encoder(table.features, findings, table.types, labels, classes.to_numpy())
-    report(findings, table.name)
-    return encoder.summary()
-
-
 def _infers_labels(estimator: "Estimator") -> bool:
     return "label_noise" in estimator.get_params()
 
 
-def _evidence(estimator: "Estimator", table: Table) -> tuple[Table, "LongAnswers | None"]:
-    """Return the table with blanks for a recipe's marker, such as -1, and its annotators' answers."""
-    assert table.labels is not None
+def without_marker(table: Table, estimator: "Estimator") -> Table:
+    """Return the table with blanks for a recipe's marker of no label, such as -1."""
+    if (marker := estimator.get_params().get("unlabeled")) is None or table.labels is None:
+        return table
     labels, crowd = table.labels, table.crowd
-    if estimator.unlabeled is not None:
-        marker = str(estimator.unlabeled)
-        if crowd is not None:
-            crowd = crowd.where(crowd.labels != marker)
-            labels = np.where(False if table.decided is None else table.decided, labels, crowd.commonest())
-        labels = np.where(labels == marker, "", labels)
-    estimator.set_params(unlabeled="" if (labels == "").any() else None)
-    answers = None if crowd is None else bayesdml.LongAnswers(crowd.rows, crowd.annotators, crowd.labels)
-    return replace(table, labels=labels, crowd=crowd), answers
+    if crowd is not None:
+        crowd = crowd[crowd["label"] != str(marker)]
+        decided = False if table.decided is None else table.decided
+        labels = np.where(decided, labels, crowds.commonest(crowd, len(table)))
+    return replace(table, labels=np.where(labels == str(marker), "", labels), crowd=crowd)
+
+
+def _answers(estimator: "Estimator", table: Table) -> "LongAnswers | None":
+    """Tell the estimator of blank labels, and return the annotators' answers."""
+    estimator.set_params(unlabeled="" if np.any(table.labels == "") else None)
+    if table.crowd is None:
+        return None
+    return bayesdml.LongAnswers(*(table.crowd[name].to_numpy() for name in ("row", "annotator", "label")))
 
 
 def _groups(table: Table) -> np.ndarray | None:
@@ -85,7 +75,7 @@ def notes_of(model: "Estimator") -> list[str]:
     return [each.message for each in findings if each.kind == "note"]
 
 
-def fit_table(estimator: "Estimator", table: Table) -> "Estimator":
+def fit_table(estimator: "Estimator", table: Table, X: EncodedRows) -> "Estimator":
     from bayesdml.storage.schema.table import Roster
 
     assert table.labels is not None
@@ -98,24 +88,26 @@ def fit_table(estimator: "Estimator", table: Table) -> "Estimator":
             'label column, or use a BLMNN recipe with label_noise = "auto".'
         )
     if _infers_labels(estimator):
-        table, answers = _evidence(estimator, table)
+        answers = _answers(estimator, table)
         # Beside answers, fit takes labels only with trusted rows.
         trusted = np.zeros(len(table), dtype=bool) if table.verified is None else table.verified
-        estimator.fit(table.features, table.labels, trusted=trusted, groups=groups, answers=answers)
+        estimator.fit(X, table.labels, trusted=trusted, groups=groups, answers=answers)
         if table.crowd is not None:
-            given = table.crowd.commonest(estimator.inferred_labels_)
+            given = crowds.commonest(table.crowd, len(table), estimator.inferred_labels_)
             table = replace(table, labels=np.where(trusted, estimator.inferred_labels_, given))
     elif table.trusted is not None:
         raise ValueError(f"{name} takes every label as true. Drop --trusted, or use a BLMNN recipe.")
     elif np.any(table.labels == ""):
         raise ValueError(f"{name} cannot use unlabelled rows. Delete them, or use a BLMNN recipe.")
     else:
-        mapped = estimator.fit(table.features, table.labels, groups=groups).transform(table.features)
+        mapped = estimator.fit(X, table.labels, groups=groups).transform(X)
     estimator._enrol(Roster(table.id_column, table.ids, table.labels, mapped))
     return estimator
 
 
-def compare_table(estimator: "Estimator", table: Table, backends: list[str] | None) -> pd.DataFrame:
+def compare_table(
+    estimator: "Estimator", table: Table, X: EncodedRows, backends: list[str] | None
+) -> pd.DataFrame:
     from bayesdml.inference.registry import BACKENDS
 
     if not _infers_labels(estimator):
@@ -124,6 +116,6 @@ def compare_table(estimator: "Estimator", table: Table, backends: list[str] | No
     if backends is not None:
         names = [check_choice("--backends", name, BACKENDS) for name in dict.fromkeys(backends)]
         compare = partial(compare, backends=names)
-    table, answers = _evidence(estimator.set_params(column_types=dict(table.types) or None), table)
+    answers = _answers(estimator, table)
     evidence = {"y": table.labels} if answers is None else {"answers": answers}
-    return compare(table.features, groups=_groups(table), **evidence)
+    return compare(X, groups=_groups(table), **evidence)

@@ -2,107 +2,88 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from bayesdml.app import training
 from bayesdml.app.tables import review
 from bayesdml.app.tables.decisions import DECISION
-from bayesdml.app.tables.table import ReadOptions, Table, read_labelled
-from bayesdml.app.training import (
-    choose_estimator,
-    compare_table,
-    fit_table,
-    notes_of,
-    recipe_types,
-    survey_columns,
-)
+from bayesdml.app.tables.roles import ReadOptions
+from bayesdml.app.tables.table import Table, read_labelled
 from bayesdml.cli.console import say, show_columns
+from bayesdml.features.fitted_columns import EncodedRows
 from bayesdml.files import outputs
 
 if TYPE_CHECKING:
-    from bayesdml.app.searches import Enrolled
     from bayesdml.estimators.base import Estimator
 
+_INPUTS = "table", "config", "answers", "model", "a", "b", "queries", "gallery"
 
-def demo(arguments: Namespace) -> None:
+
+def run(arguments: Namespace) -> None:
+    """Check the outputs before any work, then run the command and deliver its table."""
+    given = vars(arguments).get
+    outputs.check_outputs(map(given, ("output", "report", "review")), map(given, _INPUTS))
+    if arguments.command == "fit":
+        outputs.check_model_name(arguments.output)
+    else:
+        outputs.check_table_format(given("output"))
+    commands = {"demo": _demo, "fit": _fit, "audit": _audit, "compare": _compare}
+    if (result := commands.get(arguments.command, _query)(arguments)) is None:
+        return
+    if arguments.output is None:
+        outputs.write_csv(result, sys.stdout.buffer)
+    else:
+        outputs.save_table(result, arguments.output)
+        say(f"Wrote {arguments.output}.")
+
+
+def _demo(arguments: Namespace) -> None:
     say("Fitting BLMNN to scikit-learn's handwritten digits...")
-    from bayesdml.app.demo import FLIPPED, INTERVAL, run_demo
+    from bayesdml.app.demo import run_demo
 
-    found = run_demo()
-    print(f"{found.n_train:,} training digits, with {FLIPPED:.0%} of their labels flipped at random.")
-    print(f"\nAccuracy on {found.n_test:,} other digits")
-    for method, accuracy in found.accuracies.items():
-        print(f"  {method:<54}{accuracy:6.1%}")
-    print("\nWrong labels")
-    print(f"  {found.n_flagged} flagged, among them {found.n_caught} of the {found.n_wrong} flipped")
-    print(f"\nDistances between test digits, with {INTERVAL:.0%} intervals")
-    for pair in found.distances.itertuples():
-        print(f"  {pair.a} to {pair.b}  {pair.distance:5.2f}  [{pair.lower:.2f}, {pair.upper:.2f}]")
+    print(*run_demo(), sep="\n")
 
 
-def fit(arguments: Namespace) -> None:
-    outputs.check_outputs([arguments.output], [arguments.table, arguments.config, arguments.answers])
-    outputs.check_model_name(arguments.output)
-    table = _training_table(arguments)
-    model = fit_table(choose_estimator(arguments.config), table)
-    model.save(arguments.output)
+def _fit(arguments: Namespace) -> None:
+    model, table, X = _read_training(arguments, training.choose_estimator)
+    training.fit_table(model, table, X).save(arguments.output)
     _say_notes(model)
     rate = getattr(model, "noise_rate_", 0)
     noise = f" It takes {rate:.1%} of the {_given(table)} to be wrong." if rate else ""
     say(f"Saved {type(model).__name__} to {arguments.output}.{noise}")
 
 
-def distance(arguments: Namespace) -> None:
-    _check_output(arguments, arguments.model, arguments.a, arguments.b)
-    from bayesdml.app.answers import distance_table, open_model, read_for
+def _query(arguments: Namespace) -> pd.DataFrame:
+    from bayesdml.app import answers, searches
 
-    model = open_model(arguments.model)[0]
-    a, b = (read_for(model, path, _options(arguments)) for path in (arguments.a, arguments.b))
-    _deliver(distance_table(model, a, b, arguments.interval), arguments.output)
-
-
-def neighbors(arguments: Namespace) -> None:
-    _check_output(arguments, arguments.model, arguments.queries, arguments.gallery)
-    from bayesdml.app.searches import neighbour_table
-
-    _deliver(neighbour_table(*_search(arguments), arguments.k, arguments.interval), arguments.output)
-
-
-def identify(arguments: Namespace) -> None:
-    _check_output(arguments, arguments.model, arguments.queries, arguments.gallery)
-    from bayesdml.app.searches import identity_table
-
-    _deliver(identity_table(*_search(arguments), arguments.stranger_rate), arguments.output)
+    command, options = arguments.command, _options(arguments)
+    if command in ("neighbors", "identify"):
+        paths = arguments.model, arguments.queries, arguments.gallery
+        search = searches.open_search(*paths, arguments.label, options)
+        if command == "identify":
+            return searches.identity_table(*search, arguments.stranger_rate)
+        return searches.neighbour_table(*search, arguments.k, arguments.interval)
+    model = answers.open_model(arguments.model)[0]
+    if command == "distance":
+        a, b = (answers.read_for(model, path, options) for path in (arguments.a, arguments.b))
+        return answers.distance_table(model, a, b, arguments.interval)
+    answer = answers.prediction_table if command == "predict" else answers.embedding_table
+    return answer(model, *answers.read_for(model, arguments.table, options))
 
 
-def predict(arguments: Namespace) -> None:
-    _check_output(arguments, arguments.model, arguments.table)
-    from bayesdml.app.answers import open_model, prediction_table, read_for
-
-    model = open_model(arguments.model)[0]
-    _deliver(prediction_table(model, read_for(model, arguments.table, _options(arguments))), arguments.output)
-
-
-def transform(arguments: Namespace) -> None:
-    _check_output(arguments, arguments.model, arguments.table)
-    from bayesdml.app.answers import embedding_table, open_model, read_for
-
-    model = open_model(arguments.model)[0]
-    _deliver(embedding_table(model, read_for(model, arguments.table, _options(arguments))), arguments.output)
-
-
-def audit(arguments: Namespace) -> None:
+def _audit(arguments: Namespace) -> pd.DataFrame:
     from bayesdml.app.audit import audit, choose_auditor
     from bayesdml.app.report.page import save_report
 
-    _check_output(arguments, arguments.table, arguments.config, arguments.answers)
-    table = _training_table(arguments)
+    auditor, table, X = _read_training(arguments, choose_auditor)
     outputs.check_table_format(arguments.output, len(table))
     if arguments.review is not None:
         review.check_review(table, arguments.review)
-    found = audit(choose_auditor(arguments.config), table)
+    found = audit(auditor, table, X)
     metric, (lower, upper) = found.metric, found.metric.noise_rate_interval_
     _say_notes(metric)
     say(
@@ -118,21 +99,14 @@ def audit(arguments: Namespace) -> None:
     if arguments.report is not None:
         save_report(found, arguments.report, arguments.report_values)
         say(f"Wrote {arguments.report}.")
-    _deliver(found.ranking(), arguments.output)
+    return found.ranking()
 
 
-def compare(arguments: Namespace) -> None:
-    _check_output(arguments, arguments.table, arguments.config, arguments.answers)
-    table = _training_table(arguments)
-    found = compare_table(choose_estimator(arguments.config), table, arguments.backends)
+def _compare(arguments: Namespace) -> pd.DataFrame:
+    found = training.compare_table(*_read_training(arguments, training.choose_estimator), arguments.backends)
     if found.attrs["reference"] is not None:
         say(f"mean_error and width_ratio are relative to {found.attrs['reference']}.")
-    _deliver(found.reset_index(), arguments.output)
-
-
-def _check_output(arguments: Namespace, *inputs: str | None) -> None:
-    outputs.check_outputs([vars(arguments).get(name) for name in ("output", "report", "review")], inputs)
-    outputs.check_table_format(arguments.output)
+    return found.reset_index()
 
 
 def _options(arguments: Namespace) -> ReadOptions:
@@ -140,8 +114,10 @@ def _options(arguments: Namespace) -> ReadOptions:
     return ReadOptions(arguments.id, arguments.ignore, arguments.sheet, arguments.encoding, decimal)
 
 
-def _training_table(arguments: Namespace) -> Table:
-    types = [*recipe_types(arguments.config), *arguments.column_types]
+def _read_training(
+    arguments: Namespace, choose: "Callable[[str | None], Estimator]"
+) -> "tuple[Estimator, Table, EncodedRows]":
+    types = [*training.recipe_types(arguments.config), *arguments.column_types]
     table = read_labelled(
         arguments.table,
         arguments.label and ",".join(arguments.label),
@@ -153,16 +129,12 @@ def _training_table(arguments: Namespace) -> Table:
         answer_columns=arguments.answer_columns or (),
     )
     say(f"Read {table.describe()}.")
-    if (summary := survey_columns(table)) is not None:
-        show_columns(summary)
-    return table
-
-
-def _search(arguments: Namespace) -> "tuple[Estimator, Table, Enrolled | None]":
-    from bayesdml.app.searches import open_search
-
-    paths = arguments.model, arguments.queries, arguments.gallery
-    return open_search(*paths, arguments.label, _options(arguments))
+    estimator = choose(arguments.config)
+    table = training.without_marker(table, estimator)
+    X = table.encoded()
+    if not X.columns.are_plain:
+        show_columns(X.columns.summary())
+    return estimator, table, X
 
 
 def _given(table: Table) -> str:
@@ -170,13 +142,5 @@ def _given(table: Table) -> str:
 
 
 def _say_notes(model: "Estimator") -> None:
-    for note in notes_of(model):
+    for note in training.notes_of(model):
         say(f"bayesdml: note: {note}")
-
-
-def _deliver(frame: pd.DataFrame, path: str | None) -> None:
-    if path is None:
-        outputs.write_csv(frame, sys.stdout.buffer)
-    else:
-        outputs.save_table(frame, path)
-        say(f"Wrote {path}.")

@@ -1,5 +1,7 @@
 """Reading the user's rows, with errors that name the cause."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -7,15 +9,17 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from bayesdml._findings import Finding, announce
+from bayesdml._findings import Finding
 from bayesdml._types import Features, TableLike
 from bayesdml.evidence.crowd import LongAnswers
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.reading import read_labels
-from bayesdml.features.fitted_columns import Columns
-from bayesdml.features.table.encoder import TableEncoder, checked_types, fit_encoder
-from bayesdml.features.table.frames import as_frame, is_plain
-from bayesdml.features.table.messages import Findings
+from bayesdml.features.fitted_columns import Columns, EncodedRows
+from bayesdml.features.table.column_types import ColumnFitter
+from bayesdml.features.table.encoder import TableEncoder, check_typed_names, checked_types, fit_encoder
+from bayesdml.features.table.frames import as_frame, columns_of, is_plain
+from bayesdml.features.table.messages import Places, TableLog
+from bayesdml.features.table.reading import ColumnReader
 
 
 def read_training(
@@ -25,6 +29,9 @@ def read_training(
     answers: TableLike | LongAnswers | None = None,
 ) -> tuple[Features, tuple[Finding, ...]]:
     """Record the columns, and return the rows with whatever is doubtful about the columns."""
+    if isinstance(X, EncodedRows):
+        adopt_columns(estimator, X.columns)
+        return X.features, X.findings
     if getattr(X, "ndim", 2) == 3:
         raise ValueError(
             f"X has the shape {np.shape(X)}, but fit takes one table of rows, and tuples as positions in it. "
@@ -36,18 +43,20 @@ def read_training(
     types, frame = checked_types(vars(estimator).get("column_types")), as_frame(X)
     if types and frame is None:
         frame = _frame_of(X, "X")
+    log = TableLog()
     if frame is None or len(frame) < 2 or (not types and is_plain(frame)):
-        rows, encoder, doubts = _read_numbers(estimator, X, "X", fitting=True), None, []
+        rows, encoder = _read_numbers(estimator, X, "X", fitting=True), None
     else:
         validate_data(estimator, frame, skip_check_array=True)
+        check_typed_names(types, list(map(str, frame.columns)))
         classes, labels = _given_labels(y, answers, len(frame), vars(estimator).get("unlabeled"))
-        findings = Findings()
-        encoder = fit_encoder(frame, findings, types, labels, classes)
-        findings.check("X")
-        rows, doubts = encoder.encode(frame, Findings()), findings.warnings("X")
+        reader = ColumnReader(Places.counting(len(frame)), log)
+        readings = [reader.read_as(column, types.get(column.name)) for column in columns_of(frame)]
+        encoder, rows = fit_encoder(readings, types, ColumnFitter(log, labels, classes))
+        log.check("X")
     names = getattr(estimator, "feature_names_in_", None)
     adopt_columns(estimator, Columns(estimator.n_features_in_, names, _column_order(X), encoder))
-    return rows, tuple(Finding("warning", message) for message in doubts)
+    return rows, log.about("X")
 
 
 def _given_labels(
@@ -80,6 +89,8 @@ def read_pairs(estimator: BaseEstimator, pairs: ArrayLike) -> tuple[np.ndarray, 
 
 def read_features(estimator: BaseEstimator, X: TableLike, *, name: str = "X") -> Features:
     """Return finite float rows, dense or CSR. Their columns must match those of the fit."""
+    if isinstance(X, EncodedRows):
+        return X.features
     columns: Columns = estimator._columns_
     # scikit-learn's checks take as long as a search of a million rows, so sound input goes around them.
     if type(X) is np.ndarray and columns.are_plain and columns.names is None and _is_sound(X, columns.count):
@@ -129,10 +140,14 @@ def _read_numbers(estimator: BaseEstimator, X: TableLike, name: str, *, fitting:
 def _encoded(encoder: TableEncoder, frame: pd.DataFrame, name: str) -> np.ndarray:
     if not len(frame):
         raise ValueError(f"{name} has no rows; give at least one.")
-    findings = Findings()
-    rows = encoder.encode(frame, findings)
-    findings.check(name)
-    announce(Finding("warning", message) for message in findings.warnings(name))
+    reader = ColumnReader(Places.counting(len(frame)), TableLog())
+    given = zip(columns_of(frame), encoder.columns, strict=True)
+    readings = [
+        reader.read(replace(cells, name=each.name), each.notation) for cells, each in given if each.code
+    ]
+    rows = encoder.encode(readings, reader.places, reader.log)
+    reader.log.check(name)
+    reader.log.report(name)
     return rows
 
 

@@ -1,11 +1,12 @@
 """The columns that a fit was given, which every query must match."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from bayesdml.features.table.encoder import TableEncoder, summary_table
+from bayesdml._findings import Finding
+from bayesdml.features.table.encoder import TableEncoder
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,23 @@ class Columns:
 
     def summary(self) -> pd.DataFrame | None:
         """Say how each column of a frame is read."""
-        if self.encoder is not None:
-            return self.encoder.summary()
         names = self.order if self.names is None else self.names.tolist()
-        return None if names is None else summary_table(names, [("number", 0, 1, "")] * self.count)
+        rows = [("number", 0, 1, "")] * self.count
+        if self.encoder is not None:
+            names = [each.name for each in self.encoder.columns]
+            rows = [(each.kind, each.n_missing, each.width, each.note) for each in self.encoder.columns]
+        if names is None:
+            return None
+        return pd.DataFrame(rows, pd.Index(names, name="column"), ["type", "missing", "features", "note"])
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedRows:
+    """Rows that have been read from a file and encoded, which an estimator takes in place of X."""
+
+    features: np.ndarray
+    columns: Columns
+    findings: tuple[Finding, ...] = ()
+
+    def __getitem__(self, rows: np.ndarray) -> "EncodedRows":
+        return replace(self, features=self.features[rows])

@@ -2,10 +2,6 @@
 
 import math
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -13,15 +9,13 @@ from numpy.lib import format as npy
 from bayesdml._files import read_array_header
 from bayesdml.features.table.messages import Places, listed, quoted
 from bayesdml.files import limits
-from bayesdml.files.sheet import NewColumns, Sheet, Source
-
-_NPZ_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
+from bayesdml.files.sheet import Sheet, Source, naming_damage
 
 
 def read_npz(archive: zipfile.ZipFile, source: Source) -> Sheet:
     """Read the arrays that are as long as the wanted one."""
     members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-    with naming_damage(*_NPZ_DAMAGE):
+    with naming_damage():
         declared = {name: _declared(archive, member) for name, member in members.items()}
     shapes = {name: shape for name, (shape, _) in declared.items() if shape}
     if not shapes:
@@ -30,7 +24,9 @@ def read_npz(archive: zipfile.ZipFile, source: Source) -> Sheet:
     kept = [name for name, shape in shapes.items() if shape[0] == shapes[lead][0]]
     if len(kept) < len(members):
         others = listed([name for name in members if name not in kept])
-        source.warn(f"left out {others}, as {quoted(lead)} has another number of rows, {shapes[lead][0]:,}.")
+        source.log.warn(
+            f"left out {others}, as {quoted(lead)} has another number of rows, {shapes[lead][0]:,}."
+        )
     limits.check_shape(shapes[lead][0], sum(math.prod(shapes[name][1:]) for name in kept))
     limits.check_limit(
         sum(math.prod(shapes[name]) * declared[name][1].itemsize for name in kept),
@@ -44,7 +40,7 @@ def read_npz(archive: zipfile.ZipFile, source: Source) -> Sheet:
                 f"array {quoted(name)} has dtype {declared[name][1]}, but only numbers, dates and text "
                 "are read. Save it after astype(float) or astype(str)."
             )
-        with naming_damage(*_NPZ_DAMAGE), archive.open(members[name]) as stream:
+        with naming_damage(), archive.open(members[name]) as stream:
             arrays.append(npy.read_array(stream, allow_pickle=False))
     return sheet_of_arrays(kept, arrays)
 
@@ -54,12 +50,7 @@ def _declared(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], n
         return read_array_header(stream)
 
 
-def sheet_of_arrays(
-    names: list[str],
-    arrays: list[np.ndarray],
-    suffixes: tuple[str, ...] = (),
-    copy_with: Callable[[NewColumns, BinaryIO], None] | None = None,
-) -> Sheet:
+def sheet_of_arrays(names: list[str], arrays: list[np.ndarray]) -> Sheet:
     widths = [math.prod(array.shape[1:]) for array in arrays]
     n_rows = len(arrays[0]) if arrays else 0
     limits.check_shape(n_rows, sum(widths))
@@ -68,12 +59,4 @@ def sheet_of_arrays(
     for name, array, width in zip(names, arrays, widths, strict=True):
         columns += [name.strip()] if width == 1 else [f"{name.strip()}_{at}" for at in range(width)]
         cells += list(array.reshape(n_rows, width).T)
-    return Sheet(columns, Places("row", np.arange(n_rows)), cells.__getitem__, ".", suffixes, copy_with)
-
-
-@contextmanager
-def naming_damage(*errors: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except errors as error:
-        raise ValueError(f"it is truncated or damaged ({error!r:.80}). Copy or save it again.") from None
+    return Sheet(columns, Places.counting(n_rows), cells.__getitem__)

@@ -1,15 +1,20 @@
 """Telling a table's format from its content, since extensions are often wrong or missing."""
 
+import io
+import os
+import warnings
 import zipfile
-import zlib
-from typing import BinaryIO
+from collections.abc import Iterable
 
-from bayesdml.files.arrays import naming_damage, read_npz
+from bayesdml.features.table.messages import TableLog
+from bayesdml.files import limits
+from bayesdml.files.arrays import read_npz
 from bayesdml.files.delimited import read_delimited
+from bayesdml.files.names import name_key
 from bayesdml.files.package import is_workbook
 from bayesdml.files.parquet import read_parquet
-from bayesdml.files.sheet import Sheet, Source
-from bayesdml.files.workbook import ignoring_style_warnings, read_workbook
+from bayesdml.files.sheet import Sheet, Source, naming_damage
+from bayesdml.files.workbook import read_workbook
 
 _REFUSED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as plain xlsx or as CSV",
@@ -19,32 +24,33 @@ _REFUSED = {
 }
 
 
-def read_sheet(source: Source, sheet: str | None, encoding: str | None) -> Sheet:
-    with source.open() as file:
-        start = file.read(8)
-        file.seek(0)
-        for magic, kind in _REFUSED.items():
-            if start.startswith(magic):
-                raise ValueError(f"it is {kind}.")
-        if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            return _read_archive(file, source, sheet)
-        if start.startswith(b"PAR1\x15"):
-            return read_parquet(file)
-        return read_delimited(file, source, encoding)
+def read_sheet(
+    path: str, wanted: Iterable[str], log: TableLog, sheet: str | None = None, encoding: str | None = None
+) -> Sheet:
+    """The `wanted` names of columns help to find the sheet, the header and the separator."""
+    with open(path, "rb") as file:
+        limits.check_limit(os.fstat(file.fileno()).st_size, limits.MOST_FILE_BYTES, "bytes")
+        source = Source(path, file.read(), set(map(name_key, wanted)), log)
+    for magic, kind in _REFUSED.items():
+        if source.content.startswith(magic):
+            raise ValueError(f"it is {kind}.")
+    if source.content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return _read_archive(source, sheet)
+    if source.content.startswith(b"PAR1\x15"):
+        return read_parquet(source)
+    return read_delimited(source, encoding)
 
 
-def _read_archive(file: BinaryIO, source: Source, sheet: str | None) -> Sheet:
-    with naming_damage(zipfile.BadZipFile, zlib.error, RuntimeError):
-        archive = zipfile.ZipFile(file)
-        holds_workbook = is_workbook(archive)
-    with archive, ignoring_style_warnings():
-        if holds_workbook:
-            return read_workbook(file, archive, source, sheet)
-        names = archive.namelist()
-        if not all(name.endswith(".npy") for name in names):
-            raise ValueError(
-                "it is an archive, but neither xlsx nor npz. Unpack it, or save the table as CSV."
-            )
-        if "header.npy" in names and "array_0.npy" in names:
-            raise ValueError("it is a saved model, not a table. Check the order of the arguments.")
-        return read_npz(archive, source)
+def _read_archive(source: Source, sheet: str | None) -> Sheet:
+    with naming_damage():
+        archive = zipfile.ZipFile(io.BytesIO(source.content))
+        holds_workbook, names = is_workbook(archive), archive.namelist()
+    if holds_workbook:
+        # openpyxl warns of styles and extensions, which hold no data, and of cells that it reads as errors.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return read_workbook(archive, source, sheet)
+    if not all(name.endswith(".npy") for name in names):
+        raise ValueError("it is an archive, but neither xlsx nor npz. Unpack it, or save the table as CSV.")
+    if "header.npy" in names and "array_0.npy" in names:
+        raise ValueError("it is a saved model, not a table. Check the order of the arguments.")
+    return read_npz(archive, source)

@@ -5,7 +5,7 @@ MOST_COLUMNS = 200_000
 MOST_CELLS = 2_000_000_000
 MOST_FILE_BYTES = 32 * 2**30
 MOST_WORKBOOK_BYTES = 2 * 2**30
-MOST_LINE_BYTES = 16 * 2**20
+MOST_LINE_LENGTH = 16 * 2**20
 
 
 def check_limit(size: int, limit: int, unit: str) -> None:

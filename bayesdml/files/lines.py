@@ -12,7 +12,7 @@ import pandas as pd
 from bayesdml.features.table.cells import as_text
 from bayesdml.features.table.messages import Places, quoted
 from bayesdml.files import limits
-from bayesdml.files.sheet import Rows, Source
+from bayesdml.files.sheet import NewColumns, Rows, Source
 
 # A row's number in its file, from 1, and its cells.
 Line = tuple[int, Sequence[object]]
@@ -38,6 +38,17 @@ class Grid:
             piece.split("\0") if isinstance(piece, str) else piece for piece in pieces
         )
         return np.fromiter(cells, dtype=object, count=len(self.places.numbers))
+
+    def placed(self, columns: NewColumns) -> Callable[[int], dict[int, object]]:
+        """Return what gives a line's new cells, by their positions."""
+        row_on = {number: row for row, number in enumerate(self.places.numbers.tolist())}
+
+        def cells_on(number: int) -> dict[int, object]:
+            if number in row_on:
+                return {at: values[row_on[number]] for at, (_, values) in columns.items()}
+            return {at: name for at, (name, _) in columns.items() if number == self.header_line}
+
+        return cells_on
 
 
 def filled(lines: Iterable[Line]) -> Iterator[Line]:
@@ -70,7 +81,9 @@ def read_grid(lines: Iterable[Line], source: Source, *, is_text: bool) -> Grid:
         raise ValueError(f"line {head[at][0]} holds numbers, not column names. Add a header row above it.")
     if at:
         first = next(filter(None, map(as_text, head[0][1])))
-        source.warn(f"skipped what is above the header on line {head[at][0]}, starting with {quoted(first)}.")
+        source.log.warn(
+            f"skipped what is above the header on line {head[at][0]}, starting with {quoted(first)}."
+        )
     rows = _fitting(chain(head[at + 1 :], lines), head[at][1][: len(names)], source, is_text)
     numbers: list[int] = []
     blocks: list[list[str] | list[tuple[object, ...]]] = []
@@ -125,13 +138,13 @@ def _fitting(
                 remedy = (
                     "Look for a missing cell or an unquoted separator" if is_text else "Name every column"
                 )
-                source.findings.refuse(
+                source.log.refuse(
                     f"line {number}, which starts with {quoted(as_text(cells[0]))}, has {len(cells)} "
                     f"cell{'s' * (len(cells) > 1)} but the header has {width}. {remedy}, or delete the line."
                 )
                 continue
             cells = [*cells[:width], *[None] * (width - len(cells))]
         if cells == header:
-            source.warn(f"skipped line {number}, which repeats the header.")
+            source.log.warn(f"skipped line {number}, which repeats the header.")
         else:
             yield number, cells

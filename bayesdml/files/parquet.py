@@ -1,6 +1,6 @@
 """Parquet files."""
 
-import json
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.files import limits
-from bayesdml.files.arrays import naming_damage, sheet_of_arrays
-from bayesdml.files.sheet import NewColumns, Sheet, require
+from bayesdml.files.arrays import sheet_of_arrays
+from bayesdml.files.sheet import NewColumns, Sheet, Source, naming_damage, require
 
 if TYPE_CHECKING:
     import pyarrow
@@ -17,16 +17,16 @@ if TYPE_CHECKING:
 _LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
 
 
-def read_parquet(file: BinaryIO) -> Sheet:
+def read_parquet(source: Source) -> Sheet:
     arrow, parquet = (require(module, "Reading Parquet") for module in ("pyarrow", "pyarrow.parquet"))
-    with naming_damage(arrow.ArrowException, OSError):
-        reader = parquet.ParquetFile(file)
+    with naming_damage():
+        reader = parquet.ParquetFile(arrow.BufferReader(source.content))
     metadata = reader.metadata
     limits.check_shape(metadata.num_rows, metadata.num_columns)
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     n_values = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
     limits.check_limit(n_values, limits.MOST_CELLS, "cells")
-    with naming_damage(arrow.ArrowException, OSError, json.JSONDecodeError):
+    with naming_damage():
         table = reader.read(use_threads=False)
         about = table.schema.pandas_metadata or {}
     dtypes = {column.get("field_name"): str(column.get("numpy_type")) for column in about.get("columns", [])}
@@ -43,7 +43,9 @@ def read_parquet(file: BinaryIO) -> Sheet:
             if len(counted) == len(table) and index["name"] not in names:
                 names.append(str(index["name"]))
                 arrays.append(np.array(counted))
-    return sheet_of_arrays(names, arrays, (".parquet",), partial(_copy_with, table))
+    return replace(
+        sheet_of_arrays(names, arrays), suffixes=(".parquet",), copy_with=partial(_copy_with, table)
+    )
 
 
 def _to_numpy(column: "pyarrow.Array", pandas_type: str = "") -> np.ndarray:

@@ -36,6 +36,7 @@ class Splitter:
         lines, number, width = iter(text), 1, 0
         unread: list[str] = []
         while raw := unread.pop() if unread else next(lines, ""):
+            limits.check_limit(len(raw), limits.MOST_LINE_LENGTH, "characters in a line")
             line, n_lines = raw.replace("\0", ""), 1
             if '"' not in line:
                 cells = line.rstrip("\r\n").split(self.separator)
@@ -62,7 +63,7 @@ class Splitter:
         taken, size, is_open = [first], len(first), self._open.fullmatch(first)
         while (
             is_open
-            and size <= limits.MOST_LINE_BYTES
+            and size <= limits.MOST_LINE_LENGTH
             and (line := unread.pop() if unread else next(lines, ""))
         ):
             taken.append(line)

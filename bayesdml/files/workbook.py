@@ -1,12 +1,9 @@
 """Excel workbooks."""
 
+import io
 import re
-import warnings
 import zipfile
-import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
@@ -14,8 +11,8 @@ import numpy as np
 from bayesdml.features.table.cells import key
 from bayesdml.features.table.messages import listed, quoted
 from bayesdml.files import limits, package
-from bayesdml.files.lines import Grid, Line, filled, first_lines, read_grid
-from bayesdml.files.sheet import NewColumns, Sheet, Source, require
+from bayesdml.files.lines import Line, filled, first_lines, read_grid
+from bayesdml.files.sheet import NewColumns, Sheet, Source, naming_damage, require
 
 if TYPE_CHECKING:
     from openpyxl.cell import Cell
@@ -27,36 +24,39 @@ _FORMULA = re.compile(rb"<(?:\w+:)?f[\s>/]")
 _UNSAVED = "=(a formula with no saved value)"
 
 
-def read_workbook(file: BinaryIO, archive: zipfile.ZipFile, source: Source, title: str | None) -> Sheet:
+def read_workbook(archive: zipfile.ZipFile, source: Source, title: str | None) -> Sheet:
     """Read the sheet with this title, or else the first visible one that has the wanted columns."""
     unpacked_bytes = sum(member.file_size for member in archive.infolist())
     limits.check_limit(unpacked_bytes, limits.MOST_WORKBOOK_BYTES, "bytes in an unpacked workbook")
-    chosen = _choose(_worksheets(file, values=True), source, title)
-    with _naming_damage():
+    chosen = _choose(_worksheets(source, values=True), source, title)
+    with naming_damage():
         part = package.sheet_part(archive, chosen.title)
-        unsaved = _unsaved_formulas(file, archive, chosen) if _FORMULA.search(archive.read(part)) else set()
+        unsaved = _unsaved_formulas(source, archive, chosen) if _FORMULA.search(archive.read(part)) else set()
     grid = read_grid(_lines(chosen, unsaved), source, is_text=False)
 
     def column(position: int) -> np.ndarray:
         cells = grid.column(position)
         if unsaved and (unknown := cells == _UNSAVED).any():
-            source.findings.refuse(
+            source.log.refuse(
                 f"column {quoted(grid.names[position])} has formulas whose values were never saved, on "
                 f"{grid.places.name(unknown)}. Open the workbook in a spreadsheet program and save it."
             )
             cells[unknown] = None
         return cells
 
+    def copy_with(columns: NewColumns, copy: BinaryIO) -> None:
+        package.copy_with_cells(archive, part, grid.placed(columns), copy)
+
     suffix = ".xlsm" if source.name.lower().endswith(".xlsm") else ".xlsx"
-    return Sheet(
-        grid.names, grid.places, column, None, (suffix,), partial(_copy_with, source, part, grid), grid.ends
-    )
+    return Sheet(grid.names, grid.places, column, None, (suffix,), copy_with, grid.ends)
 
 
-def _worksheets(file: BinaryIO, values: bool) -> list["Worksheet"]:
+def _worksheets(source: Source, values: bool) -> list["Worksheet"]:
     openpyxl = require("openpyxl", "Reading xlsx")
-    with _naming_damage():
-        sheets = openpyxl.load_workbook(file, read_only=True, data_only=values).worksheets
+    with naming_damage():
+        sheets = openpyxl.load_workbook(
+            io.BytesIO(source.content), read_only=True, data_only=values
+        ).worksheets
     for sheet in sheets:
         sheet.reset_dimensions()  # some programs declare a smaller sheet than they write
     return sheets
@@ -75,33 +75,8 @@ def _choose(sheets: list["Worksheet"], source: Source, title: str | None) -> "Wo
         raise ValueError("the workbook has no sheet of cells. Give one that holds a table.")
     chosen = max(merits, key=merits.__getitem__)
     if others := [sheet.title for sheet, merit in merits.items() if merit >= 0 and sheet is not chosen]:
-        source.warn(f"read sheet {quoted(chosen.title)}, not {listed(others)}. Choose with --sheet.")
+        source.log.warn(f"read sheet {quoted(chosen.title)}, not {listed(others)}. Choose with --sheet.")
     return chosen
-
-
-@contextmanager
-def _naming_damage() -> Iterator[None]:
-    try:
-        yield
-    # XML parsers raise kinds of SyntaxError.
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        SyntaxError,
-        LookupError,
-        TypeError,
-        ValueError,
-        OSError,
-    ) as error:
-        raise ValueError(f"the workbook is damaged ({error!r:.80}). Save it again as xlsx or CSV.") from None
-
-
-@contextmanager
-def ignoring_style_warnings() -> Iterator[None]:
-    """openpyxl warns of styles and extensions, which hold no data, and of cells that it reads as errors."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
-        yield
 
 
 def _merit(sheet: "Worksheet", source: Source) -> int:
@@ -110,9 +85,9 @@ def _merit(sheet: "Worksheet", source: Source) -> int:
     return max((source.matches(cells) for _, cells in head), default=-1)
 
 
-def _unsaved_formulas(file: BinaryIO, archive: zipfile.ZipFile, sheet: "Worksheet") -> set[tuple[int, int]]:
+def _unsaved_formulas(source: Source, archive: zipfile.ZipFile, sheet: "Worksheet") -> set[tuple[int, int]]:
     """Return their lines and positions. Libraries that write formulas do not work them out."""
-    twin = next(other for other in _worksheets(file, values=False) if other.title == sheet.title)
+    twin = next(other for other in _worksheets(source, values=False) if other.title == sheet.title)
     saved = {
         (number, position): cell
         for number, (row, formulas) in enumerate(zip(sheet.iter_rows(), twin.iter_rows(), strict=True), 1)
@@ -128,7 +103,7 @@ def _unsaved_formulas(file: BinaryIO, archive: zipfile.ZipFile, sheet: "Workshee
 
 
 def _lines(sheet: "Worksheet", unsaved: Collection[tuple[int, int]] = ()) -> Iterator[Line]:
-    with _naming_damage():
+    with naming_damage():
         for number, row in enumerate(sheet.iter_rows(), 1):
             cells = [_UNSAVED if (number, at) in unsaved else _shown(cell) for at, cell in enumerate(row)]
             while cells and cells[-1] is None:
@@ -144,15 +119,3 @@ def _shown(cell: "Cell") -> object:
     if type(value) is int and _ZERO_PADDED.fullmatch(cell.number_format):  # 007 is 7 with the format 000
         return str(value).zfill(len(cell.number_format))
     return value
-
-
-def _copy_with(source: Source, part: str, grid: Grid, columns: NewColumns, copy: BinaryIO) -> None:
-    row_on = {number: row for row, number in enumerate(grid.places.numbers.tolist())}
-
-    def cells_on(number: int) -> dict[int, object]:
-        if number in row_on:
-            return {position: values[row_on[number]] for position, (_, values) in columns.items()}
-        return {position: name for position, (name, _) in columns.items() if number == grid.header_line}
-
-    with source.open() as file, zipfile.ZipFile(file) as archive:
-        package.copy_with_cells(archive, part, cells_on, copy)

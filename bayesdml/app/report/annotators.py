@@ -37,9 +37,10 @@ def _range(annotator: pd.Series) -> str:
 
 
 def _usual_slip(audit: Audit, name: str) -> str:
-    assert audit.table.crowd is not None
-    own = audit.table.crowd.where(audit.table.crowd.annotators == name)
-    pairs = zip(own.labels, audit.metric.inferred_labels_[own.rows], strict=True)
+    crowd = audit.table.crowd
+    assert crowd is not None
+    own = crowd[crowd["annotator"] == name]
+    pairs = zip(own["label"], audit.metric.inferred_labels_[own["row"]], strict=True)
     for (answer, true), count in Counter(pair for pair in pairs if pair[0] != pair[1]).most_common(1):
         return f"{user_text(answer, SHORT_TEXT)} for {user_text(true, SHORT_TEXT)} &times;&nbsp;{count:,}"
     return ""
@@ -72,7 +73,7 @@ def rows_to_check(audit: Audit) -> str:
 def _answers(audit: Audit, row: int | np.integer) -> str:
     if (crowd := audit.table.crowd) is None:
         return user_text(audit.given[row], SHORT_TEXT)
-    counts = Counter(crowd.labels[crowd.rows == row])
+    counts = Counter(crowd["label"][crowd["row"] == row])
     shown = [
         user_text(label, SHORT_TEXT) + f"&nbsp;&times;&nbsp;{count}" * (count > 1)
         for label, count in counts.most_common(_MOST_ANSWERS)

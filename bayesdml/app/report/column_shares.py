@@ -6,7 +6,6 @@ from scipy import sparse
 
 from bayesdml.app.audit import Audit
 from bayesdml.app.report.markup import escaped, html_table, user_text
-from bayesdml.estimators.validation import read_features
 from bayesdml.features.table.cells import spread_sample
 
 # Class means of this many rows rank the columns well. A kernel must map them again for every column.
@@ -25,7 +24,7 @@ def column_shares(audit: Audit) -> pd.DataFrame:
     metric = audit.metric
     has_kernel = metric.kernel is not None
     chosen = spread_sample(np.arange(len(audit.table)), _JUDGED_KERNEL_ROWS if has_kernel else _JUDGED_ROWS)
-    rows = np.asarray(read_features(metric, audit.table.features.iloc[chosen]), dtype=float)
+    rows = audit.X.features[chosen].astype(float)
     centred, sources = rows - rows.mean(axis=0), metric._columns_.sources
     mapped = metric._encoded(rows) @ metric.components_.T
     classes = pd.factorize(metric.inferred_labels_[chosen])[0]

@@ -36,7 +36,7 @@ def render(audit: Audit, with_values: bool = False) -> str:
     body = "\n".join(
         f'<div class="pair"><section>{a}</section>\n<section>{b}</section></div>' for a, b in pairs
     )
-    title = f"Label audit of {escaped(Path(audit.table.name).name)}"
+    title = f"Label audit of {escaped(Path(audit.table.file.name).name)}"
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -68,7 +68,7 @@ def _summary(audit: Audit) -> str:
         "More likely wrong than right": f"{audit.n_suspects:,}",
     }
     if crowd is not None:
-        figures |= {"Answers": f"{len(crowd.rows):,}", "Annotators": f"{len(audit.metric.annotators_):,}"}
+        figures |= {"Answers": f"{len(crowd):,}", "Annotators": f"{len(audit.metric.annotators_):,}"}
     if audit.table.verified is not None:
         figures["Trusted rows"] = f"{audit.table.verified.sum():,}"
     if n_blank := (audit.given == "").sum():

@@ -22,7 +22,7 @@ def row_map(audit: Audit) -> str:
     suspects, inferred = shown_rows(audit)[: audit.n_suspects], audit.metric.inferred_labels_
     others = spread_sample(np.setdiff1d(np.arange(len(audit.table)), suspects), _MOST_DOTS)
     rows = np.r_[others, suspects]
-    points = _on_page(_plane(audit.metric.transform(audit.table.features.iloc[rows]), inferred[rows]))
+    points = _on_page(_plane(audit.metric.transform(audit.X[rows]), inferred[rows]))
     classes = pd.Series(inferred).value_counts().index
     colours = dict(zip(classes, _COLOURS, strict=False))
     marks = [

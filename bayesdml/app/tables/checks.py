@@ -2,13 +2,15 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from bayesdml.features.table import giveaways
 from bayesdml.features.table.cells import is_placeholder, key
-from bayesdml.features.table.messages import Findings, Places, listed, quoted
+from bayesdml.features.table.messages import Places, TableLog, listed, quoted
+from bayesdml.features.table.reading import Reading
 
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?")
 _LOOSE_END = re.compile(r"(?<=\d)[.,]0+$|[.,;:]$")
@@ -19,7 +21,7 @@ _FLAGS |= dict.fromkeys(["false", "no", "n", "", "0", "0.0"], False)
 _MOST_LEAK_COLUMNS = 1000
 
 
-def check_classes(labels: np.ndarray, findings: Findings) -> None:
+def check_classes(labels: np.ndarray, log: TableLog) -> None:
     blank = labels == ""
     classes, n_labelled = pd.unique(labels[~blank]).tolist(), (~blank).sum()
     if len(classes) < 2:
@@ -36,11 +38,9 @@ def check_classes(labels: np.ndarray, findings: Findings) -> None:
     for label in classes:
         spellings[_LOOSE_END.sub("", key(label))].append(label)
     if alike := [label for group in spellings.values() if len(group) > 1 for label in group]:
-        findings.warn(
-            f"the labels {listed(alike)} count as different classes. Spell them alike if they are not."
-        )
+        log.warn(f"the labels {listed(alike)} count as different classes. Spell them alike if they are not.")
     if missing := [label for label in classes if is_placeholder(label)]:
-        findings.warn(placeholder_warning(missing))
+        log.warn(placeholder_warning(missing))
 
 
 def placeholder_warning(labels: list[str]) -> str:
@@ -48,49 +48,47 @@ def placeholder_warning(labels: list[str]) -> str:
     return f"{each}{listed(labels)} counts as a class. If it means no label, empty those cells."
 
 
-def warn_of_blanks(labels: np.ndarray, places: Places, findings: Findings) -> None:
+def warn_of_blanks(labels: np.ndarray, places: Places, log: TableLog) -> None:
     if (blank := labels == "").any():
-        findings.warn(
+        log.warn(
             f"the label is blank in {blank.sum():,} of {len(labels):,} rows, first on "
             f"{places[blank.argmax()]}. They are kept as unlabelled rows; "
             "--keep-unlabeled says that this is meant."
         )
 
 
-def read_trusted(texts: np.ndarray, labels: np.ndarray, places: Places, findings: Findings) -> np.ndarray:
+def read_trusted(texts: np.ndarray, labels: np.ndarray, places: Places, log: TableLog) -> np.ndarray:
     flags = np.array([_FLAGS.get(text.lower()) for text in texts], dtype=object)
     if (unread := pd.isna(flags)).any():
-        findings.refuse(
+        log.refuse(
             f"the --trusted column cannot be read on {places.name(unread, texts)}. "
             "Write yes, true, 1 or x for a verified label, and no, false, 0 or nothing for the rest."
         )
     trusted = flags.astype(bool)
     if (blank := trusted & (labels == "")).any():
-        findings.refuse(f"{places.name(blank)} is trusted but has no label. Label it, or unmark it.")
+        log.refuse(f"{places.name(blank)} is trusted but has no label. Label it, or unmark it.")
     return trusted
 
 
-def warn_of_giveaways(features: pd.DataFrame, labels: np.ndarray, findings: Findings) -> None:
+def warn_of_giveaways(
+    readings: Sequence[Reading], labels: np.ndarray, classes: np.ndarray, log: TableLog
+) -> None:
     """A table of finite numbers is used whole, so its ids and copies of the label can only be named.
 
     A row number predicts the label of a sorted table perfectly, and so would take over the metric.
     """
-    head = features.iloc[: 5 * _FEW].to_numpy()
-    counts_rows = (np.diff(head, axis=0) == 1).all(axis=0) & (len(head) >= _FEW)
     ids = [
-        name
-        for name, counts in zip(features, counts_rows, strict=True)
-        if counts or giveaways.is_named_as_id(name)
+        each.name
+        for each in readings
+        if giveaways.is_named_as_id(each.name)
+        or (len(labels) >= _FEW and (np.diff(each.values[: 5 * _FEW]) == 1).all())
     ]
     if ids:
-        findings.warn(
-            f"{listed(ids)} is used as a feature but looks like an id. If so, use --id or --ignore."
-        )
-    if features.shape[1] > _MOST_LEAK_COLUMNS:
+        log.warn(f"{listed(ids)} is used as a feature but looks like an id. If so, use --id or --ignore.")
+    if len(readings) > _MOST_LEAK_COLUMNS:
         return
-    codes, classes = pd.factorize(np.where(labels == "", None, labels))  # type: ignore[call-overload]
-    for name, column in features.items():
-        if name not in ids and (leak := giveaways.find_leak(column.to_numpy(), codes, classes)):
-            findings.warn(
-                f"{quoted(name)} is used as a feature but {leak.reason}. If it is none, use --ignore."
+    for each in readings:
+        if each.name not in ids and (leak := giveaways.find_leak(each.values, labels, classes)):
+            log.warn(
+                f"{quoted(each.name)} is used as a feature but {leak.reason}. If it is none, use --ignore."
             )

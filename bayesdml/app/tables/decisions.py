@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.features.table.cells import is_placeholder, loose_key
-from bayesdml.features.table.messages import Findings, Places, listed, quoted
+from bayesdml.features.table.messages import Places, TableLog, listed, quoted
 
 COLUMNS = "suggested_label", "mislabel_proba", "review_rank", "reviewed_label"
 SUGGESTION, PROBABILITY, RANK, DECISION = COLUMNS
@@ -32,7 +32,7 @@ _NODS |= {"right", "same", "agree", "done", "checked", "\u2713", "\u2714"}
 _SLIP = 0.8
 
 
-def read_decisions(texts: np.ndarray, labels: np.ndarray, places: Places, findings: Findings) -> np.ndarray:
+def read_decisions(texts: np.ndarray, labels: np.ndarray, places: Places, log: TableLog) -> np.ndarray:
     """Return the class that each row's decision names, or "". A trusted slip would be a sure mistake."""
     counts = pd.Series(labels[labels != ""]).value_counts()
     classes = {loose_key(label): label for label in counts.index[::-1]}  # the commonest spelling wins
@@ -52,11 +52,9 @@ def read_decisions(texts: np.ndarray, labels: np.ndarray, places: Places, findin
             else difflib.get_close_matches(loose_key(text), classes, 1, _SLIP)
         )
         if close:
-            findings.refuse(
-                f"{where} Did you mean {quoted(classes[close[0]])}? If not, give one row that label."
-            )
+            log.refuse(f"{where} Did you mean {quoted(classes[close[0]])}? If not, give one row that label.")
         elif loose_key(text) in _NODS or is_placeholder(text):
-            findings.refuse(f"{where} Write the right label ({listed(counts.index.tolist())}), or nothing.")
+            log.refuse(f"{where} Write the right label ({listed(counts.index.tolist())}), or nothing.")
         else:
-            findings.warn(f"{where} It counts as a new class.")
+            log.warn(f"{where} It counts as a new class.")
     return np.array([decided[text] for text in texts], dtype=object)

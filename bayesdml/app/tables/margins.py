@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesdml.features.table.cells import as_text, is_placeholder, key
-from bayesdml.features.table.messages import Findings, quoted
+from bayesdml.features.table.messages import TableLog, quoted
 from bayesdml.features.table.numbers import readings
 from bayesdml.files.sheet import Sheet
 
@@ -16,22 +16,22 @@ _MOST_FOOTNOTES = 5
 _FEWEST_FOOTNOTE_COLUMNS = 4
 
 
-def data_rows(sheet: Sheet, positions: Sequence[int], label: int | None, findings: Findings) -> slice:
+def data_rows(sheet: Sheet, positions: Sequence[int], label: int | None, log: TableLog) -> slice:
     """Return the rows that hold data, judging by the columns at these positions."""
     start, stop = 0, len(sheet.places.numbers)
     if stop < 3 or sheet.ends is None:
         return slice(start, stop)
     head, foot = sheet.ends
     if (label is None or not as_text(head[0][label])) and _holds_units(head, positions):
-        findings.warn(f"skipped {sheet.places[0]}, which holds units or more of the header.")
+        log.warn(f"skipped {sheet.places[0]}, which holds units or more of the header.")
         start = 1
     for row in foot[: -_MOST_FOOTNOTES - 1 : -1]:
         filled = [text for text in map(as_text, row) if text]
         is_note = len(filled) == 1 and " " in filled[0] and len(row) >= _FEWEST_FOOTNOTE_COLUMNS
         if is_note and (label is None or not as_text(row[label])) and as_text(row[0]):
-            findings.warn(f"skipped {sheet.places[stop - 1]}, which holds only the note {quoted(filled[0])}.")
+            log.warn(f"skipped {sheet.places[stop - 1]}, which holds only the note {quoted(filled[0])}.")
         elif any(_TOTAL.fullmatch(key(text)) for text in filled) and _adds_up(sheet, positions, start, stop):
-            findings.warn(f"skipped {sheet.places[stop - 1]}, which holds totals.")
+            log.warn(f"skipped {sheet.places[stop - 1]}, which holds totals.")
         else:
             break
         stop -= 1

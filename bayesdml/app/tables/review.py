@@ -19,8 +19,7 @@ _PLAIN_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?(e-\d+)?")
 
 
 def check_review(table: Table, path: str) -> None:
-    assert table.sheet is not None
-    header = Header(table.sheet.names)
+    header = Header(table.file.sheet.names)
     if DECISION not in header and (taken := [name for name in COLUMNS if name in header]):
         raise ValueError(
             f"Cannot write {path}: the table has a column {listed(taken)} of its own. Rename it."
@@ -31,8 +30,7 @@ def check_review(table: Table, path: str) -> None:
 def save_review(table: Table, suggested: np.ndarray, proba: np.ndarray, ranks: np.ndarray, path: str) -> None:
     """Write the sheet again. Decisions that it already holds stay, and the other columns are renewed."""
     check_review(table, path)
-    sheet, rows = table.sheet, table.rows
-    assert sheet is not None
+    sheet, rows = table.file.sheet, table.file.rows
     header, n_rows = Header(sheet.names), len(sheet.places.numbers)
     values = {name: np.full(n_rows, "", dtype=object) for name in COLUMNS}
     values[SUGGESTION][rows], values[PROBABILITY][rows] = suggested, proba.round(4).tolist()

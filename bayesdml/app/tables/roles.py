@@ -1,17 +1,23 @@
 """Choosing columns of a sheet as the options ask, and reading them. A mistake does not stop the search."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from bayesdml.app.tables.decisions import COLUMNS, DECISION
+from bayesdml.app.tables.margins import data_rows
 from bayesdml.features.table.cells import as_texts
-from bayesdml.features.table.messages import Findings, Places, listed, quoted
-from bayesdml.features.table.numbers import proven_mark
+from bayesdml.features.table.frames import FrameColumn
+from bayesdml.features.table.messages import Places, TableLog, listed, quoted
 from bayesdml.features.table.reading import DATES, WORDS, ColumnReader, Notation, Reading
+from bayesdml.files.formats import read_sheet
 from bayesdml.files.names import Header, name_key
 from bayesdml.files.sheet import Sheet
+
+FilePath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -26,23 +32,25 @@ class ReadOptions:
     types: Sequence[tuple[str, str]] = ()
 
 
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """Columns go by their positions in the sheet."""
+@dataclass(eq=False)
+class OpenTable:
+    """Columns go by their positions in the sheet. Reading the features settles which `rows` hold data."""
 
+    name: str
     sheet: Sheet
     header: Header
     options: ReadOptions
-    findings: Findings
+    log: TableLog
+    rows: slice = field(default_factory=lambda: slice(None))
 
     def find_roles(self, roles: Mapping[str, str | None]) -> dict[str, int]:
         found = {}
         for option, name in roles.items():
             if name is not None:
-                with self.findings.going_on():
+                with self.log.going_on():
                     found[option] = self.header.find(name, option)
         if len(set(found.values())) < len(found):
-            self.findings.refuse(f"{' and '.join(found)} must each name a different column.")
+            self.log.refuse(f"{' and '.join(found)} must each name a different column.")
         return found
 
     def find_labels(self, pattern: str | None) -> list[int]:
@@ -66,7 +74,7 @@ class Columns:
         return {at for pattern in self.options.ignore for at in self._select(pattern, "--ignore")}
 
     def _select(self, pattern: str, option: str) -> list[int]:
-        with self.findings.going_on():
+        with self.log.going_on():
             return self.header.select(pattern, option)
         return []
 
@@ -74,15 +82,15 @@ class Columns:
         header, features = self.header, []
         if unnamed := sorted(header.unnamed - taken):
             names = listed([header.names[position] for position in unnamed])
-            self.findings.warn(
+            self.log.warn(
                 f"left out {names}, for want of a name in the header. Name it to make it a feature."
             )
         for position, name in enumerate(header.names):
             if position not in taken and position not in header.unnamed:
-                with self.findings.going_on():
+                with self.log.going_on():
                     features.append(header.find(name))
         if len(taken | header.unnamed) == len(header.names):
-            self.findings.refuse("no column is left as a feature. The table needs at least one.")
+            self.log.refuse("no column is left as a feature. The table needs at least one.")
         return features
 
     def by_position(self, n_features: int, roles: Mapping[str, int]) -> list[int]:
@@ -94,15 +102,13 @@ class Columns:
                 f"table has {len(features)}: {names}. Add those missing, or leave others out with --id or "
                 "--ignore."
             )
-        self.findings.warn(
-            f"the model was fitted without column names, so these are taken in order: {names}."
-        )
+        self.log.warn(f"the model was fitted without column names, so these are taken in order: {names}.")
         return features
 
     def by_name(
         self, needed: Mapping[str, Notation], fitted_on: Collection[str], roles: Mapping[str, int]
     ) -> dict[int, Notation]:
-        header, ignored, refuse = self.header, self.ignored(), self.findings.refuse
+        header, ignored, refuse = self.header, self.ignored(), self.log.refuse
         if missing := [name for name in needed if name not in header]:
             refuse(
                 f"the model needs {listed(missing)}, but the columns are {listed(header.names)}. "
@@ -117,39 +123,35 @@ class Columns:
             refuse(f"the model needs {listed(wanted)}, so --ignore cannot leave that out.")
         known, seen = {*features, *roles.values(), *ignored}, Header(list(fitted_on))
         if unused := [name for at, name in enumerate(header.names) if at not in known and name not in seen]:
-            self.findings.warn(f"left out {listed(unused)}, which the model does not use.")
+            self.log.warn(f"left out {listed(unused)}, which the model does not use.")
         return features
 
-    def places(self, rows: slice) -> Places:
-        return Places(self.sheet.places.unit, self.sheet.places.numbers[rows])
+    @property
+    def places(self) -> Places:
+        return Places(self.sheet.places.unit, self.sheet.places.numbers[self.rows])
 
-    def texts(self, position: int, rows: slice) -> np.ndarray:
-        return as_texts(self.sheet.column(position)[rows])
+    def texts(self, position: int) -> np.ndarray:
+        return as_texts(self.sheet.column(position)[self.rows])
 
-    def read(self, known: Mapping[int, Notation], rows: slice) -> dict[int, Reading]:
-        sheet, decimal = self.sheet, self.options.decimal
-        # Lazily, since the first column with a decimal mark nearly always settles it.
+    def read(self, known: Mapping[int, Notation], label: int | None) -> dict[int, Reading]:
+        sheet, names = self.sheet, self.header.names
+        if not len(sheet.places.numbers):
+            raise ValueError("there are column names but no rows of data. Check the export.")
+        self.rows = data_rows(sheet, list(known), label, self.log)
         numeric = (sheet.column(at) for at in known if known[at].holds not in (WORDS, DATES))
-        mark = decimal or proven_mark(cell for cells in numeric if _has_marks(cells) for cell in cells)
-        remedy = "Say which with --decimal point or --decimal comma."
-        reader = ColumnReader(
-            self.places(rows), self.findings, mark, bool(decimal), sheet.usual_decimal, remedy
+        reader = ColumnReader(self.places, self.log).in_file(
+            numeric, self.options.decimal, sheet.usual_decimal
         )
-        readings = {at: reader.read(self.header.names[at], sheet.column(at)[rows], known[at]) for at in known}
-        for at, reading in readings.items():
-            if reading.notation.unit not in (None, "%", known[at].unit):
-                self.findings.warn(
-                    f"read column {quoted(self.header.names[at])} as numbers, without their unit "
-                    f"{quoted(reading.notation.unit or '')}. All tables for one model must use that unit."
-                )
-        return readings
+        return {
+            at: reader.read(FrameColumn(names[at], sheet.column(at)[self.rows]), known[at]) for at in known
+        }
 
 
-def _has_marks(cells: np.ndarray) -> bool:
-    if cells.dtype.kind not in "OU":
-        return False
-    try:
-        joined = "".join(cells.tolist())
-    except TypeError:
-        return True
-    return "." in joined or "," in joined
+@contextmanager
+def open_table(path: FilePath, wanted: Sequence[str | None], options: ReadOptions) -> Iterator[OpenTable]:
+    """Whatever is found inside the block is reported at its end, all at once."""
+    name, log = os.fspath(path), TableLog()
+    with log.going_on():
+        sheet = read_sheet(name, filter(None, wanted), log, options.sheet, options.encoding)
+        yield OpenTable(name, sheet, Header(sheet.names), options, log)
+    log.report(name)

@@ -1,51 +1,49 @@
-"""Giving each column of a table its role: feature, label, id, group, trusted, decision, or left out."""
+"""A file's table, with each column in its role: feature, label, id, group, trusted, decision, or none."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from bayesdml.app.tables import checks, decisions
-from bayesdml.app.tables.crowd import USUAL_NAMES, Crowd, read_answers
-from bayesdml.app.tables.margins import data_rows
-from bayesdml.app.tables.roles import Columns, ReadOptions
-from bayesdml.features.table.frames import is_plain
-from bayesdml.features.table.messages import Findings, counted, listed, quoted
+from bayesdml.app.tables import checks, crowds, decisions
+from bayesdml.app.tables.roles import FilePath, OpenTable, ReadOptions, open_table
+from bayesdml.features.fitted_columns import Columns, EncodedRows
+from bayesdml.features.table.column_types import ColumnFitter
+from bayesdml.features.table.encoder import fit_encoder
+from bayesdml.features.table.messages import TableLog, counted, listed, quoted
 from bayesdml.features.table.reading import NUMBERS, Notation, Reading
-from bayesdml.files.formats import read_sheet
-from bayesdml.files.names import Header, name_key
-from bayesdml.files.sheet import Sheet, Source, report
-
-FilePath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Features as floats, dates or text, and per row its id and label as text. A blank label is "".
+    """The features by their positions in the `file`, and per row its id and label as text, or "".
 
-    `types` is what an estimator needs to be told of the features. Rows that are `decided` have the label
-    that a review gave them. With a `crowd`, any other row's label is its commonest answer. The table is the
-    `rows` of its `sheet`.
+    `types` are those that the user gave to features. Rows that are `decided` have the label that a review
+    gave them. With a `crowd`, any other row's label is its commonest answer.
     """
 
-    name: str
-    features: pd.DataFrame
+    file: OpenTable
+    readings: Mapping[int, Reading]
     id_column: str | None = None
     ids: np.ndarray | None = None
     labels: np.ndarray | None = None
     trusted: np.ndarray | None = None
     decided: np.ndarray | None = None
     types: Mapping[str, str] = field(default_factory=dict)
-    sheet: Sheet | None = None
-    rows: slice = field(default_factory=lambda: slice(None))
-    crowd: Crowd | None = None
+    crowd: pd.DataFrame | None = None
     groups: np.ndarray | None = None
 
     def __len__(self) -> int:
-        return len(self.features)
+        return len(self.file.places.numbers)
+
+    @property
+    def features(self) -> pd.DataFrame:
+        """Floats, dates or text."""
+        values = {
+            each.name: pd.Series(each.values, dtype=each.values.dtype) for each in self.readings.values()
+        }
+        return pd.DataFrame(values, copy=False)
 
     @property
     def verified(self) -> np.ndarray | None:
@@ -54,18 +52,35 @@ class Table:
         return np.any(masks, axis=0) if masks else None
 
     def describe(self) -> str:
-        names, parts = self.features.columns.tolist(), [f"{len(self):,} rows"]
+        names, parts = [each.name for each in self.readings.values()], [f"{len(self):,} rows"]
         if self.groups is not None:
             parts[0] += f" in {counted(len(set(self.groups) - {''}), 'group')}"
         if self.crowd is not None:
-            people = counted(len(set(self.crowd.annotators)), "annotator")
-            parts.append(f"{counted(len(self.crowd.rows), 'answer')} from {people}")
+            people = counted(self.crowd["annotator"].nunique(), "annotator")
+            parts.append(f"{counted(len(self.crowd), 'answer')} from {people}")
         if self.labels is not None:
-            classes = set(self.labels).union(() if self.crowd is None else self.crowd.labels)
+            classes = set(self.labels).union(() if self.crowd is None else self.crowd["label"])
             parts.append(f"{len(classes - {''}):,} classes")
         if self.decided is not None:
             parts.append(counted(self.decided.sum(), "reviewed label"))
         return f"{', '.join(parts)} and {counted(len(names), 'feature')}: {listed(names)}"
+
+    def encoded(self) -> EncodedRows:
+        """Fit the encoding of a training table, and warn of its doubtful columns."""
+        assert self.labels is not None
+        readings, log, encoder = list(self.readings.values()), TableLog(), None
+        labels, classes = pd.factorize(np.where(self.labels == "", np.array(None), self.labels), sort=True)
+        fitter = ColumnFitter(log, labels, classes)
+        if self.types or any(
+            each.notation.holds != NUMBERS or np.isnan(each.values).any() for each in readings
+        ):
+            encoder, rows = fit_encoder(readings, self.types, fitter)
+        else:
+            rows = np.column_stack([each.values for each in readings])
+            checks.warn_of_giveaways(readings, labels, classes, log)
+        log.report(self.file.name)
+        names = np.array([each.name for each in readings], dtype=object)
+        return EncodedRows(rows, Columns(len(names), names, None, encoder), log.about("X") if encoder else ())
 
 
 def read_labelled(
@@ -84,155 +99,115 @@ def read_labelled(
     `label` may select several columns, one for each annotator. `answers` is a file of further answers.
     """
     options = options or ReadOptions()
-    wanted = [label, *(label or "").split(","), options.id, trusted, groups]
-    with _opened(path, wanted, options) as opened:
-        header, findings, labels = opened.header, opened.findings, opened.find_labels(label)
-        found, types = opened.find_roles({"--id": options.id, "--trusted": trusted}), opened.find_types()
-        found |= opened.find_roles({"--groups": groups})  # ids that repeat may serve as the groups
+    with open_table(path, [label, *(label or "").split(","), options.id, trusted, groups], options) as file:
+        header, log, labels = file.header, file.log, file.find_labels(label)
+        found, types = file.find_roles({"--id": options.id, "--trusted": trusted}), file.find_types()
+        found |= file.find_roles({"--groups": groups})  # ids that repeat may serve as the groups
         if clashing := [option for option in found if found[option] in labels]:
-            findings.refuse(f"--label and {clashing[0]} must each name a different column.")
-        taken = {*opened.ignored(), *labels, *found.values(), *(at for at in types if types[at] == "ignore")}
+            log.refuse(f"--label and {clashing[0]} must each name a different column.")
+        taken = {*file.ignored(), *labels, *found.values(), *(at for at in types if types[at] == "ignore")}
         if decisions.DECISION in header:
             if header.find(decisions.DECISION) not in taken:
                 found["decision"] = header.find(decisions.DECISION)
             taken |= {header.find(name) for name in decisions.COLUMNS if name in header}
         if idle := [header.names[at] for at in types if at in taken and types[at] != "ignore"]:
-            findings.refuse(f"{listed(idle)} is no feature, so --column-types cannot give it a type.")
-        known = {at: Notation.of_type(types.get(at)) for at in opened.remaining(taken)}
-        table, readings = _collect(path, opened, known, found | ({"--label": labels[0]} if labels else {}))
-        given = {at: types.get(at) or readings[at].notation.order for at in known}
-        table = replace(table, types={header.names[at]: kind for at, kind in given.items() if kind})
-        texts = {role: opened.texts(at, table.rows) for role, at in found.items() if role != "--id"}
-        columns = {header.names[at]: opened.texts(at, table.rows) for at in labels}
-        table = replace(table, groups=texts.get("--groups"))
+            log.refuse(f"{listed(idle)} is no feature, so --column-types cannot give it a type.")
+        known = {at: Notation.of_type(types.get(at)) for at in file.remaining(taken)}
+        table = _read_table(file, known, found.get("--id"), next(iter(labels), None))
+        texts = {role: file.texts(at) for role, at in found.items() if role != "--id"}
+        given = {header.names[at]: types[at] for at in known if at in types}
+        table = replace(table, types=given, groups=texts.get("--groups"))
+        columns = {header.names[at]: file.texts(at) for at in labels}
         if len(columns) == 1 and answers is None:
-            return _with_labels(replace(table, labels=columns.popitem()[1]), opened, texts, keep_unlabeled)
+            return _with_labels(replace(table, labels=columns.popitem()[1]), texts, keep_unlabeled)
         if (label and not columns) or (options.id and table.ids is None):
             return table
-        crowd = Crowd.of_columns(columns, len(table))
+        parts = [crowds.answers_of(np.arange(len(table)), name, cells) for name, cells in columns.items()]
         if answers is not None:
-            crowd = crowd.joined(_answers_about(table, answers, answer_columns, options.encoding, findings))
-        crowd = crowd.tidied(findings)
-        table = replace(table, labels=crowd.commonest(), crowd=crowd)
-        return _with_labels(table, opened, texts, keep_unlabeled)
+            log.check(file.name)  # its rows must be right before answers are matched to them
+            parts.append(crowds.read_answers(answers, answer_columns, file, table.id_column, table.ids))
+        crowd = crowds.tidied(pd.concat(parts, ignore_index=True), log)
+        table = replace(table, labels=crowds.commonest(crowd, len(table)), crowd=crowd)
+        return _with_labels(table, texts, keep_unlabeled)
 
 
-def _answers_about(
-    table: Table, path: FilePath, names: Sequence[str], encoding: str | None, of_table: Findings
-) -> Crowd:
-    of_table.check(table.name)  # its rows must be right before answers are matched to them
-    usual = [table.id_column, *(name for choices in USUAL_NAMES.values() for name in choices)]
-    with _opened(path, names or usual, ReadOptions(encoding=encoding)) as opened:
-        return read_answers(opened, names, table.id_column, table.ids, len(table))
-
-
-def _with_labels(table: Table, opened: Columns, texts: dict[str, np.ndarray], keep_unlabeled: bool) -> Table:
+def _with_labels(table: Table, texts: dict[str, np.ndarray], keep_unlabeled: bool) -> Table:
     assert table.labels is not None
-    labels, crowd, places, findings = table.labels, table.crowd, opened.places(table.rows), opened.findings
+    labels, crowd, places, log = table.labels, table.crowd, table.file.places, table.file.log
     trusted = decided = None
-    in_use = labels if crowd is None else crowd.labels
+    in_use = labels if crowd is None else crowd["label"].to_numpy()
     if "decision" in texts:
-        chosen = decisions.read_decisions(texts["decision"], in_use, places, findings)
+        chosen = decisions.read_decisions(texts["decision"], in_use, places, log)
         decided = chosen != ""
         labels = np.where(decided, chosen, labels)
-    with findings.going_on():
-        checks.check_classes(labels if crowd is None else in_use, findings)
+    with log.going_on():
+        checks.check_classes(labels if crowd is None else in_use, log)
     if not keep_unlabeled:
-        checks.warn_of_blanks(labels, places, findings)
+        checks.warn_of_blanks(labels, places, log)
     if "--trusted" in texts:
-        trusted = checks.read_trusted(texts["--trusted"], labels, places, findings)
+        trusted = checks.read_trusted(texts["--trusted"], labels, places, log)
         open_to_doubt = trusted if decided is None else trusted & ~decided
-        if crowd is not None and (split := open_to_doubt & crowd.is_split()).any():
-            findings.refuse(
+        if crowd is not None and (split := open_to_doubt & crowds.is_split(crowd, len(table))).any():
+            log.refuse(
                 f"{places.name(split)} is trusted, but its answers differ. Write its right label in a column "
                 f"{decisions.DECISION}, or unmark it."
             )
-    if (
-        not table.types
-        and all(dtype.kind == "f" for dtype in table.features.dtypes)
-        and is_plain(table.features)
-    ):
-        checks.warn_of_giveaways(table.features, labels, findings)
     return replace(table, labels=labels, trusted=trusted, decided=decided)
 
 
 def read_queries(
     path: FilePath,
-    columns: Sequence[str] | int,
+    columns: Columns,
     options: ReadOptions | None = None,
     usual_id: str | None = None,
-    notations: Sequence[Notation] | None = None,
     label: str | None = None,
-) -> Table:
-    """Read a model's columns, given their names, or only their number if the model knows no names.
+) -> tuple[Table, EncodedRows]:
+    """Read a model's columns by their names, or in order if it knows none.
 
-    The column `usual_id` serves as the id if the table has it and the options name no other. `notations`
-    says what a model of a mixed table takes each column to hold; one that holds nothing may be absent. Any
-    other model needs a number in every cell. `label` is the column of a gallery's identities.
+    The column `usual_id` serves as the id if the table has it and the options name no other. `label` is the
+    column of a gallery's identities.
     """
-    options = options or ReadOptions()
-    names = [] if isinstance(columns, int) else list(columns)
-    wanted = notations or [Notation(NUMBERS)] * (columns if isinstance(columns, int) else len(names))
-    with _opened(path, [*names, options.id, label], options) as opened:
-        id_column = options.id or (usual_id if usual_id and usual_id in opened.header else None)
-        found = opened.find_roles({"--id": id_column}) | opened.find_roles({"--label": label})
+    options, encoder = options or ReadOptions(), columns.encoder
+    names = [] if columns.names is None else columns.names.tolist()
+    notations = (
+        [each.notation for each in encoder.columns] if encoder else [Notation(NUMBERS)] * columns.count
+    )
+    with open_table(path, [*names, options.id, label], options) as file:
+        id_column = options.id or (usual_id if usual_id and usual_id in file.header else None)
+        found = file.find_roles({"--id": id_column}) | file.find_roles({"--label": label})
         if names:
-            needed = {name: notation for name, notation in zip(names, wanted, strict=True) if notation.holds}
-            known = opened.by_name(needed, names, found)
+            needed = {name: each for name, each in zip(names, notations, strict=True) if each.holds}
+            known = file.by_name(needed, names, found)
         else:
-            known = dict(zip(opened.by_position(len(wanted), found), wanted, strict=True))
-            known = {at: notation if notation.holds else Notation() for at, notation in known.items()}
-        table, readings = _collect(path, opened, known, found)
-        for at, reading in readings.items():
-            if notations is None and (blank := np.isnan(reading.values)).any():
-                opened.findings.refuse(
-                    f"column {quoted(opened.header.names[at])} has no number on "
-                    f"{opened.places(table.rows).name(blank)}. The model was fitted without blanks, so fill "
-                    "them in or delete those rows."
+            positions = file.by_position(columns.count, found)
+            known = {at: each for at, each in zip(positions, notations, strict=True) if each.holds}
+        table = _read_table(file, known, found.get("--id"), found.get("--label"))
+        readings = list(table.readings.values())
+        for each in readings:
+            if encoder is None and (blank := np.isnan(each.values)).any():
+                file.log.refuse(
+                    f"column {quoted(each.name)} has no number on {file.places.name(blank)}. The model was "
+                    "fitted without blanks, so fill them in or delete those rows."
                 )
         if "--label" in found:
-            table = replace(table, labels=(labels := opened.texts(found["--label"], table.rows)))
+            table = replace(table, labels=(labels := file.texts(found["--label"])))
             if (blank := labels == "").any():
-                opened.findings.refuse(
-                    f"the label is blank on {opened.places(table.rows).name(blank)}. Name those rows' "
-                    "identities, or delete them."
+                file.log.refuse(
+                    f"the label is blank on {file.places.name(blank)}. Name those rows' identities, or "
+                    "delete them."
                 )
-        if not names or opened.findings.problems:
-            return table
-        features = table.features.set_axis(list(needed), axis=1)
-        return replace(
-            table, features=features if len(needed) == len(names) else features.reindex(columns=names)
-        )
+    log = TableLog()
+    rows = (
+        encoder.encode(readings, file.places, log)
+        if encoder
+        else np.column_stack([each.values for each in readings])
+    )
+    log.report(file.name)
+    return table, EncodedRows(rows, columns)
 
 
-@contextmanager
-def _opened(path: FilePath, wanted: Sequence[str | None], options: ReadOptions) -> Iterator[Columns]:
-    """Whatever is found inside the block is reported at its end, all at once."""
-    name, findings = os.fspath(path), Findings()
-    with findings.going_on():
-        source = Source(name, {name_key(name) for name in wanted if name}, findings)
-        sheet = read_sheet(source, options.sheet, options.encoding)
-        yield Columns(sheet, Header(sheet.names), options, findings)
-    report(findings, name)
-
-
-def _collect(
-    path: FilePath, opened: Columns, known: dict[int, Notation], roles: dict[str, int]
-) -> tuple[Table, dict[int, Reading]]:
-    sheet, names = opened.sheet, opened.header.names
-    if not len(sheet.places.numbers):
-        raise ValueError("there are column names but no rows of data. Check the export.")
-    rows = data_rows(sheet, list(known), roles.get("--label"), opened.findings)
-    readings = opened.read(known, rows)
-    index = pd.Index(sheet.places.numbers[rows], name=sheet.places.unit)
-    values = [reading.values for reading in readings.values()]
-    if values and all(column.dtype.kind == "f" for column in values):  # one block, as a wide table needs
-        features = pd.DataFrame(np.column_stack(values), index, copy=False)
-    else:
-        series = {at: pd.Series(column, index, column.dtype, copy=False) for at, column in enumerate(values)}
-        features = pd.DataFrame(series, index, copy=False)
-    features.columns = [names[at] for at in readings]
-    table = Table(os.fspath(path), features, sheet=sheet, rows=rows)
-    if "--id" in roles:
-        table = replace(table, id_column=names[roles["--id"]], ids=opened.texts(roles["--id"], rows))
-    return table, readings
+def _read_table(file: OpenTable, known: dict[int, Notation], id_at: int | None, label: int | None) -> Table:
+    table = Table(file, file.read(known, label))
+    return (
+        table if id_at is None else replace(table, id_column=file.header.names[id_at], ids=file.texts(id_at))
+    )

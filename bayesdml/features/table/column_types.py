@@ -7,18 +7,16 @@ import pandas as pd
 
 from bayesdml.features.table import giveaways
 from bayesdml.features.table.categories import MOST_ONE_HOT, CategoryCode
-from bayesdml.features.table.cells import is_placeholder, spread_sample
+from bayesdml.features.table.cells import as_texts, is_placeholder, spread_sample
 from bayesdml.features.table.codes import Code, DateCode, NumberCode
 from bayesdml.features.table.dates import may_be_dates
-from bayesdml.features.table.frames import FrameColumn
-from bayesdml.features.table.messages import Findings, counted, listed, quoted
+from bayesdml.features.table.messages import TableLog, counted, listed, quoted
 from bayesdml.features.table.numbers import readings
 from bayesdml.features.table.reading import (
     DATES,
     NUMBERS,
     SCALE_LEVELS,
     WORDS,
-    ColumnReader,
     Notation,
     Reading,
     are_numbers,
@@ -56,47 +54,37 @@ class Column:
 class ColumnFitter:
     """`labels` (n,) gives each row's position in `classes`, or -1. Both are None for other evidence."""
 
-    reader: ColumnReader
+    log: TableLog
     labels: np.ndarray | None
     classes: np.ndarray | None
 
-    @property
-    def findings(self) -> Findings:
-        return self.reader.findings
-
-    def fit(self, column: FrameColumn, given: str | None, spread: float | None) -> Column:
+    def fit(self, reading: Reading, given: str | None, spread: float | None) -> Column:
         """`given` is the user's type for it. `spread` is the unit of numbers, if they share one."""
-        name = column.name
+        name = reading.name
         if given == "ignore":
             return Column(name, "ignore", Notation(), None, 0, "as asked")
-        known = Notation.of_type(given or (None if column.levels is None else "category"))
-        reading = self.reader.read(name, column.cells, known)
-        if given is None and _holds_codes(name, reading):
-            reading = self.reader.read(name, reading.values, Notation(WORDS))
         values, missing = reading.values, _missing(reading.values)
         left_out = Column(name, "ignore", Notation(), None, int(missing.sum()), "")
         if missing.all() or (not missing.any() and (values == values[0]).all()):
             return replace(left_out, note="empty" if missing.all() else "constant")
-        kind = given or _kind(reading, missing, is_declared=column.levels is not None)
+        kind = given or _kind(reading, missing)
         leak = None
         if given is None:
-            if reading.notation.holds == WORDS and column.levels is None:
+            if reading.notation.holds == WORDS and reading.levels is None:
                 self._doubt_words(name, values[~missing])
             leak = self._giveaway(name, values, kind)
         if leak and leak.is_certain:
             return replace(left_out, note=leak.reason)
         if given is None and kind == "number" and may_be_dates(known_values := values[~missing]):
-            self.findings.warn(
+            self.log.warn(
                 f"column {quoted(name)} is read as numbers, but they all look like dates, as "
                 f"{known_values[0]:.0f} does. Give it the type date or number with column_types "
                 "(--column-types)."
             )
-        kind, code, note = self._code(kind, reading, column, spread, is_given=given is not None)
+        kind, code, note = self._code(kind, reading, spread, is_given=given is not None)
         if code is None or not code.parts:
             if given:
-                self.findings.warn(
-                    f"left out column {quoted(name)}: as {given}, no two of its rows are alike."
-                )
+                self.log.warn(f"left out column {quoted(name)}: as {given}, no two of its rows are alike.")
             return replace(left_out, note="no two rows are alike")
         note = ", ".join(filter(None, [note, leak.reason if leak else ""]))
         return Column(name, kind, reading.notation, code, left_out.n_missing, note)
@@ -112,18 +100,16 @@ class ColumnFitter:
         if kind == "id":
             leak = giveaways.Leak("looks like an id", is_certain=True)
         if leak and leak.is_certain:
-            self.findings.warn(
-                f"left out column {quoted(name)}, which {leak.reason}. To use it, {_SET_TYPE}."
-            )
+            self.log.warn(f"left out column {quoted(name)}, which {leak.reason}. To use it, {_SET_TYPE}.")
         elif leak:
-            self.findings.warn(
+            self.log.warn(
                 f"column {quoted(name)} {leak.reason}. If it was derived from the label, or the label from "
                 f"it, wrong labels will look right: ignore it. If not, {_SET_TYPE}."
             )
         return leak
 
     def _code(
-        self, kind: str, reading: Reading, column: FrameColumn, spread: float | None, is_given: bool
+        self, kind: str, reading: Reading, spread: float | None, is_given: bool
     ) -> tuple[str, Code | None, str]:
         values, notation = reading.values, reading.notation
         if notation.holds == NUMBERS:
@@ -136,7 +122,7 @@ class ColumnFitter:
         if kind == "text":
             text = TextCode.fit(values)
             return kind, text, counted(len(text.words), "word") if text else ""
-        category = CategoryCode.fit(values, self.labels, column.levels or ())
+        category = CategoryCode.fit(values, self.labels, reading.levels or ())
         return kind, category, counted(len(set(category.levels) - {""}), "level")
 
     def _doubt_words(self, name: str, texts: np.ndarray) -> None:
@@ -150,7 +136,7 @@ class ColumnFitter:
         )
         others = found[~is_number] if not is_number.all() else found[~are_numbers(found, counts)]
         if (share := counts[is_number].sum() / counts.sum()) >= _MANY_NUMBERS and len(others):
-            self.findings.warn(
+            self.log.warn(
                 f"column {quoted(name)} is not read as numbers, though {share:.0%} of its cells are: it also "
                 f"holds {listed(others.tolist())}. Correct those, or {_SET_TYPE}."
             )
@@ -163,14 +149,16 @@ def _missing(values: np.ndarray) -> np.ndarray:
     return np.array([is_placeholder(text) for text in found], dtype=bool)[codes]
 
 
-def _holds_codes(name: str, reading: Reading) -> bool:
-    """Whether these numbers only name things, so that their order and size mean nothing."""
-    if reading.notation.holds != NUMBERS or not giveaways.is_named_as_code(name):
-        return False
-    return not np.nan_to_num(reading.values % 1).any()
+def codes_as_words(reading: Reading) -> Reading:
+    """Whole numbers under a name such as zip only name things, so their order and size mean nothing."""
+    if reading.notation.holds != NUMBERS or not giveaways.is_named_as_code(reading.name):
+        return reading
+    if np.nan_to_num(reading.values % 1).any():
+        return reading
+    return replace(reading, values=as_texts(reading.values), notation=Notation(WORDS))
 
 
-def _kind(reading: Reading, missing: np.ndarray, is_declared: bool) -> str:
+def _kind(reading: Reading, missing: np.ndarray) -> str:
     known = reading.values[~missing]
     if reading.notation.holds == NUMBERS:
         return "id" if giveaways.counts_rows(known) else "number"
@@ -178,7 +166,7 @@ def _kind(reading: Reading, missing: np.ndarray, is_declared: bool) -> str:
         return "date"
     counts = np.bincount(pd.factorize(known)[0])
     repeats = counts[counts > 1].sum() >= len(known) / 2
-    if repeats and (is_declared or len(counts) <= MOST_ONE_HOT):
+    if repeats and (reading.levels is not None or len(counts) <= MOST_ONE_HOT):
         return "category"
     judged = spread_sample(known, _JUDGED_CELLS)
     # AB-12-X has three words but is no phrase.

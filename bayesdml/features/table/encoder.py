@@ -5,13 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from bayesdml.features.table.codes import deviation
-from bayesdml.features.table.column_types import Column, ColumnFitter
-from bayesdml.features.table.frames import FrameColumn, columns_of
-from bayesdml.features.table.messages import Findings, Places, listed, quoted
-from bayesdml.features.table.reading import TYPES, ColumnReader
+from bayesdml.features.table.column_types import Column, ColumnFitter, codes_as_words
+from bayesdml.features.table.messages import Places, TableLog, listed, quoted
+from bayesdml.features.table.reading import NUMBERS, TYPES, Reading
 
 # More columns of numbers than this are pixels, spectra or an embedding. Scaling each on its own would blow
 # up their noise, so they keep their relative sizes and `column_scaling` decides, as it does for an array.
@@ -33,64 +31,40 @@ class TableEncoder:
     def feature_names(self) -> list[str]:
         return [column.name + part for column in self.columns if column.code for part in column.code.parts]
 
-    def summary(self) -> pd.DataFrame:
-        rows = [(column.kind, column.n_missing, column.width, column.note) for column in self.columns]
-        return summary_table([column.name for column in self.columns], rows)
+    @property
+    def used(self) -> list[Column]:
+        return [column for column in self.columns if column.code]
 
-    def encode(self, frame: pd.DataFrame, findings: Findings) -> np.ndarray:
-        """Return float32 features (n, width) of a frame that has the fit's columns, in their order."""
-        reader = ColumnReader(_places(frame), findings)
-        features, start = np.empty((len(frame), len(self.sources)), dtype=np.float32), 0
-        for column, given in zip(self.columns, columns_of(frame), strict=True):
-            if column.code is None:
-                continue
-            reading = reader.read(column.name, given.cells, column.notation)
+    def encode(self, readings: Sequence[Reading], places: Places, log: TableLog) -> np.ndarray:
+        """Return float32 features (n, width), from a reading of each column that is used."""
+        features, start = np.empty((len(places.numbers), len(self.sources)), dtype=np.float32), 0
+        for column, reading in zip(self.used, readings, strict=True):
+            assert column.code is not None
             features[:, start : start + column.width] = column.code.encode(reading.values)
             start += column.width
             if (new := column.code.surprises(reading.values) & ~reading.dirty).any():
-                findings.warn(
+                log.warn(
                     f"column {quoted(column.name)} has values that the fit did not learn, so it says nothing "
-                    f"about {reader.places.name(new, given.cells)}."
+                    f"about {places.name(new, reading.values)}."
                 )
         return features
 
 
-def summary_table(names: Sequence[str], rows: Sequence[tuple[str, int, int, str]]) -> pd.DataFrame:
-    """Say how each column is read."""
-    return pd.DataFrame(rows, pd.Index(names, name="column"), ["type", "missing", "features", "note"])
-
-
 def fit_encoder(
-    frame: pd.DataFrame,
-    findings: Findings,
-    types: Mapping[str, str] | None = None,
-    labels: np.ndarray | None = None,
-    classes: np.ndarray | None = None,
-) -> TableEncoder:
-    """`types` overrides what columns are read as. `labels` (n,) gives positions in `classes`, or -1."""
-    given, columns = checked_types(types), list(columns_of(frame))
-    _check_names(given, [column.name for column in columns])
-    fitter, spread = (
-        ColumnFitter(ColumnReader(_places(frame), findings), labels, classes),
-        _shared_spread(columns),
+    readings: Sequence[Reading], types: Mapping[str, str], fitter: ColumnFitter
+) -> tuple[TableEncoder, np.ndarray]:
+    """Return the encoder and the table's features. `types` are those that the user gave."""
+    spread = _shared_spread([each.values for each in readings if _is_measured(each)])
+    readings = [each if each.name in types else codes_as_words(each) for each in readings]
+    columns = tuple(
+        fitter.fit(each, types.get(each.name), spread if _is_measured(each) else None) for each in readings
     )
-    encoder = TableEncoder(
-        tuple(
-            fitter.fit(column, given.get(column.name), spread if column.cells.dtype.kind in "iuf" else None)
-            for column in columns
-        )
-    )
-    if not len(encoder.sources):
-        reasons = "; ".join(f"{quoted(column.name)}: {column.note}" for column in encoder.columns[:5])
-        findings.refuse(f"no column is left to learn from ({reasons}). Add columns, or give these a type.")
-    return encoder
-
-
-def _places(frame: pd.DataFrame) -> Places:
-    """The command line numbers a frame's rows by their lines in the file."""
-    if frame.index.name == "line":
-        return Places("line", frame.index.to_numpy())
-    return Places("row", np.arange(len(frame)))
+    used = [reading for reading, column in zip(readings, columns, strict=True) if column.code]
+    if not used:
+        reasons = "; ".join(f"{quoted(column.name)}: {column.note}" for column in columns[:5])
+        fitter.log.refuse(f"no column is left to learn from ({reasons}). Add columns, or give these a type.")
+    encoder = TableEncoder(columns)
+    return encoder, encoder.encode(used, Places.counting(len(readings[0].values)), TableLog())
 
 
 def checked_types(types: object) -> dict[str, str]:
@@ -106,7 +80,7 @@ def checked_types(types: object) -> dict[str, str]:
     return {str(name): kind for name, kind in (types or {}).items()}
 
 
-def _check_names(types: dict[str, str], names: list[str]) -> None:
+def check_typed_names(types: dict[str, str], names: list[str]) -> None:
     for name in types:
         if name not in names:
             hint = "".join(
@@ -117,10 +91,13 @@ def _check_names(types: dict[str, str], names: list[str]) -> None:
             )
 
 
-def _shared_spread(columns: list[FrameColumn]) -> float | None:
-    numbers = [column.cells for column in columns if column.cells.dtype.kind in "iuf"]
+def _is_measured(reading: Reading) -> bool:
+    return reading.notation.holds == NUMBERS and not reading.is_boolean
+
+
+def _shared_spread(numbers: list[np.ndarray]) -> float | None:
     if len(numbers) <= _MOST_SEPARATE_NUMBERS:
         return None
-    finite = (cells[np.isfinite(cells)].astype(float) for cells in numbers)
+    finite = (values[~np.isnan(values)] for values in numbers)
     spreads = [spread for values in finite if len(values) and (spread := deviation(values))]
     return float(np.median(spreads)) if spreads else None

@@ -1,11 +1,13 @@
-"""What is wrong with a table, gathered so that one run names all of it."""
+"""Messages about a table, gathered so that one run names all that is wrong with it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
+from bayesdml._findings import Finding, announce
 from bayesdml.features.table.cells import as_text
 
 # Enough to act on, and still a screenful.
@@ -40,6 +42,10 @@ class Places:
     unit: str
     numbers: np.ndarray
 
+    @classmethod
+    def counting(cls, n_rows: int) -> "Places":
+        return cls("row", np.arange(n_rows))
+
     def __getitem__(self, row: int | np.integer) -> str:
         return f"{self.unit} {self.numbers[row]}"
 
@@ -53,18 +59,14 @@ class Places:
         return _joined(shown, len(rows))
 
 
-@dataclass(frozen=True, eq=False)
-class Findings:
-    """Doubts, which become warnings, and problems, which become one error."""
-
-    doubts: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+class TableLog(list[Finding]):
+    """Each finding about one table. Its problems become one error."""
 
     def warn(self, message: str) -> None:
-        self.doubts.append(message)
+        self.append(Finding("warning", message))
 
     def refuse(self, message: str) -> None:
-        self.problems.append(message)
+        self.append(Finding("problem", message))
 
     @contextmanager
     def going_on(self) -> Iterator[None]:
@@ -74,15 +76,16 @@ class Findings:
         except ValueError as error:
             self.refuse(str(error))
 
-    def warnings(self, table: str) -> list[str]:
-        return [f"{table}: {message}" for message in _capped(self.doubts)]
+    def about(self, table: str, kind: Literal["warning", "problem"] = "warning") -> tuple[Finding, ...]:
+        messages = list(dict.fromkeys(each.message for each in self if each.kind == kind))
+        if (rest := len(messages) - _MOST_MESSAGES) > 0:
+            messages[_MOST_MESSAGES:] = [f"there are {rest:,} more such messages."]
+        return tuple(Finding(kind, f"{table}: {message}") for message in messages)
 
     def check(self, table: str) -> None:
-        if self.problems:
-            raise TableError("\n".join(f"{table}: {message}" for message in _capped(self.problems)))
+        if problems := self.about(table, "problem"):
+            raise TableError("\n".join(each.message for each in problems))
 
-
-def _capped(messages: list[str]) -> list[str]:
-    messages = list(dict.fromkeys(messages))
-    rest = len(messages) - _MOST_MESSAGES
-    return messages[:_MOST_MESSAGES] + [f"there are {rest:,} more such messages."] * (rest > 0)
+    def report(self, table: str) -> None:
+        announce(self.about(table))
+        self.check(table)

@@ -10,6 +10,7 @@ from itertools import islice
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 
 from bayesdml.features.table.cells import as_text
 
@@ -92,24 +93,34 @@ def parse_numbers(
     return np.where(fits & np.isfinite(values), values, np.nan), unit
 
 
-def plain_numbers(cells: np.ndarray, mark: str | None) -> np.ndarray | None:
-    """Convert a column of objects at once, if it holds only blanks and bare numbers in text."""
+def plain_numbers(cells: np.ndarray, mark: str | None, unit: str | None) -> np.ndarray | None:
+    """Convert a column of objects at once, if it holds only blanks and bare numbers."""
     try:
+        if pd.api.types.infer_dtype(cells) in ("floating", "integer", "mixed-integer-float"):
+            return cells.astype(float)
         float(cells[0].replace(",", ".") or 0)  # fails early on words
         texts = cells.tolist()
         joined = "".join(texts)
-        if "_" in joined or (mark != "." and "." in joined):
+        if unit == "%" or "_" in joined or (mark != "." and "." in joined):
             return None
         if mark == ",":
             texts = [text.replace(",", ".") for text in texts]
         return np.array([text or "nan" for text in texts] if "" in texts else texts, dtype=float)
-    except (TypeError, ValueError, IndexError, AttributeError):
+    except (TypeError, ValueError, IndexError, AttributeError, OverflowError):
         return None
 
 
 def readings(cell: object) -> tuple[float, float]:
     """Return a cell's value if the decimal mark is a point, and if it is a comma."""
     return parse_number(cell, ".")[0], parse_number(cell, ",")[0]
+
+
+def has_marks(cells: np.ndarray) -> bool:
+    """Whether a column may hold a decimal mark in text. This is much faster than looking at each cell."""
+    try:
+        return cells.dtype.kind in "OU" and any(map("".join(cells.tolist()).__contains__, OTHER_MARK))
+    except TypeError:
+        return True
 
 
 def proven_mark(cells: Iterable[object]) -> str | None:

@@ -1,7 +1,9 @@
-"""Telling whether a column holds numbers, dates or words, and reading its cells as such."""
+"""Where cells get a type: whether a column holds numbers, dates or words, and their values as such."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,8 @@ from bayesdml.features.table import numbers
 from bayesdml.features.table.cells import as_text, as_texts, distinct_cells, is_placeholder, means_missing
 from bayesdml.features.table.cells import spread_sample as sample
 from bayesdml.features.table.dates import date_order, parse_dates
-from bayesdml.features.table.messages import Findings, Places, counted, quoted
+from bayesdml.features.table.frames import FrameColumn
+from bayesdml.features.table.messages import Places, TableLog, counted, quoted
 
 NUMBERS, DATES, WORDS = "numbers", "dates", "words"
 # The types that a user can give a column, and what its cells must then hold.
@@ -51,41 +54,65 @@ class Reading:
     values: np.ndarray
     notation: Notation
     dirty: np.ndarray
+    name: str = ""
+    levels: tuple[str, ...] | None = None
+    is_boolean: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class ColumnReader:
     """Reads the columns of one table.
 
-    `mark` is the table's decimal mark, which a column can prove wrong for itself unless `is_fixed`.
-    Without one, `usual_mark` settles numbers such as 1.234, and `mark_remedy` is said of the rest.
+    `mark` is a file's decimal mark, which a column can prove wrong for itself unless `is_fixed`. Without
+    one, `usual_mark` settles numbers such as 1.234.
     """
 
     places: Places
-    findings: Findings
+    log: TableLog
+    is_file: bool = False
     mark: str | None = None
     is_fixed: bool = False
     usual_mark: str | None = "."
-    mark_remedy: str = "Convert the column to numbers first."
 
-    def read(self, name: str, cells: np.ndarray, known: Notation) -> Reading:
+    def in_file(self, columns: Iterable[np.ndarray], decimal: str | None, usual_mark: str | None) -> Self:
+        """One program wrote all of a file's `columns`, so the first with a mark nearly always settles it."""
+        cells = (cell for cells in columns if numbers.has_marks(cells) for cell in cells)
+        mark = decimal or numbers.proven_mark(cells)
+        return replace(self, is_file=True, mark=mark, is_fixed=bool(decimal), usual_mark=usual_mark)
+
+    def read_as(self, column: FrameColumn, given: str | None) -> Reading:
+        """Read a column as the type that the user gave it, if any. One to ignore may hold anything."""
+        if given == "ignore":
+            return Reading(column.cells, Notation(), np.zeros(len(column.cells), dtype=bool), column.name)
+        return self.read(column, Notation.of_type(given))
+
+    def read(self, column: FrameColumn, known: Notation) -> Reading:
         """Read a column as what it is known to hold, or else as what most of its cells hold."""
+        name, cells = column.name, column.cells
+        if known.holds is None and column.levels is not None:
+            known = Notation(WORDS)
         if known.holds is None and cells.dtype == object and any(map(_is_vector, cells[:_JUDGED_ROWS])):
-            self.findings.refuse(
+            self.log.refuse(
                 f"column {quoted(name)} holds lists of numbers. Give each number a column, or ignore it."
             )
-            return Reading(np.full(len(cells), np.nan), Notation(NUMBERS), np.zeros(len(cells), dtype=bool))
+            cells = np.full(len(cells), np.nan)
         reading = self._read_typed(cells, known) or self._read_objects(name, cells, known)
+        notation = reading.notation
         if n_dirty := reading.dirty.sum():
-            one = "a date" if reading.notation.holds == DATES else "a finite number"
-            one += f" in {quoted(reading.notation.unit)}" if reading.notation.unit else ""
+            one = "a date" if notation.holds == DATES else "a finite number"
+            one += f" in {quoted(notation.unit)}" if notation.unit else ""
             found = f"{counted(n_dirty, 'cell')} of column {quoted(name)} cannot be read as {one}"
             found += f": {self.places.name(reading.dirty, cells)}."
             if known.holds and n_dirty > pd.notna(reading.values).sum():
-                self.findings.refuse(f"{found} Correct them, or check that this is the right column.")
+                self.log.refuse(f"{found} Correct them, or check that this is the right column.")
             else:
-                self.findings.warn(f"{found} Such cells count as missing; correct them if you can.")
-        return reading
+                self.log.warn(f"{found} Such cells count as missing; correct them if you can.")
+        if self.is_file and notation.unit and notation.unit not in ("%", known.unit):
+            self.log.warn(
+                f"read column {quoted(name)} as numbers, without their unit {quoted(notation.unit)}. All "
+                "tables for one model must use that unit."
+            )
+        return replace(reading, name=name, levels=column.levels, is_boolean=cells.dtype == bool)
 
     def _read_typed(self, cells: np.ndarray, known: Notation) -> Reading | None:
         kind = cells.dtype.kind
@@ -100,7 +127,7 @@ class ColumnReader:
             values = cells / np.timedelta64(1, "s") if kind == "m" else cells.astype(float)
         else:
             mark = self.mark or known.mark or self.usual_mark
-            found = numbers.plain_numbers(cells, mark) if kind == "O" and known.unit != "%" else None
+            found = numbers.plain_numbers(cells, mark, known.unit) if kind == "O" else None
             if found is None:
                 return None
             values = found
@@ -117,7 +144,7 @@ class ColumnReader:
         if holds == DATES:
             order, doubtful = date_order(texts.tolist(), known.order)
             if doubtful:
-                self.findings.warn(
+                self.log.warn(
                     f"the dates in column {quoted(name)}, such as {quoted(doubtful)}, may start with the day "
                     f"or the month. They were read as {order}; to be sure, give it the type dmy or mdy."
                 )
@@ -125,7 +152,9 @@ class ColumnReader:
         else:
             mark = self._mark_of(name, found, codes, known)
             values, unit = numbers.parse_numbers(found, np.bincount(codes), mark or ".", known.unit)
-            notation = Notation(NUMBERS, mark, unit or None)
+            notation = Notation(
+                NUMBERS, None if self.is_file else mark, unit or None
+            )  # the next file has its own
         dirty = pd.isna(values)
         dirty[dirty] = [not means_missing(text) for text in texts[dirty]]
         return Reading(values[codes], notation, dirty[codes])
@@ -133,14 +162,19 @@ class ColumnReader:
     def _mark_of(self, name: str, found: np.ndarray, codes: np.ndarray, known: Notation) -> str | None:
         if mark := self.mark if self.is_fixed else numbers.proven_mark(found) or self.mark or known.mark:
             return mark
+        remedy = (
+            "Say which with --decimal point or --decimal comma."
+            if self.is_file
+            else "Convert the column to numbers first."
+        )
         doubted = [mark for mark in numbers.OTHER_MARK if mark != self.usual_mark]
         for at, cell in enumerate(found):
             if isinstance(cell, str) and any(mark in cell for mark in doubted):
                 as_point, as_comma = numbers.readings(cell)
                 if np.isfinite(as_point - as_comma) and as_point != as_comma:
-                    self.findings.refuse(
+                    self.log.refuse(
                         f"{self.places[(codes == at).argmax()]}, column {quoted(name)}: {quoted(cell)} may "
-                        f"mean {as_point:g} or {as_comma:g}. {self.mark_remedy}"
+                        f"mean {as_point:g} or {as_comma:g}. {remedy}"
                     )
                     break
         return None
