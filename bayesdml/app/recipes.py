@@ -57,14 +57,11 @@ def _parse(content: bytes) -> dict[str, object]:
 def _settings(table: object, owner: type) -> dict[str, object]:
     if not isinstance(table, dict):
         raise ValueError("params must be a table: write [params] on a line of its own, above the settings.")
-    _refuse_unknown(table, tuple(owner().get_params(deep=False)), f"{owner.__name__} setting")
+    allowed = owner().get_params(deep=False)
+    for key in table:
+        if key not in allowed:
+            raise ValueError(f"{key!r} is no {owner.__name__} setting; choose from {', '.join(allowed)}.")
     # TOML has no null. column_scaling is the one setting for which "none" is a choice of its own.
     return {
         key: None if value == "none" and key != "column_scaling" else value for key, value in table.items()
     }
-
-
-def _refuse_unknown(table: dict[str, object], allowed: tuple[str, ...], kind: str) -> None:
-    for key in table:
-        if key not in allowed:
-            raise ValueError(f"{key!r} is no {kind}; choose from {', '.join(allowed)}.")

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import BinaryIO
@@ -13,7 +14,7 @@ import chardet
 import numpy as np
 
 from bayesdml.features.table.messages import Places
-from bayesdml.files.lines import Grid, Line, filled, first_lines, read_grid
+from bayesdml.files.lines import Line, filled, first_lines, read_grid
 from bayesdml.files.outputs import csv_field
 from bayesdml.files.quoting import Splitter
 from bayesdml.files.sheet import NewColumns, Sheet, Source
@@ -50,7 +51,7 @@ def read_delimited(source: Source, encoding: str | None) -> Sheet:
     usual_decimal = None if separator == ";" else "."
     suffixes = (".tsv" if separator == "\t" else ".csv", ".txt", "")
     copy_with = partial(_copy_with, source, encoding, separator, grid)
-    return Sheet(grid.names, grid.places, grid.column, usual_decimal, suffixes, copy_with, grid.ends)
+    return replace(grid, usual_decimal=usual_decimal, suffixes=suffixes, copy_with=copy_with)
 
 
 def _named(lines: list[int]) -> str:
@@ -106,7 +107,7 @@ def _lines(splitter: Splitter, text: Iterable[str]) -> Iterator[Line]:
 
 
 def _copy_with(
-    source: Source, encoding: str, separator: str, grid: Grid, columns: NewColumns, copy: BinaryIO
+    source: Source, encoding: str, separator: str, grid: Sheet, columns: NewColumns, copy: BinaryIO
 ) -> None:
     """Every other character stays as it is: titles, quotation marks, line ends and all."""
     splitter, cells_on = Splitter(separator), grid.placed(columns)

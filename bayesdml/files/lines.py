@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -12,7 +11,7 @@ import pandas as pd
 from bayesdml.features.table.cells import as_text
 from bayesdml.features.table.messages import Places, quoted
 from bayesdml.files import limits
-from bayesdml.files.sheet import NewColumns, Rows, Source
+from bayesdml.files.sheet import Sheet, Source
 
 # A row's number in its file, from 1, and its cells.
 Line = tuple[int, Sequence[object]]
@@ -20,35 +19,6 @@ _T = TypeVar("_T")
 _FEWEST_HEAD_LINES, _MOST_HEAD_LINES = 10, 100
 # A block's cells are Python objects, some 15 MB of them. It has a few rows even if they are very wide.
 BLOCK_CELLS, _FEWEST_BLOCK_ROWS = 2**18, 16
-
-
-@dataclass(frozen=True, eq=False)
-class Grid:
-    """The cells below a header, in blocks of rows. A block holds a piece of each column."""
-
-    names: list[str]
-    header_line: int
-    places: Places
-    blocks: list[list[str] | list[tuple[object, ...]]]
-    ends: tuple[Rows, Rows]
-
-    def column(self, position: int) -> np.ndarray:
-        pieces = (block[position] for block in self.blocks)
-        cells = chain.from_iterable(
-            piece.split("\0") if isinstance(piece, str) else piece for piece in pieces
-        )
-        return np.fromiter(cells, dtype=object, count=len(self.places.numbers))
-
-    def placed(self, columns: NewColumns) -> Callable[[int], dict[int, object]]:
-        """Return what gives a line's new cells, by their positions."""
-        row_on = {number: row for row, number in enumerate(self.places.numbers.tolist())}
-
-        def cells_on(number: int) -> dict[int, object]:
-            if number in row_on:
-                return {at: values[row_on[number]] for at, (_, values) in columns.items()}
-            return {at: name for at, (name, _) in columns.items() if number == self.header_line}
-
-        return cells_on
 
 
 def filled(lines: Iterable[Line]) -> Iterator[Line]:
@@ -66,7 +36,7 @@ def first_lines(lines: Iterator[_T], size: Callable[[_T], int]) -> list[_T]:
     return head
 
 
-def read_grid(lines: Iterable[Line], source: Source, *, is_text: bool) -> Grid:
+def read_grid(lines: Iterable[Line], source: Source, *, is_text: bool) -> Sheet:
     """Lines of a text file hold only strings without NULs, and do not leave out their trailing blanks."""
     lines = filled(lines)
     head = first_lines(lines, lambda line: len(line[1]))
@@ -97,7 +67,13 @@ def read_grid(lines: Iterable[Line], source: Source, *, is_text: bool) -> Grid:
         pieces = list(zip(*(cells for _, cells in block), strict=True))
         # As one string, a piece takes a sixth of the memory.
         blocks.append(["\0".join(piece) for piece in pieces] if is_text else pieces)
-    return Grid(names, head[at][0], Places("line", np.array(numbers, dtype=int)), blocks, (top, foot))
+
+    def column(position: int) -> np.ndarray:
+        pieces = (block[position] for block in blocks)
+        cells = (piece.split("\0") if isinstance(piece, str) else piece for piece in pieces)
+        return np.fromiter(chain.from_iterable(cells), dtype=object, count=len(numbers))
+
+    return Sheet(names, Places("line", np.array(numbers, dtype=int)), column, (top, foot), [head[at][0]])
 
 
 def _find_header(head: list[Line], source: Source) -> tuple[int, bool]:

@@ -59,6 +59,8 @@ def copy_with_cells(
     archive: zipfile.ZipFile, part: str, cells_on: Callable[[int], Mapping[int, object]], copy: BinaryIO
 ) -> None:
     """Copy a workbook. `cells_on` gives the new cells of a line of one sheet, by their positions from 0."""
+    from openpyxl.utils import get_column_letter
+
     number = 0
 
     def edited(row: re.Match[str]) -> str:
@@ -68,7 +70,9 @@ def copy_with_cells(
         if not (new := cells_on(number)):
             return row[0]
         prefix, cells = row["prefix"], _cells(row["inside"] or "")
-        cells |= {at: _cell(prefix, f"{_letters(at)}{number}", value) for at, value in new.items()}
+        cells |= {
+            at: _cell(prefix, f"{get_column_letter(at + 1)}{number}", value) for at, value in new.items()
+        }
         inside = "".join(cells[at] for at in sorted(cells))
         return f"<{prefix}row{_SPANS.sub('', row['attributes'])}>{inside}</{prefix}row>"
 
@@ -81,10 +85,12 @@ def copy_with_cells(
 
 
 def _cells(row: str) -> dict[int, str]:
+    from openpyxl.utils import column_index_from_string
+
     cells, position = {}, -1
     for cell in _CELL.finditer(row):
         reference = _REFERENCE.search(cell["attributes"])
-        position = _position(reference["column"]) if reference else position + 1
+        position = column_index_from_string(reference["column"]) - 1 if reference else position + 1
         cells[position] = cell[0]
     return cells
 
@@ -96,11 +102,3 @@ def _cell(prefix: str, reference: str, value: object) -> str:
         return f'<{prefix}c r="{reference}"/>'
     text = f"<{prefix}is><{prefix}t>{html.escape(xlsx_text(str(value)))}</{prefix}t></{prefix}is>"
     return f'<{prefix}c r="{reference}" t="inlineStr">{text}</{prefix}c>'
-
-
-def _position(letters: str) -> int:
-    return sum((ord(letter) - ord("@")) * 26**power for power, letter in enumerate(reversed(letters))) - 1
-
-
-def _letters(position: int) -> str:
-    return (_letters(position // 26 - 1) if position >= 26 else "") + chr(ord("A") + position % 26)

@@ -39,17 +39,29 @@ class Source:
 class Sheet:
     """`column` gives the cells at a position, a cell for each of the `places`.
 
-    `copy_with` writes the file again with new columns, and suits a name that ends in one of the `suffixes`.
-    `ends` are the first and last few rows, in formats where people write notes among them.
+    `ends` are the first and last few rows, in formats where people write notes among them. `copy_with`
+    writes the file again with new cells, and suits a name that ends in one of the `suffixes`.
     """
 
     names: list[str]
     places: Places
     column: Callable[[int], np.ndarray] = field(repr=False)
+    ends: tuple[Rows, Rows] | None = None
+    header_lines: Collection[int] = ()
     usual_decimal: str | None = "."
     suffixes: tuple[str, ...] = ()
     copy_with: Callable[[NewColumns, BinaryIO], None] | None = None
-    ends: tuple[Rows, Rows] | None = None
+
+    def placed(self, columns: NewColumns) -> Callable[[int], dict[int, object]]:
+        """Return what gives a line's new cells, by their positions."""
+        row_on = {number: row for row, number in enumerate(self.places.numbers.tolist())}
+
+        def cells_on(number: int) -> dict[int, object]:
+            if number in row_on:
+                return {at: values[row_on[number]] for at, (_, values) in columns.items()}
+            return {at: name for at, (name, _) in columns.items() if number in self.header_lines}
+
+        return cells_on
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
@@ -48,7 +49,7 @@ def read_workbook(archive: zipfile.ZipFile, source: Source, title: str | None) -
         package.copy_with_cells(archive, part, grid.placed(columns), copy)
 
     suffix = ".xlsm" if source.name.lower().endswith(".xlsm") else ".xlsx"
-    return Sheet(grid.names, grid.places, column, None, (suffix,), copy_with, grid.ends)
+    return replace(grid, column=column, usual_decimal=None, suffixes=(suffix,), copy_with=copy_with)
 
 
 def _worksheets(source: Source, values: bool) -> list["Worksheet"]:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
@@ -46,17 +46,14 @@ class TextCode:
         """Return None if no word stands in two rows."""
         # Sorted, so that the order of the rows does not matter.
         texts = np.sort(spread_sample(values[values != ""], _JUDGED_TEXTS))
-        counter = CountVectorizer(analyzer=words_of, min_df=2, max_features=_MOST_WORDS)
+        tfidf = TfidfVectorizer(analyzer=words_of, min_df=2, max_features=_MOST_WORDS)
         try:
-            counts = counter.fit_transform(texts)
+            weighted = tfidf.fit_transform(texts)
         except ValueError:
             return None
-        tfidf = TfidfTransformer().fit(counts)
-        _, sizes, axes = randomized_svd(
-            tfidf.transform(counts), min(_MOST_AXES, *counts.shape), random_state=0
-        )
+        _, sizes, axes = randomized_svd(weighted, min(_MOST_AXES, *weighted.shape), random_state=0)
         axes = axes[sizes > _NEGLIGIBLE_AXIS * sizes[0]].T
-        return cls(tuple(counter.get_feature_names_out()), tfidf.idf_, axes.astype(np.float32))
+        return cls(tuple(tfidf.get_feature_names_out()), tfidf.idf_, axes.astype(np.float32))
 
     @property
     def parts(self) -> list[str]:
