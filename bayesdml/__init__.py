@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from bayesdml._forks import watch_forks
 from bayesdml._lazy import lazy_names
 from bayesdml._moved import alias_old_modules
 
@@ -19,6 +20,7 @@ _HOMES = {
 __all__ = ["BLMNN", "DDML", "LMNN", "BLMNNClassifier", "LongAnswers", "compare_inference", "load"]
 __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 alias_old_modules()
+watch_forks()
 
 if TYPE_CHECKING:
     from bayesdml.diagnostics.compare import compare_inference

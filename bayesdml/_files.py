@@ -1,15 +1,23 @@
 """File handling that tables and model files share."""
 
+import errno
 import os
 import secrets
 import shutil
+import signal
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
+
+_REMEDIES = {
+    errno.EACCES: "Close any program that has it open, or write it elsewhere",
+    errno.ENOSPC: "Make room, or write it elsewhere",
+}
 
 
 @contextmanager
@@ -19,14 +27,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     if target.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name a file inside it.")
     if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
-        with open(target, "wb") as file:
+        with _naming(path), open(target, "wb") as file:
             yield file
         return
     target = target.resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Create it first.")
-    draft = target.with_name(f".bayesdml-{secrets.token_hex(6)}.part")
-    try:
+    with draft_beside(path) as draft:
         with open(draft, "xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
@@ -34,8 +41,42 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
+
+
+@contextmanager
+def draft_beside(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a free name in the path's folder, and leave no file of that name, even on SIGTERM."""
+    draft = Path(path).resolve().with_name(f".bayesdml-{secrets.token_hex(6)}.part")
+
+    def terminate(*_: object) -> None:
+        with suppress(OSError):
+            draft.unlink()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+    # Only the main thread may set a handler, and one that the program has set is left to act.
+    is_main = threading.current_thread() is threading.main_thread()
+    if handles := is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminate)
+    try:
+        with _naming(path):
+            yield draft
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+        if handles:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """A failed write names no file, or the draft, which the user has never heard of."""
+    try:
+        yield
+    except OSError as error:
+        remedy = _REMEDIES.get(error.errno or 0, "Write it elsewhere")
+        reason = f"Cannot write it ({error.strerror or error}). {remedy}"
+        raise OSError(error.errno, reason, os.fspath(path)) from error
 
 
 def read_array_header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:

@@ -1,6 +1,5 @@
 """Where arithmetic runs. JAX is imported only once it is needed: that takes longer than a small fit."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from threadpoolctl import ThreadpoolController
 
+from bayesdml._forks import refuse_if_forked
 from bayesdml.numerics.symmetric import row_dot
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ _FLOAT32_NORM_LIMIT = 3e3
 
 _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
-_RAN_IN: list[int] = []  # the process in which JAX has run, if it has
 
 
 def float_type(rows: np.ndarray) -> type:
@@ -38,12 +37,7 @@ def running_jax() -> Iterator[None]:
     """Refuse what would hang, and set aside a mesh of the user's, in this thread only."""
     import jax
 
-    if _RAN_IN and _RAN_IN[0] != os.getpid():
-        raise RuntimeError(
-            "This process was forked from one that had fitted a model, and JAX would hang in it. Start "
-            "workers with multiprocessing.get_context('spawn'), or with joblib, as n_jobs does."
-        )
-    _RAN_IN[:] = [os.getpid()]
+    refuse_if_forked()
     try:
         without_mesh = jax.set_mesh(None)
     except ValueError:  # JAX 0.8 takes only a mesh
@@ -89,7 +83,6 @@ def in_use() -> tuple["jax.Device", ...]:
     """All of them, unless the user has chosen one with `jax.default_device`."""
     import jax
 
-    _RAN_IN[:] = _RAN_IN or [os.getpid()]
     chosen = jax.default_device.value
     if chosen is None or jax.process_count() > 1:
         return tuple(jax.devices())
