@@ -98,7 +98,7 @@ def test_suspects_come_with_their_nearest_other_rows(found):
 
 def test_a_shortened_page_says_so(found, monkeypatch):
     monkeypatch.setattr(classes, "_MOST_CLASSES", 2)
-    monkeypatch.setattr(suspects, "_MOST_ROWS", 2)
+    monkeypatch.setattr(suspects, "MOST_ROWS", 2)
     page = Page(render(found))
     assert len(page.rows("matrix")) == len(page.rows("suspects")) == 2
     assert "the 2 most confused of 3 classes" in text(page.root)
@@ -184,11 +184,16 @@ def test_copies_and_extreme_rows_are_named_and_do_not_squeeze_the_map():
 
 def test_a_misspelt_label_is_no_true_class_and_a_placeholder_is_named():
     labels = np.array(["N/A", "versicolor", "virginica"], dtype=object)[CLASS]
-    labels[70] = "versicolour"
+    labels[[70, 75]] = "versicolour"
     with pytest.warns(UserWarning, match="N/A"):
         found = audit_of(pd.DataFrame(X, columns=list("abcd")), labels)
     page = Page(render(found))
     assert [text(row[0]) for row in page.rows("matrix")] == ["N/A", "versicolor", "virginica"]
+    assert [[text(cell) for cell in row] for row in page.rows("misspellings")] == [
+        ["versicolour", "versicolor", "2", "row 70, row 75"]
+    ]
+    assert not {text(row[0]) for row in page.rows("suspects")} & {"70", "75"}
+    assert text(page.root.find(".//table[@id='suspects']//th")) == "Row from 0"
     said = text(page.root.find(".//ul[@id='findings']"))
     assert (
         "'versicolour' for 'versicolor'" in said and "empty those cells" in said and "unlabeled=" not in said

@@ -38,6 +38,12 @@ class Audit:
         return int((self.metric.mislabel_proba_ > 0.5).sum())
 
     @cached_property
+    def is_misspelt(self) -> np.ndarray:
+        """The label model takes a misspelt label for no class at all, so no row has any chance of it."""
+        chances = np.asarray(self.metric.label_proba_.sum(axis=0)).ravel()
+        return pd.Series(self.given).isin(self.metric.classes_[chances == 0]).to_numpy()
+
+    @cached_property
     def suggested_proba(self) -> np.ndarray:
         return sparse.csr_array(self.metric.label_proba_).max(axis=1).toarray().ravel()
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.app.audit import Audit
-from bayesdml.app.report.markup import SHORT_TEXT, html_table, percent, user_text
+from bayesdml.app.report.markup import ROW_HEAD, SHORT_TEXT, html_table, percent, user_text
 
 _MOST_ANNOTATORS, _MOST_CHECKS, _MOST_ANSWERS = 30, 20, 4  # a screenful of each
 
@@ -61,7 +61,7 @@ def rows_to_check(audit: Audit) -> str:
         + f'<td class="number">{percent(audit.suggested_proba[row])}</td>'
         for row in chosen
     ]
-    heads = ['<th class="number">Row</th>', *["<th>Id</th>"] * (ids is not None)]
+    heads = [ROW_HEAD, *["<th>Id</th>"] * (ids is not None)]
     heads += [f"<th>{'Given' if audit.table.crowd is None else 'Answers'}</th>", "<th>Suggested</th>"]
     return (
         "<h2>Rows to check next</h2>\n<p>The suggestion itself is least sure here, or stands for several "

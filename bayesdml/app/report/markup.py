@@ -4,6 +4,7 @@ import html
 import re
 
 SHORT_TEXT, _LONGEST_TEXT = 20, 300
+ROW_HEAD = '<th class="number">Row <small>from 0</small></th>'
 # Control characters, and those that reorder the text around them.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

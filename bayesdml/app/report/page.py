@@ -11,7 +11,7 @@ from bayesdml.app.report.column_shares import column_shares, column_table, weigh
 from bayesdml.app.report.markup import escaped
 from bayesdml.app.report.row_map import row_map
 from bayesdml.app.report.style import STYLE
-from bayesdml.app.report.suspects import suspects
+from bayesdml.app.report.suspects import misspellings, suspects
 from bayesdml.app.tables.checks import placeholder_warning
 from bayesdml.features.table.cells import is_placeholder
 
@@ -51,6 +51,7 @@ def render(audit: Audit, with_values: bool = False) -> str:
 {_summary(audit)}
 {_findings(audit)}
 {body}
+{misspellings(audit)}
 {suspects(audit, shown)}
 <footer>Written by bayesdml {__version__}. Rows count from 0 among the data rows.</footer>
 </body>

@@ -5,7 +5,7 @@ import pandas as pd
 
 from bayesdml.app.audit import Audit
 from bayesdml.app.report.markup import SHORT_TEXT, escaped, user_text
-from bayesdml.app.report.suspects import shown_rows
+from bayesdml.app.report.suspects import MOST_ROWS
 from bayesdml.features.table.cells import spread_sample
 
 # More dots would hide each other, and slow the browser.
@@ -19,7 +19,7 @@ _SPREAD_WEIGHT = 0.01
 
 
 def row_map(audit: Audit) -> str:
-    suspects, inferred = shown_rows(audit)[: audit.n_suspects], audit.metric.inferred_labels_
+    suspects, inferred = audit.order[: min(audit.n_suspects, MOST_ROWS)], audit.metric.inferred_labels_
     others = spread_sample(np.setdiff1d(np.arange(len(audit.table)), suspects), _MOST_DOTS)
     rows = np.r_[others, suspects]
     points = _on_page(_plane(audit.metric.transform(audit.X[rows]), inferred[rows]))

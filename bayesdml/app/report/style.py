@@ -11,6 +11,7 @@ dt { color: #465063; font-size: .85rem; } dd { margin: 0; font-size: 1.4rem; fon
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .35rem .6rem; text-align: left; vertical-align: top; border-bottom: 1px solid #dfe4ec; }
+th small { font-weight: 400; color: #465063; }
 th { font-weight: 600; } .number { text-align: right; white-space: nowrap; }
 bdi { display: inline-block; max-width: 12rem; overflow: hidden; text-overflow: ellipsis;
   white-space: nowrap; vertical-align: bottom; }
@@ -63,6 +64,14 @@ summary { cursor: pointer; color: #465063; font-size: .85rem; margin-top: .3rem;
   #columns td:last-child { font-size: .75rem; min-width: 4.5rem; } .bar span { zoom: .5; }
   .range div { width: 4rem; } .range { font-size: .75rem; } dd { font-size: 1.1rem; }
   dl div { flex: 1 1 7rem; padding: .4rem .7rem; }
+  #misspellings { font-size: .8rem; } #misspellings th, #misspellings td { padding: .3rem; }
+  .values, .values thead, .values tbody { display: block; }
+  .values tr { display: grid; grid-template-columns: repeat(4, minmax(0, 1fr));
+    border-bottom: 1px solid #dfe4ec; }
+  #suspects .values tr > * { border: 0; padding: .1rem .25rem; font-size: .75rem; }
+  #suspects .values th:first-child { grid-row: span 2; }
+  #suspects .values tr > *, #suspects .values bdi { white-space: normal; overflow-wrap: anywhere; }
+  #suspects .values bdi { display: inline; }
 }
 footer { margin: 2rem 0; color: #667085; font-size: .85rem; }
 @media print { * { print-color-adjust: exact; } tr { break-inside: avoid; } }

@@ -6,24 +6,41 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.app.audit import Audit
-from bayesdml.app.report.markup import SHORT_TEXT, html_table, percent, user_text
+from bayesdml.app.report.markup import ROW_HEAD, SHORT_TEXT, html_table, percent, user_text
 from bayesdml.features.table.cells import as_text
 
-_FEWEST_ROWS, _MOST_ROWS, _NEIGHBOURS = 10, 500, 5
+_FEWEST_ROWS, MOST_ROWS, _NEIGHBOURS = 10, 500, 5
 # As many comparisons as anybody reads unasked. The others are folded.
 _OPEN_ROWS = 10
 
 
-def shown_rows(audit: Audit) -> np.ndarray:
-    shown = audit.order[: np.clip(audit.n_suspects, _FEWEST_ROWS, _MOST_ROWS)]
-    return shown[audit.metric.mislabel_proba_[shown] > 0]
+def misspellings(audit: Audit) -> str:
+    """One line for each spelling. Row by row, they would crowd out the suspects that need a look."""
+    rows = pd.Series(np.flatnonzero(audit.is_misspelt & (audit.metric.mislabel_proba_ > 0.5)))
+    lines = []
+    for spelling, own in sorted(rows.groupby(audit.given[rows]), key=lambda group: -len(group[1]))[
+        :MOST_ROWS
+    ]:
+        meant = pd.Series(audit.metric.inferred_labels_[own]).value_counts().index
+        names = [_name(audit, row) for row in own[:_OPEN_ROWS]] + ["&hellip;"] * (len(own) > _OPEN_ROWS)
+        lines.append(
+            f"<td>{user_text(spelling)}</td><td>{', '.join(map(user_text, meant))}</td>"
+            f'<td class="number">{len(own):,}</td><td>{", ".join(names)}</td>'
+        )
+    heads = ["<th>Given label</th>", "<th>Suggested label</th>", '<th class="number">Rows</th>']
+    heads.append("<th>Which <small>from 0</small></th>" if audit.table.ids is None else "<th>Which</th>")
+    return f"<h2>Misspelt labels</h2>\n{html_table('misspellings', heads, lines)}" if lines else ""
 
 
 def suspects(audit: Audit, columns: list[str]) -> str:
     """`columns` are those whose values are shown."""
-    metric, ids, shown = audit.metric, audit.table.ids, shown_rows(audit)
+    metric, ids, order = audit.metric, audit.table.ids, audit.order[~audit.is_misspelt[audit.order]]
+    n_suspects = int((metric.mislabel_proba_[order] > 0.5).sum())
+    shown = order[: np.clip(n_suspects, _FEWEST_ROWS, MOST_ROWS)]
+    shown = shown[metric.mislabel_proba_[shown] > 0]
+    besides = "other " * (n_suspects < audit.n_suspects)
     if not len(shown):
-        return "<h2>Suspects</h2>\n<p>No label is in doubt.</p>"
+        return f"<h2>Suspects</h2>\n<p>No {besides}label is in doubt.</p>"
     inferred = metric.inferred_labels_
     rows: list[str] = []
     values = _Values(audit.table.features[columns], inferred)
@@ -38,14 +55,14 @@ def suspects(audit: Audit, columns: list[str]) -> str:
         )
         why = _comparison(audit, values, row, found, kinds, len(rows) < _OPEN_ROWS) if columns else ""
         rows.append(
-            f'<td class="number" data-name="Row">{row}</td>'
+            f'<td class="number" data-name="Row, from 0">{row}</td>'
             + ("" if ids is None else f'<td data-name="Id">{user_text(ids[row]) if ids[row] else ""}</td>')
             + f'<td data-name="Given">{user_text(given)}</td>'
             + f'<td data-name="Suggested">{user_text(suggested)}</td>'
             + f'<td class="number" data-name="Chance wrong">{percent(metric.mislabel_proba_[row])}</td>'
             + f'<td class="why"><ul>{neighbours}</ul>{why}</td>'
         )
-    heads = ['<th class="number">Row</th>', *["<th>Id</th>"] * (ids is not None)]
+    heads = [ROW_HEAD, *["<th>Id</th>"] * (ids is not None)]
     heads += ["<th>Given label</th>", "<th>Suggested label</th>", '<th class="number">Chance wrong</th>']
     heads += ["<th>Nearest rows</th>"]
     hint = " To compare their values here, add --report-values."
@@ -54,7 +71,7 @@ def suspects(audit: Audit, columns: list[str]) -> str:
             " Values are compared on the columns that matter most; a class's usual one is its median or mode."
         )
     return (
-        f"<h2>Suspects</h2>\n<p>{_extent(audit.n_suspects, len(shown))} Beside each are its nearest rows "
+        f"<h2>Suspects</h2>\n<p>{_extent(n_suspects, len(shown), besides)} Beside each are its nearest rows "
         "under the learned metric, with their given labels and distances. A neighbour may back the "
         f'<span class="suggested">suggested label</span> or the <span class="given">given label</span>.'
         f"{hint}</p>\n" + html_table("suspects", heads, rows)
@@ -119,9 +136,9 @@ def _name(audit: Audit, row: int) -> str:
     return user_text(ids[row], SHORT_TEXT) if ids is not None and ids[row] else f"row {row}"
 
 
-def _extent(n_suspects: int, n_shown: int) -> str:
+def _extent(n_suspects: int, n_shown: int, besides: str) -> str:
     if n_suspects > n_shown:
-        return f"The first {n_shown:,} of {n_suspects:,} suspects; the audit's table lists them all."
+        return f"The first {n_shown:,} of {n_suspects:,} {besides}suspects; the audit's table lists them all."
     if n_suspects == 0:
-        return "No label is more likely wrong than right; these are the least certain."
+        return f"No {besides}label is more likely wrong than right; these are the least certain."
     return "Most suspect first." + " The last are more likely right than wrong." * (n_suspects < n_shown)
