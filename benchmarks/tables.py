@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.decomposition import TruncatedSVD
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -23,6 +24,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import bayesdml
 from bayesdml.app.tables.table import read_labelled
+from bayesdml.features.fitted_columns import Columns
 from benchmarks.common import argument_parser, cached, publish
 
 PAGE, SEEDS, RATE = "tables.md", (0, 1, 2), 0.15
@@ -172,6 +174,29 @@ def large_run(with_text: bool) -> dict[str, object]:
     }
 
 
+def units_run(X: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    """Count the ordinary batches that the check of ranges names, and the rescaled columns that it does."""
+    train, test, _, labels = train_test_split(X, y, test_size=1 / 3, random_state=0)
+    far_columns = Columns(X.shape[1]).with_ranges(train).ranges.far_columns
+    batches = [test, *(test[labels == label] for label in set(labels)), *test[:, None]]
+    batches += np.array_split(test, len(test) // 5)
+    found = {"batches": len(batches), "false alarms": sum(len(far_columns(each)) > 0 for each in batches)}
+    for factor in (1000, 100, 10, 0.01):
+        scales = np.where(np.eye(X.shape[1]), factor, 1)
+        named = [at in far_columns(test * scale) for at, scale in enumerate(scales)]
+        found[f"times {factor}"] = 100 * np.mean(named)
+    return found
+
+
+def units_table(folder: Path) -> pd.DataFrame:
+    loaders = {"wine": load_wine, "breast_cancer": load_breast_cancer, "digits": load_digits}
+    sets = {name: load(return_X_y=True) for name, load in loaders.items()}
+    for name, label in (("adult", "income"), ("customers", "true_segment")):
+        frame = pd.read_csv(folder / "tables" / f"{name}.csv")
+        sets[name] = frame.select_dtypes("number").to_numpy(float), frame[label].to_numpy()
+    return pd.DataFrame([{"table": name} | units_run(*data) for name, data in sets.items()])
+
+
 def main() -> None:
     folder, methods = argument_parser(__doc__).parse_args().data, ("bayesdml", *PEERS)
     warnings.simplefilter("ignore")
@@ -191,6 +216,7 @@ def main() -> None:
         publish(
             PAGE, score, pd.DataFrame(runs).pivot_table(score, "table", "method", sort=False).reset_index(), 3
         )
+    publish(PAGE, "units", units_table(folder), 0)
     runs = [cached("tables", f"large {text}", partial(large_run, text)) for text in (True, False)]
     publish(PAGE, "large", pd.DataFrame(runs))
 

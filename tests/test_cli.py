@@ -233,6 +233,11 @@ def test_demo_beats_euclidean_distance(run):
         (f"audit {TRAIN} -o out --report out", 1, "also another output"),
         (f"audit {TRAIN} -o out.json", 1, "results are saved as"),
         (f"audit {TRAIN} --review train.csv", 1, "also an input"),
+        (f"audit {TRAIN} --review decided.csv", 1, "holds 1 decision"),
+        (f"audit {TRAIN} --review a.csv", 1, "is no review"),
+        (f"audit {TRAIN} --report a.csv", 1, "the output is a web page"),
+        (f"audit {TRAIN} --report model.npz", 1, "the output is a web page"),
+        ("predict model.npz a.csv -o decided.csv", 1, "holds 1 decision"),
         (f"audit {TRAIN} --review out.npz", 1, "results are saved as"),
         (f"audit {TRAIN} --report-values", 2, "needs --report"),
         (f"audit {TRAIN} --column-types a=text,b=string", 2, "not 'b=string'"),
@@ -253,6 +258,7 @@ def test_a_mistake_gives_one_line_and_changes_no_file(run, command, status, reas
     Path("lmnn.toml").write_text('estimator = "LMNN"')
     Path("wrong.toml").write_text('[params]\nn_targets = "many"')
     Path("gaps.csv").write_text("x,kind,ok\n1,a,x\n2,a,\n3,b,\n4,,\n")
+    Path("decided.csv").write_text("name,reviewed_label\n0003,007\n")
     os.link("train.csv", "link.csv")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     out, (*earlier, last) = run(command, status)
@@ -260,6 +266,21 @@ def test_a_mistake_gives_one_line_and_changes_no_file(run, command, status, reas
     assert all(line.startswith(("Read ", "bayesdml: warning: ")) for line in earlier)
     assert out == ""
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_review_is_renewed_in_place(run):
+    run(f"audit {TRAIN} --review r.csv")
+    review = pd.read_csv("r.csv", dtype=str)
+    review.assign(reviewed_label=np.where(review.index == 3, "007", "")).to_csv("r.csv", index=False)
+    run("audit r.csv --label kind --id name --review r.csv")
+    row = pd.read_csv("r.csv", dtype=str).iloc[3]
+    assert (row.reviewed_label, row.mislabel_proba) == ("007", "0") and float(review.mislabel_proba[3]) > 0.5
+
+
+def test_a_file_in_other_units_is_named(run):
+    (A * 1000).to_csv("mm.csv", index=False)
+    (message,) = run("predict model.npz mm.csv")[1]
+    assert "mm.csv: the values in columns 'sepal length (cm)', " in message
 
 
 def test_ctrl_c_keeps_the_old_model_and_outputs_are_checked_first(run, monkeypatch):

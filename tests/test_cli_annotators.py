@@ -138,6 +138,28 @@ def test_answers_that_cannot_be_matched_are_refused(tmp_path, table, answers, re
         read(tmp_path, table, answers)
 
 
+def test_one_file_may_hold_the_features_and_a_line_for_each_answer(run):
+    lines = pd.read_csv("long.csv").assign(key=lambda long: KEYED.key.to_numpy()[long.task])
+    lines = KEYED.merge(lines[["id", "key", "worker", "answer"]], how="left")
+    lines.to_csv("studio.csv", index=False)
+    found, said = run("audit studio.csv --answers studio.csv --id key --review studio.xlsx")
+    pd.testing.assert_frame_equal(found, run("audit items.csv --answers long.csv --id key")[0], atol=1e-4)
+    assert "left out 'id', which differs between the answers" in said
+
+    review = pd.read_excel("studio.xlsx", dtype={"key": str, "reviewed_label": object})
+    assert review.suggested_label.tolist() == found.suggested_label[review.key.astype(int)].tolist()
+    review.loc[1, "reviewed_label"] = "oak"  # on the first item's second line
+    review.to_csv("review.csv", index=False)
+    assert (
+        run("audit review.csv --answers review.csv --id key --review review.csv")[0].suggested_label[0]
+        == "oak"
+    )
+    review.loc[0, ["a", "reviewed_label"]] = 9, "elm"
+    review.to_csv("review.csv", index=False)
+    said = run("audit review.csv --answers review.csv --id key", 1)[1]
+    assert "column 'a' differs between line 3" in said and "column 'reviewed_label' differs" in said
+
+
 def test_a_trusted_row_needs_one_label(tmp_path, run):
     with pytest.raises(ValueError, match="line 3 is trusted, but its answers differ"):
         read(tmp_path, "x,p,q,ok\n5,a,a,x\n7,a,b,x\n4,b,b,\n", label="p,q", trusted="ok")

@@ -81,7 +81,8 @@ def test_thousands_of_annotators_are_not_densified():
     at = np.tile(np.arange(3000), 4)
     answers = LongAnswers(at, rng.integers(20_000, size=len(at)), flip_labels(truth[at], 0.2, random_state=0))
     tracemalloc.start()
-    found = BLMNN("map").fit(rows, answers=answers)
+    with pytest.warns(UserWarning, match="repeating an earlier answer"):  # by chance
+        found = BLMNN("map").fit(rows, answers=answers)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3000 * len(found.annotators_) * 4 and np.mean(found.inferred_labels_ == truth) > 0.98
@@ -123,7 +124,7 @@ def test_the_rates_interval_covers_where_classes_overlap_and_checked_rows_narrow
         ({"answers": np.zeros((5, 2))}, "a row for each of the 300 rows"),
         ({"answers": LongAnswers([0, 1], [0], [0, 1])}, "three lists of one length"),
         ({"answers": LongAnswers([0, 1], ["a", None], [0, 1])}, "has no annotator"),
-        ({"answers": np.c_[TRUTH, TRUTH], "y": TRUTH}, "y would be ignored"),
+        ({"answers": np.c_[np.arange(300), TRUTH, TRUTH]}, "'0' gives nearly every row a label of its own"),
         ({"answers": np.c_[TRUTH, 2 - TRUTH], "trusted": np.ones(300, bool)}, "its answers differ"),
     ],
 )

@@ -68,7 +68,7 @@ def test_a_loaded_model_gives_identical_answers(model, tmp_path):
 
 @pytest.mark.parametrize(
     "names",
-    [["007", "naïve", ""], [-5, 0, 2**40], [datetime.date(2020, 1, day) for day in (1, 2, 3)]],
+    [["007", "naïve", " a"], [-5, 0, 2**40], [datetime.date(2020, 1, day) for day in (1, 2, 3)]],
     ids=["text", "integers", "dates"],
 )
 def test_labels_keep_their_type(names, tmp_path):

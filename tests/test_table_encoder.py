@@ -97,6 +97,9 @@ SAME = {
         channel=frame.channel.where(frame.channel != "", np.resize(["?", "N/A", "null"], N)),
         size=frame["size"].astype(object).fillna("-"),
     ),
+    "sparse": lambda frame: frame.assign(
+        active=pd.arrays.SparseArray(frame.active), size=pd.arrays.SparseArray(frame["size"])
+    ),
     "polars": as_polars,
     "arrow": pa.table,
 }
@@ -127,6 +130,7 @@ def test_only_finite_numbers_are_plain():
     )
     for column in (FRAME["size"], FRAME.channel, FRAME.signup, pd.Categorical(LABELS), np.inf, pd.NA):
         assert not is_plain(numbers.assign(more=column))
+        assert not is_plain(numbers.astype(pd.SparseDtype(float)).assign(more=column))
 
 
 def test_skew_and_extreme_values_are_tamed_in_order():
@@ -184,6 +188,9 @@ def test_ordered_levels_keep_their_order():
     encoder = fitted(pd.DataFrame({"c": pd.Categorical(RNG.choice(sizes, N), sizes, ordered=True)}))[0]
     X = encoded(encoder, pd.DataFrame({"c": sizes}))[0]
     assert (np.diff(np.linalg.norm(X - X[0], axis=1)) > 0).all()
+    cells = np.resize(sizes, N)
+    as_enum = features(pl.DataFrame({"c": pl.Series(cells, dtype=pl.Enum(sizes))}))
+    np.testing.assert_array_equal(as_enum, features(pd.DataFrame({"c": pd.Categorical(cells, sizes, True)})))
 
 
 def test_many_levels_stay_narrow_and_use_the_labels_only_if_they_tell():
@@ -290,6 +297,27 @@ def test_queries_are_read_as_the_fit_was():
     assert "'x' has values that the fit did not learn" in encoded(encoder, frame.assign(x=np.nan))[1]
 
 
+def test_one_odd_cell_is_named_and_changes_no_other():
+    frame = pd.DataFrame({"on": ["31/01/2024", "01/02/2024"] * 2, "x": ["1,5", "2.000"] * 2})
+    encoder, new = (
+        fitted(frame, labels=None)[0],
+        pd.DataFrame({"on": ["01/02/2024"] * 3, "x": ["2.000", "3.000", "4"]}),
+    )
+    X, said = encoded(encoder, pd.concat([new, pd.DataFrame({"on": ["01/13/2024"], "x": ["2.5"]})]))
+    np.testing.assert_array_equal(X[:3], encoded(encoder, new)[0])
+    assert "a date with the day first: row 3 ('01/13/2024')" in said and "number: row 3 ('2.5')" in said
+    others = pd.DataFrame({"on": ["01/13/2024", "01/14/2024", "01/02/2024"], "x": "4"})
+    assert "check that this is the right column" in encoded(encoder, others)[1]
+
+
+@pytest.mark.parametrize("form", [np.int64, str, "Int64"])
+def test_long_codes_keep_every_digit(form):
+    codes = pd.DataFrame({"store_id": 10**17 + np.arange(N) % 3})
+    encoder = fitted(codes.astype(form), labels=None)[0]
+    np.testing.assert_array_equal(encoded(encoder, codes[:3])[0], np.eye(3))
+    np.testing.assert_array_equal(encoded(encoder, codes[:1].astype(float))[0], [[1, 0, 0]])
+
+
 @pytest.mark.parametrize(
     ("text", "mark", "expected"),
     [
@@ -320,5 +348,8 @@ def test_dates_as_people_write_them():
     assert (parse_dates(DAYS, "dmy") == np.datetime64("2024-01-31")).all()
     assert parse_dates(["1/31/2024 1:05 pm"], "mdy")[0] == np.datetime64("2024-01-31T13:05")
     assert np.isnat(parse_dates(["now", "1.2.10", "2024", "May", "31 Foo 2024", "2024-13-01"], "dmy")).all()
-    assert date_order(["01/02/2024", "01/13/2024"], "dmy") == ("mdy", None)
+    assert date_order(["01/02/2024", "01/13/2024"], None) == ("mdy", None)
+    assert date_order(["01/02/2024", "01/13/2024"], "dmy") == ("dmy", None)
+    early = [f"{day:02}/{month:02}/2024" for day in range(1, 7) for month in range(7, 13)]
+    assert date_order([*early, "01/13/2024"], None) == ("mdy", early[0])
     assert date_order(["01/02/2024", "01/03/2024"], None) == ("dmy", "01/02/2024")

@@ -114,6 +114,7 @@ NOTED = {
     "line 4, which repeats the header": CLEAN.replace("009", "id,länge,mass,kind\n009"),
     "line 7, which holds only the note 'From our books'": CLEAN + "\nFrom our books,,,\n",
     "'mass' as numbers, without their unit '€'": GERMAN.replace(";01", " €;01").replace(";c", " €;c"),
+    "most rows end before 'Approve', 'Reject'": CLEAN.replace("kind", "kind,Approve,Reject"),
     "left out 'column_1'": "".join(f"{at or ''},{line}\n" for at, line in enumerate(CLEAN.splitlines())),
 }
 
@@ -121,7 +122,7 @@ NOTED = {
 @pytest.mark.parametrize("note", NOTED)
 def test_what_is_guessed_or_skipped_is_said(read, note):
     with pytest.warns(UserWarning, match=note):
-        assert_clean(read(NOTED[note]))
+        assert_clean(read(NOTED[note], ignore=["Approve,Reject"] * ("Approve" in note)))
 
 
 REFUSED = {
@@ -133,6 +134,7 @@ REFUSED = {
     "no column is left": "id,kind\n1,a\n2,b\n",
     "line 3, which starts with '008', has 5 cells": CLEAN.replace(",3,", ",3,5,"),
     "line 3, which starts with '008', has 3 cells": CLEAN.replace(",3,", ","),
+    "line 2, which starts with '007', has 4 cells": CLEAN.replace("mass", "mass, kg"),
     "every label is 'café'": CLEAN.replace(",01\n", ",café\n"),
     "no two rows share a label": "id,x,kind\n1,5,a\n2,7,b\n",
     "look like measurements": "id,x,kind\n" + "".join(f"{at},0,{at // 2}.5\n" for at in range(60)),

@@ -129,6 +129,12 @@ def test_the_main_part_of_a_workbook_may_have_any_name(tmp_path):
     assert read(path).features.to_dict("list") == FRAME[["a", "b"]].to_dict("list")
 
 
+def test_a_strict_workbook_is_refused_by_name(tmp_path):
+    strict = rb"schemas\.openxmlformats\.org/(spreadsheetml|officeDocument)/2006", rb"purl.oclc.org/ooxml/\1"
+    with pytest.raises(ValueError, match=r"Strict Open XML.*Save it with the type Excel Workbook"):
+        read(repacked(save(FRAME, tmp_path / "t.xlsx"), strict))
+
+
 def test_parquet_ids_in_a_range_index_and_periods(tmp_path):
     periods = pd.PeriodIndex(["2024Q1", "2024Q1", "2025Q3"], freq="Q")
     frame = FRAME[["a"]].assign(kind=periods).set_axis(pd.RangeIndex(10, 16, 2, name="id"))
@@ -248,11 +254,21 @@ def test_csv_output_holds_no_formula(tmp_path, suffix, separator):
     assert {row["number"] for row in rows} == {"-0.5"}
 
 
+def test_a_number_in_any_spelling_gets_no_apostrophe(tmp_path):
+    numbers = ["-1.3e-05", "-12%", "+.5", "-3.25E+10"]
+    save_table(pd.DataFrame({"text": numbers}), str(path := tmp_path / "out.csv"))
+    assert path.read_text().split()[1:] == numbers
+
+
 def test_xlsx_and_parquet_output_keep_text_as_it_is(tmp_path):
     frame = pd.DataFrame({"text": [*TEXTS[:6], "bell\a"], "number": 0.25})
     save_table(frame, str(tmp_path / "out.xlsx"))
     cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active
-    assert [cell.value for cell in cells["A"]] == ["text", *TEXTS[:6], "bell\ufffd"]
+    assert [cell.value for cell in cells["A"]] == [
+        "text",
+        *TEXTS[:6],
+        "bell_x0007_",
+    ]  # the format's own escape
     assert {cell.data_type for cell in cells["A"]} == {"s"}
     assert cells["B2"].value == 0.25
     save_table(frame, str(tmp_path / "out.parquet"))

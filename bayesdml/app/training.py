@@ -12,6 +12,7 @@ from bayesdml._settings import check_choice
 from bayesdml.app.tables import crowds
 from bayesdml.app.tables.table import Table
 from bayesdml.features.fitted_columns import EncodedRows
+from bayesdml.features.table.encoder import checked_types
 
 if TYPE_CHECKING:
     from bayesdml.estimators.base import Estimator
@@ -29,27 +30,15 @@ def choose_estimator(recipe: str | None) -> "Estimator":
     return estimator
 
 
-def recipe_types(recipe: str | None) -> list[tuple[str, str]]:
-    """The table is read with them, so that a category such as 007 reaches the estimator as it is written."""
-    from bayesdml.features.table.encoder import checked_types
-
-    return [] if recipe is None else list(checked_types(choose_estimator(recipe).column_types).items())
+def recipe_reading(recipe: str | None) -> tuple[list[tuple[str, str]], str | None]:
+    """Return the types that a recipe gives to columns, and its marker of no label, such as -1."""
+    settings = {} if recipe is None else choose_estimator(recipe).get_params()
+    marker = settings.get("unlabeled")
+    return list(checked_types(settings.get("column_types")).items()), None if marker is None else str(marker)
 
 
 def _infers_labels(estimator: "Estimator") -> bool:
     return "label_noise" in estimator.get_params()
-
-
-def without_marker(table: Table, estimator: "Estimator") -> Table:
-    """Return the table with blanks for a recipe's marker of no label, such as -1."""
-    if (marker := estimator.get_params().get("unlabeled")) is None or table.labels is None:
-        return table
-    labels, crowd = table.labels, table.crowd
-    if crowd is not None:
-        crowd = crowd[crowd["label"] != str(marker)]
-        decided = False if table.decided is None else table.decided
-        labels = np.where(decided, labels, crowds.commonest(crowd, len(table)))
-    return replace(table, labels=np.where(labels == str(marker), "", labels), crowd=crowd)
 
 
 def _answers(estimator: "Estimator", table: Table) -> "LongAnswers | None":

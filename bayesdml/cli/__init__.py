@@ -58,7 +58,7 @@ def _run(argv: Sequence[str]) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         # Estimators repeat, under the name of their argument, what has been said of the file.
-        warnings.filterwarnings("ignore", r"[Xy]: ", UserWarning)
+        warnings.filterwarnings("ignore", r"(X|y|answers): ", UserWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"bayesdml: warning: {message}")
         commands.run(arguments)
     return 0

@@ -25,12 +25,7 @@ _INPUTS = "table", "config", "answers", "model", "a", "b", "queries", "gallery"
 
 def run(arguments: Namespace) -> None:
     """Check the outputs before any work, then run the command and deliver its table."""
-    given = vars(arguments).get
-    outputs.check_outputs(map(given, ("output", "report", "review")), map(given, _INPUTS))
-    if arguments.command == "fit":
-        outputs.check_model_name(arguments.output)
-    else:
-        outputs.check_table_format(given("output"))
+    _check_outputs(arguments)
     commands = {"demo": _demo, "fit": _fit, "audit": _audit, "compare": _compare}
     if (result := commands.get(arguments.command, _query)(arguments)) is None:
         return
@@ -39,6 +34,23 @@ def run(arguments: Namespace) -> None:
     else:
         outputs.save_table(result, arguments.output)
         say(f"Wrote {arguments.output}.")
+
+
+def _check_outputs(arguments: Namespace) -> None:
+    given = vars(arguments).get
+    output, report, reviewed = map(given, ("output", "report", "review"))
+    outputs.check_outputs([output, report], map(given, _INPUTS))
+    # A review may replace the table itself, which `check_review` decides once that has been read.
+    others = [name for name in (given("config"), given("answers")) if name != given("table")]
+    outputs.check_outputs([output, report, reviewed], others)
+    if arguments.command == "fit":
+        outputs.check_not_a_table(arguments.output, "a model", "model.npz")
+    else:
+        outputs.check_table_format(output)
+    if report is not None:
+        outputs.check_not_a_table(report, "a web page", "audit.html")
+    for path in (output, report):
+        review.check_decisions(path, encoding=given("encoding"))
 
 
 def _demo(arguments: Namespace) -> None:
@@ -117,21 +129,19 @@ def _options(arguments: Namespace) -> ReadOptions:
 def _read_training(
     arguments: Namespace, choose: "Callable[[str | None], Estimator]"
 ) -> "tuple[Estimator, Table, EncodedRows]":
-    types = [*training.recipe_types(arguments.config), *arguments.column_types]
+    types, marker = training.recipe_reading(arguments.config)
     table = read_labelled(
         arguments.table,
         arguments.label and ",".join(arguments.label),
-        replace(_options(arguments), types=types),
+        replace(_options(arguments), types=[*types, *arguments.column_types], unlabeled=marker),
         trusted=arguments.trusted,
-        keep_unlabeled=arguments.keep_unlabeled,
+        keep_unlabeled=arguments.keep_unlabeled or marker is not None,
         groups=arguments.groups,
         answers=arguments.answers,
         answer_columns=arguments.answer_columns or (),
     )
     say(f"Read {table.describe()}.")
-    estimator = choose(arguments.config)
-    table = training.without_marker(table, estimator)
-    X = table.encoded()
+    estimator, X = choose(arguments.config), table.encoded()
     if not X.columns.are_plain:
         show_columns(X.columns.summary())
     return estimator, table, X

@@ -9,11 +9,11 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from bayesdml._findings import Finding
+from bayesdml._findings import Finding, announce
 from bayesdml._types import Features, TableLike
-from bayesdml.evidence.crowd import LongAnswers
-from bayesdml.evidence.labels import Labels
-from bayesdml.evidence.reading import read_labels
+from bayesdml.evidence.answers import Answers
+from bayesdml.evidence.crowd import LongAnswers, read_crowd
+from bayesdml.evidence.reading import encode_classes, read_labels
 from bayesdml.features.fitted_columns import Columns, EncodedRows
 from bayesdml.features.table.column_types import ColumnFitter
 from bayesdml.features.table.encoder import TableEncoder, check_typed_names, checked_types, fit_encoder
@@ -43,7 +43,7 @@ def read_training(
     types, frame = checked_types(vars(estimator).get("column_types")), as_frame(X)
     if types and frame is None:
         frame = _frame_of(X, "X")
-    log = TableLog()
+    log, readings = TableLog(), None
     if frame is None or len(frame) < 2 or (not types and is_plain(frame)):
         rows, encoder = _read_numbers(estimator, X, "X", fitting=True), None
     else:
@@ -55,7 +55,8 @@ def read_training(
         encoder, rows = fit_encoder(readings, types, ColumnFitter(log, labels, classes))
         log.check("X")
     names = getattr(estimator, "feature_names_in_", None)
-    adopt_columns(estimator, Columns(estimator.n_features_in_, names, _column_order(X), encoder))
+    columns = Columns(estimator.n_features_in_, names, _column_order(X), encoder)
+    adopt_columns(estimator, columns.with_ranges(readings or rows))
     return rows, log.about("X")
 
 
@@ -64,14 +65,15 @@ def _given_labels(
 ) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
     """Return the classes and each row's label, against which columns are judged."""
     if answers is None:
-        return (None, None) if y is None else read_labels(y, n_rows, unlabeled)
-    labelling = Labels.read_answers(n_rows, None, unlabeled, answers=answers).labelling
-    return labelling.classes, labelling.labels
+        return (None, None) if y is None else read_labels(y, n_rows, unlabeled, TableLog())
+    _, rows, who, labels = read_crowd(answers, n_rows, unlabeled, TableLog())
+    classes, codes = encode_classes(labels, "answers")
+    return classes, Answers(rows, who, codes, np.ones(len(rows)), n_rows, len(classes)).majority
 
 
 def read_pairs(estimator: BaseEstimator, pairs: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Return the first and the second rows of pairs (n, 2, n_features), as `read_features` would."""
-    encoder = estimator._columns_.encoder
+    columns, encoder = estimator._columns_, estimator._columns_.encoder
     pairs = np.asarray(pairs, dtype=float if encoder is None else object)
     if pairs.shape[1:] != (2, estimator.n_features_in_):
         raise ValueError(
@@ -79,12 +81,12 @@ def read_pairs(estimator: BaseEstimator, pairs: ArrayLike) -> tuple[np.ndarray, 
             "Build it with np.stack([A, B], axis=1)."
         )
     if encoder is not None:
-        first, second = (_encoded(encoder, _frame_of(pairs[:, side], "pairs"), "pairs") for side in (0, 1))
+        first, second = (_encoded(columns, _frame_of(pairs[:, side], "pairs"), "pairs") for side in (0, 1))
         return first.astype(float), second.astype(float)
     if not np.isfinite(pairs).all():
         pair, _, column = np.argwhere(~np.isfinite(pairs))[0]
         raise ValueError(f"pairs contains NaN or infinity at row {pair}, column {column}; fill it in.")
-    return pairs[:, 0], pairs[:, 1]
+    return _compared(columns, pairs[:, 0], "pairs"), _compared(columns, pairs[:, 1], "pairs")
 
 
 def read_features(estimator: BaseEstimator, X: TableLike, *, name: str = "X") -> Features:
@@ -94,18 +96,18 @@ def read_features(estimator: BaseEstimator, X: TableLike, *, name: str = "X") ->
     columns: Columns = estimator._columns_
     # scikit-learn's checks take as long as a search of a million rows, so sound input goes around them.
     if type(X) is np.ndarray and columns.are_plain and columns.names is None and _is_sound(X, columns.count):
-        return X
+        return _compared(columns, X, name)
     order, expected = _column_order(X), columns.order
     if order and expected and order != expected and sorted(order) == sorted(expected):
         raise ValueError(
             f"The columns of {name} must be in the same order as they were in fit; reorder them."
         )
     if columns.encoder is None:
-        return _read_numbers(estimator, X, name, fitting=False)
+        return _compared(columns, _read_numbers(estimator, X, name, fitting=False), name)
     frame = as_frame(X)
     frame = _frame_of(X, name) if frame is None else _with_ignored_columns(frame, columns.encoder)
     validate_data(estimator, frame, reset=False, skip_check_array=True)
-    return _encoded(columns.encoder, frame, name)
+    return _encoded(columns, frame, name)
 
 
 def adopt_columns(estimator: BaseEstimator, columns: Columns) -> None:
@@ -137,15 +139,22 @@ def _read_numbers(estimator: BaseEstimator, X: TableLike, name: str, *, fitting:
     return rows
 
 
-def _encoded(encoder: TableEncoder, frame: pd.DataFrame, name: str) -> np.ndarray:
+def _compared(columns: Columns, rows: Features, name: str) -> Features:
+    if isinstance(rows, np.ndarray) and (doubt := columns.doubt_about(rows)):
+        announce([Finding("warning", f"{name}: {doubt}")])
+    return rows
+
+
+def _encoded(columns: Columns, frame: pd.DataFrame, name: str) -> np.ndarray:
+    assert columns.encoder is not None
     if not len(frame):
         raise ValueError(f"{name} has no rows; give at least one.")
     reader = ColumnReader(Places.counting(len(frame)), TableLog())
-    given = zip(columns_of(frame), encoder.columns, strict=True)
+    given = zip(columns_of(frame), columns.encoder.columns, strict=True)
     readings = [
         reader.read(replace(cells, name=each.name), each.notation) for cells, each in given if each.code
     ]
-    rows = encoder.encode(readings, reader.places, reader.log)
+    rows = columns.encode(readings, reader.places, reader.log)
     reader.log.check(name)
     reader.log.report(name)
     return rows

@@ -1,5 +1,6 @@
 """Reading several annotators' labels, from a wide table or from one line per answer."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,17 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from bayesdml._types import TableLike
-from bayesdml.evidence.reading import as_labels, is_marked, read_indices
+from bayesdml.evidence.reading import as_labels, doubt_minus_one, is_marked, read_indices
+from bayesdml.features.table.cells import as_text
+from bayesdml.features.table.messages import TableLog, counted, listed
+
+# What R, pandas, SQL and spreadsheets write in a gap. "None" and "unknown" may well be answers.
+_GAPS = frozenset({"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
+_WHOLE = re.compile(r"-?\d+(\.0)?")
+# Ids differ on nearly all rows. So may the labels of a few rows.
+_FEWEST_IDS, _DISTINCT = 10, 0.9
+# Below this, agreement is called slight.
+_LEAST_KAPPA = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +35,8 @@ class LongAnswers:
     annotators : (m,)
         Who gave it, by any name or number.
     labels : (m,)
-        The answer. NaN, None and the estimator's `unlabeled` are skipped.
+        The answer. NaN, None, blank text and the estimator's `unlabeled` are skipped, and so is a line that
+        repeats an earlier one.
 
     Examples
     --------
@@ -44,14 +56,60 @@ class LongAnswers:
 
 
 def read_crowd(
-    answers: TableLike | LongAnswers, n_rows: int, unlabeled: object
+    answers: TableLike | LongAnswers, n_rows: int, unlabeled: object, log: TableLog
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return the annotators' names, and each answer's row, annotator's position and label."""
     names, rows, who, labels = (
         _long(answers, n_rows) if isinstance(answers, LongAnswers) else _wide(answers, n_rows)
     )
     given = ~(pd.isna(labels) | is_marked(labels, unlabeled))
-    return names, rows[given], who[given], labels[given]
+    rows, who = rows[given], who[given]
+    kept, labels = check_answers(rows, names[who], labels[given], log)
+    log.check("answers")
+    return names, rows[kept], who[kept], labels[kept]
+
+
+def check_answers(
+    rows: np.ndarray, annotators: np.ndarray, labels: np.ndarray, log: TableLog
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return which answers count, and all their labels. Python and the command line both come here.
+
+    An export spells its gaps, turns 3 into 3.0 beside them, repeats lines, and has a column of ids.
+    """
+    codes, found = pd.factorize(labels)
+    is_gap = np.array([label in _GAPS for label in found], dtype=bool)
+    if is_gap.any():
+        log.warn(f"{listed(found[is_gap].tolist())} is taken for no answer. If it is a class, rename it.")
+    if all(isinstance(label, str) and _WHOLE.fullmatch(label) for label in found[~is_gap]):
+        labels = np.array([label.removesuffix(".0") for label in found], dtype=labels.dtype)[codes]
+    lines = pd.DataFrame({"row": rows, "annotator": annotators, "label": labels})
+    repeats = lines.duplicated().to_numpy() & ~is_gap[codes]
+    if repeats.any():
+        log.warn(f"left out {counted(repeats.sum(), 'line')} repeating an earlier answer.")
+    kept = ~is_gap[codes] & ~repeats
+    if ids := _with_ids(lines[kept]):
+        log.refuse(
+            f"{listed(ids)} gives nearly every row a label of its own, which no other annotator uses. If "
+            "that is an id, leave it out of the answers."
+        )
+    is_minus_one = np.array([as_text(label) in ("-1", "-1.0") for label in found], dtype=bool)[codes]
+    doubt_minus_one(pd.unique(labels), log, _is_agreed_on(rows[kept], is_minus_one[kept]))
+    return kept, labels
+
+
+def _with_ids(lines: pd.DataFrame) -> list[str]:
+    is_own = lines.groupby("label", sort=False)["annotator"].transform("nunique") == 1
+    each = lines.assign(own=is_own).groupby("annotator", sort=False)
+    n_rows = lines["row"].nunique()
+    is_id = (each["label"].nunique() > _DISTINCT * n_rows) & (each["own"].mean() > 0.5)
+    return list(map(str, is_id.index[is_id])) if n_rows >= _FEWEST_IDS and len(is_id) > 1 else []
+
+
+def _is_agreed_on(rows: np.ndarray, is_label: np.ndarray) -> bool:
+    """Whether two answers about a row share this label more than by chance, by Fleiss' kappa."""
+    n_answers, n_label = np.bincount(rows), np.bincount(rows, is_label)
+    n_others, n_alike = n_label @ (n_answers - 1), n_label @ (n_label - 1)
+    return not n_others or n_alike / n_others > is_label.mean() + _LEAST_KAPPA * (1 - is_label.mean())
 
 
 def _long(answers: LongAnswers, n_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -70,9 +128,10 @@ def _long(answers: LongAnswers, n_rows: int) -> tuple[np.ndarray, np.ndarray, np
 def _wide(answers: TableLike, n_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     if sparse.issparse(answers):
         raise ValueError("answers is sparse, where 0 could be a label or a gap. Pass bayesdml.LongAnswers.")
-    names = getattr(answers, "columns", None)
+    # An Arrow table's `columns` are the cells themselves.
+    names = getattr(answers, "column_names", getattr(answers, "columns", None))
     if isinstance(answers, pd.DataFrame):
-        columns = [column for _, column in answers.items()]
+        names, columns = answers.columns, [column for _, column in answers.items()]
     elif names is not None:
         columns = [answers[name] for name in names]  # type: ignore[index]
     else:

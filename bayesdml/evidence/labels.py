@@ -12,11 +12,12 @@ from bayesdml.evidence.base import Evidence, Interpretation
 from bayesdml.evidence.classes import Classes
 from bayesdml.evidence.crowd import LongAnswers, read_crowd
 from bayesdml.evidence.judges import judge_by_labels
-from bayesdml.evidence.reading import as_labels, encode_classes, read_labels, read_trusted
+from bayesdml.evidence.reading import as_labels, doubt_minus_one, encode_classes, read_labels, read_trusted
 from bayesdml.evidence.weighting import NoComparisonsError, TripletDesign
 from bayesdml.features.relations import Relations
 from bayesdml.features.scaling import Judge
 from bayesdml.features.table.cells import is_placeholder
+from bayesdml.features.table.messages import TableLog
 from bayesdml.labels.report import Labelling, judge_labels, trust_labels
 from bayesdml.labels.result import LabelFit
 
@@ -40,7 +41,10 @@ class Labels(Evidence):
         y: ArrayLike | None = None,
         trusted: ArrayLike | None = None,
     ) -> "Labels":
-        classes, given = read_labels(y, n_rows, unlabeled)
+        classes, given = read_labels(y, n_rows, unlabeled, log := TableLog())
+        if unlabeled is None:
+            doubt_minus_one(classes, log)
+        log.report("y")
         checked = np.where(read_trusted(trusted, given), given, -1)
         # Trusted rows may have been corrected by hand, so they say nothing about the noise.
         answers = Answers.of_labels(np.where(checked < 0, given, -1), len(classes))
@@ -58,11 +62,14 @@ class Labels(Evidence):
         y: ArrayLike | None = None,
     ) -> "Labels":
         """A trusted row's class is in y, if that is given, and otherwise in answers that agree."""
-        if y is not None and trusted is None:
-            raise ValueError(
-                "Both answers and y were given, but y would be ignored; pass one, or add trusted=."
+        names, rows, who, labels = read_crowd(answers, n_rows, unlabeled, log := TableLog())
+        if y is not None and trusted is None:  # as in cross-validation, which needs y to split and to score
+            log.warn(
+                "y is not learned from, since it is read at the trusted rows alone. Mark those with "
+                "trusted=, or say with trusted=[] that there are none."
             )
-        names, rows, who, labels = read_crowd(answers, n_rows, unlabeled)
+            y = None
+        log.report("answers")
         is_trusted, checked = read_trusted(trusted, np.zeros(n_rows)), np.full(n_rows, -1)
         if y is not None:
             verified = as_labels(y)

@@ -3,17 +3,40 @@
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.utils.validation import column_or_1d
 
+from bayesdml.features.table.cells import as_text
+from bayesdml.features.table.messages import TableLog
 
-def read_labels(y: ArrayLike | None, n_rows: int, unlabeled: object = None) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sorted classes and each row's index among them; rows marked as unlabelled get -1."""
+_MULTI_LABEL = (
+    "Some rows have several labels, but multi-label targets are not supported. Give each row one label: its "
+    "main one, or a name for its combination. Decode one-hot rows with argmax(axis=1), and pass several "
+    "annotators' labels as answers=."
+)
+
+
+def read_labels(
+    y: ArrayLike | None, n_rows: int, unlabeled: object = None, log: TableLog | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes and each row's index among them; rows marked as unlabelled get -1.
+
+    With a `log` to say so in, blank text marks them too.
+    """
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    labels = column_or_1d(as_labels(y), warn=True)
+    labels = as_labels(y)
+    if sparse.issparse(y) or (labels.ndim == 2 and labels.shape[1] > 1):
+        raise ValueError(f"y should be a 1d array, but has the shape {np.shape(y)}. {_MULTI_LABEL}")
+    labels = column_or_1d(labels, warn=True)
     if len(labels) != n_rows:
         raise ValueError(f"X has {n_rows} rows but y has {len(labels)} labels; give one label per row.")
     marked = is_marked(labels, unlabeled)
+    if str(unlabeled).strip() and (blank := _is_blank(labels)).any():
+        found = f"the label is blank in {blank.sum():,} of {n_rows:,} rows, first at row {blank.argmax()}."
+        if log is None:
+            raise ValueError(f"y: {found} Drop such rows, or label them.")
+        log.warn(f"{found} They are kept as unlabelled rows; unlabeled='' says that this is meant.")
     if (missing := pd.isna(labels) & ~marked).any():
         raise ValueError(
             f"y has a missing label (NaN) at row {missing.argmax()}. Drop such rows, "
@@ -24,29 +47,46 @@ def read_labels(y: ArrayLike | None, n_rows: int, unlabeled: object = None) -> t
     return classes, codes
 
 
+def doubt_minus_one(classes: np.ndarray, log: TableLog, is_agreed_on: bool = True) -> None:
+    """Beside 0, 1, 2 it usually marks gaps. In -1, 0, 1 it is a class, unless annotators disagree on it."""
+    names = set(map(as_text, classes))
+    if {"-1", "0"} <= names and "-2" not in names and ("2" in names or not is_agreed_on):
+        log.warn("-1 counts as a class. If it means no label, set unlabeled=-1, or empty those cells.")
+
+
 def as_labels(values: ArrayLike) -> np.ndarray:
     """Keep each label as it is. Beside a gap NumPy would turn integers into floats, and NaN into text."""
-    if isinstance(values, list | tuple):
-        is_mixed = len(set(map(type, values))) > 1
-        return np.array(values, dtype=object if is_mixed else None)
-    labels = np.asarray(values)
+    is_mixed = isinstance(values, list | tuple) and len(set(map(type, values))) > 1
+    try:
+        labels = np.asarray(values, dtype=object if is_mixed else None)
+    except ValueError:  # lists of several lengths
+        raise ValueError(_MULTI_LABEL) from None
+    if labels.dtype == object and {list, set, frozenset, np.ndarray} & set(map(type, labels.flat)):
+        raise ValueError(_MULTI_LABEL)
     if labels.dtype.kind == "f" and np.isnan(labels).any():
         if isinstance(values, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
             return np.asarray(values.astype(object))
-        if to_list := getattr(values, "to_list", None):  # polars
+        if to_list := getattr(values, "to_list", getattr(values, "to_pylist", None)):  # polars, Arrow
             return np.array(to_list(), dtype=object)
     return labels
 
 
 def is_marked(labels: np.ndarray, unlabeled: object) -> np.ndarray:
-    """Return which of the labels (n,) are the marker of an unlabelled row."""
+    """Return which of the labels (n,) are blank, or the marker of an unlabelled row."""
     if unlabeled is None:
-        return np.zeros(len(labels), dtype=bool)
+        return _is_blank(labels)
     # Among text labels, NumPy turns a numeric marker into text too.
-    marked = pd.Series(labels, dtype=object).isin([str(unlabeled)]).to_numpy()
+    marked = _is_blank(labels) | pd.Series(labels, dtype=object).isin([str(unlabeled)]).to_numpy()
     return marked | (
         pd.isna(labels) if pd.isna(unlabeled) else pd.Series(labels).isin([unlabeled]).to_numpy()
     )
+
+
+def _is_blank(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype.kind not in "OUST":
+        return np.zeros(len(labels), dtype=bool)
+    codes, found = pd.factorize(labels.astype(object))
+    return np.array([isinstance(each, str | bytes) and not each.strip() for each in found] + [False])[codes]
 
 
 def encode_classes(labels: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:

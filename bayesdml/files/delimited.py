@@ -66,7 +66,7 @@ def _checked_encoding(source: Source, given: str | None) -> str:
     # A byte-order mark outranks --encoding, which serves every file of a command.
     encoding = found if not given or str(found).lower() in ("utf-8-sig", "utf-16", "utf-32") else given
     if encoding is None:
-        raise ValueError("it is not a table. Give a CSV, TSV, xlsx, Parquet or npz file.")
+        raise ValueError("it is not a table. Give CSV, TSV, xlsx, Parquet or npz, or name its --encoding.")
     try:
         source.content.decode(encoding)
     except LookupError:

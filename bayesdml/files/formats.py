@@ -25,12 +25,17 @@ _REFUSED = {
 
 
 def read_sheet(
-    path: str, wanted: Iterable[str], log: TableLog, sheet: str | None = None, encoding: str | None = None
+    path: str,
+    wanted: Iterable[str],
+    log: TableLog,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    needs_wanted: bool = False,
 ) -> Sheet:
     """The `wanted` names of columns help to find the sheet, the header and the separator."""
     with open(path, "rb") as file:
         limits.check_limit(os.fstat(file.fileno()).st_size, limits.MOST_FILE_BYTES, "bytes")
-        source = Source(path, file.read(), set(map(name_key, wanted)), log)
+        source = Source(path, file.read(), set(map(name_key, wanted)), log, needs_wanted)
     for magic, kind in _REFUSED.items():
         if source.content.startswith(magic):
             raise ValueError(f"it is {kind}.")

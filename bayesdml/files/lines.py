@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
+from statistics import median_high
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from bayesdml.features.table.cells import as_text
-from bayesdml.features.table.messages import Places, quoted
+from bayesdml.features.table.messages import Places, TableLog, listed, quoted
 from bayesdml.files import limits
+from bayesdml.files.outputs import without_apostrophes
 from bayesdml.files.sheet import Sheet, Source
 
 # A row's number in its file, from 1, and its cells.
@@ -44,6 +46,10 @@ def read_grid(lines: Iterable[Line], source: Source, *, is_text: bool) -> Sheet:
         raise ValueError("the file is empty. It needs a row of column names and rows of data.")
     at, is_named = _find_header(head, source)
     names = [as_text(cell) for cell in head[at][1]]
+    if source.needs_wanted and not source.matches(names):
+        raise ValueError("it has none of the wanted columns.")
+    if is_text:
+        names = list(map(without_apostrophes, names))
     while not names[-1]:
         names.pop()
     limits.check_shape(0, len(names))
@@ -54,7 +60,9 @@ def read_grid(lines: Iterable[Line], source: Source, *, is_text: bool) -> Sheet:
         source.log.warn(
             f"skipped what is above the header on line {head[at][0]}, starting with {quoted(first)}."
         )
-    rows = _fitting(chain(head[at + 1 :], lines), head[at][1][: len(names)], source, is_text)
+    header, header_lines = head[at][1][: len(names)], [head[at][0]]
+    fewest = _fewest_cells(head[at + 1 :], names, source) if is_text else 0
+    rows = _fitting(chain(head[at + 1 :], lines), header, fewest, header_lines, source.log)
     numbers: list[int] = []
     blocks: list[list[str] | list[tuple[object, ...]]] = []
     top: list[Sequence[object]] = []
@@ -66,14 +74,14 @@ def read_grid(lines: Iterable[Line], source: Source, *, is_text: bool) -> Sheet:
         foot = [*foot, *(cells for _, cells in block[-_FEWEST_HEAD_LINES:])][-_FEWEST_HEAD_LINES:]
         pieces = list(zip(*(cells for _, cells in block), strict=True))
         # As one string, a piece takes a sixth of the memory.
-        blocks.append(["\0".join(piece) for piece in pieces] if is_text else pieces)
+        blocks.append([without_apostrophes("\0".join(piece)) for piece in pieces] if is_text else pieces)
 
     def column(position: int) -> np.ndarray:
         pieces = (block[position] for block in blocks)
         cells = (piece.split("\0") if isinstance(piece, str) else piece for piece in pieces)
         return np.fromiter(chain.from_iterable(cells), dtype=object, count=len(numbers))
 
-    return Sheet(names, Places("line", np.array(numbers, dtype=int)), column, (top, foot), [head[at][0]])
+    return Sheet(names, Places("line", np.array(numbers, dtype=int)), column, (top, foot), header_lines)
 
 
 def _find_header(head: list[Line], source: Source) -> tuple[int, bool]:
@@ -103,24 +111,35 @@ def _is_data(names: list[str]) -> bool:
     return bool(numbers.notna().mean() >= 0.5 and not counts_columns)
 
 
+def _fewest_cells(head: list[Line], names: list[str], source: Source) -> int:
+    """Some exports, such as Mechanical Turk's, end their header with columns that the rows leave out."""
+    usual = median_high([len(cells) for _, cells in head] or [0])
+    if not 1 < usual < len(names) or source.matches(names[usual:]):
+        return len(names)
+    source.log.warn(
+        f"most rows end before {listed(names[usual:])}, which was read as blank. If instead a name in the "
+        "header holds the separator, the columns are shifted: put quotes around that name."
+    )
+    return usual
+
+
 def _fitting(
-    lines: Iterable[Line], header: Sequence[object], source: Source, is_text: bool
+    lines: Iterable[Line], header: Sequence[object], fewest: int, header_lines: list[int], log: TableLog
 ) -> Iterator[Line]:
-    """Yield the lines that fit the header, cut or padded to its width."""
+    """Yield the lines that fit the header, cut or padded to its width. Its repeats join `header_lines`."""
     width = len(header)
     for number, cells in lines:
         if len(cells) != width:
-            if (len(cells) < width and is_text) or any(map(as_text, cells[width:])):
-                remedy = (
-                    "Look for a missing cell or an unquoted separator" if is_text else "Name every column"
-                )
-                source.log.refuse(
+            if len(cells) < fewest or any(map(as_text, cells[width:])):
+                remedy = "Look for a missing cell or an unquoted separator" if fewest else "Name every column"
+                log.refuse(
                     f"line {number}, which starts with {quoted(as_text(cells[0]))}, has {len(cells)} "
                     f"cell{'s' * (len(cells) > 1)} but the header has {width}. {remedy}, or delete the line."
                 )
                 continue
-            cells = [*cells[:width], *[None] * (width - len(cells))]
+            cells = [*cells[:width], *["" if fewest else None] * (width - len(cells))]
         if cells == header:
-            source.log.warn(f"skipped line {number}, which repeats the header.")
+            log.warn(f"skipped line {number}, which repeats the header.")
+            header_lines.append(number)
         else:
             yield number, cells

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import tempfile
 from collections.abc import Iterable
 from itertools import chain, islice
 from pathlib import Path
@@ -11,14 +10,16 @@ from typing import BinaryIO
 
 import pandas as pd
 
-from bayesdml._files import replacing
+from bayesdml._files import draft_beside, replacing
 from bayesdml.files.sheet import require
 
 _NEEDS = {".xlsx": "openpyxl", ".parquet": "pyarrow"}
-_FORMULA = re.compile(r"(?![+-]?\d+([.,]\d+)?$)(?=\s*[=+\-@])")
-_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_LIKE_AN_ESCAPE = re.compile("_(?=x[0-9A-Fa-f]{4}_)")
-_SHEET_ROWS = 2**20
+_ALSO_READ = ".txt", ".xlsm", ".xls", ".ods", ".npz"
+# Text that has apostrophes there already gets one more, so that reading can always take one off.
+_FORMULA = re.compile(r"(?![+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?%?$)(?='*\s*[=+\-@])")
+_APOSTROPHE = re.compile(r"(?<![^\0])'(?='*\s*[=+\-@])")
+_ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+_SHEET_ROWS, _SHEET_COLUMNS = 2**20, 2**14
 
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
@@ -33,7 +34,7 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -
         if path.exists() and not path.is_file():  # a pipe or a device holds nothing to lose
             continue
         for other, role in taken.items():
-            if _same_file(path, Path(other)):
+            if same_file(path, Path(other)):
                 raise ValueError(f"Cannot write {name}: it is also {role}. Choose another name.")
         taken[name] = "another output"
         folder = path.resolve().parent
@@ -41,28 +42,28 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -
             raise ValueError(f"Cannot write {name}: its folder does not exist. Create it first.")
         if path.exists() and not os.access(path, os.W_OK):
             raise ValueError(f"Cannot write {name}: it is read-only. Choose another name.")
-        try:
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise ValueError(f"Cannot write {name}: {error.strerror}. Choose another folder.") from None
+        # Not by tempfile, which on Windows takes a denial for a clash of names, and tries on and on.
+        with draft_beside(name) as draft:
+            draft.touch(exist_ok=False)
 
 
-def _same_file(a: Path, b: Path) -> bool:
+def same_file(a: Path, b: Path) -> bool:
     return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
 
 
-def check_model_name(path: str) -> None:
+def check_not_a_table(path: str, kind: str, example: str) -> None:
     """A table's name here is a slip, which could cost the user that table."""
-    if Path(path).suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".toml"):
-        raise ValueError(f"Cannot write {path}: the output is a model. Give it a name such as model.npz.")
+    suffix = Path(path).suffix.lower()
+    could_be_lost = suffix in _ALSO_READ and suffix != Path(example).suffix and Path(path).is_file()
+    if suffix in (".csv", ".tsv", ".xlsx", ".parquet", ".toml") or could_be_lost:
+        raise ValueError(f"Cannot write {path}: the output is {kind}. Give it a name such as {example}.")
 
 
-def check_table_format(path: str | None, n_rows: int = 0) -> None:
+def check_table_format(path: str | None, n_rows: int = 0, n_columns: int = 0) -> None:
     suffix = Path(path or "").suffix.lower()
-    if suffix == ".xlsx" and n_rows >= _SHEET_ROWS:
-        raise ValueError(
-            f"Cannot write {path}: a worksheet cannot hold {n_rows:,} rows. Use .csv or .parquet."
-        )
+    if suffix == ".xlsx" and (n_rows >= _SHEET_ROWS or n_columns > _SHEET_COLUMNS):
+        size = f"{n_rows:,} rows" if n_rows >= _SHEET_ROWS else f"{n_columns:,} columns"
+        raise ValueError(f"Cannot write {path}: a worksheet cannot hold {size}. Use .csv or .parquet.")
     if suffix in (".npz", ".xls", ".ods", ".json", ".html", ".gz", ".zip"):
         raise ValueError(f"Cannot write {path}: results are saved as .csv, .tsv, .xlsx or .parquet.")
     if suffix in _NEEDS:
@@ -71,13 +72,13 @@ def check_table_format(path: str | None, n_rows: int = 0) -> None:
 
 def save_table(frame: pd.DataFrame, path: str) -> None:
     """Write the format that the extension names, or else CSV."""
-    check_table_format(path, len(frame))
+    check_table_format(path, *frame.shape)
     suffix = Path(path).suffix.lower()
     with replacing(path) as file:
         if suffix == ".xlsx":
             _write_workbook(frame, file)
         elif suffix == ".parquet":
-            frame.to_parquet(file, index=False)
+            _write_parquet(frame, file)
         else:
             write_csv(frame, file, "\t" if suffix == ".tsv" else ",")
 
@@ -101,9 +102,22 @@ def csv_field(value: object, separator: str, decimal: str = ".") -> str:
     return '"' + text.replace('"', '""') + '"' if needs_quotes else text
 
 
+def without_apostrophes(cells: str) -> str:
+    """Undo what `csv_field` does to formulas, in cells that are joined by NULs."""
+    return _APOSTROPHE.sub("", cells) if "'" in cells else cells
+
+
 def xlsx_text(text: str) -> str:
     """XML cannot hold control characters, and a workbook would read _x0041_ as A."""
-    return _LIKE_AN_ESCAPE.sub("_x005F_", _NOT_IN_XML.sub("\ufffd", text))
+    return _ESCAPED.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
+
+
+def _write_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
+    """pandas' own writer refuses the blank and repeated names that a user's table may have."""
+    arrow, parquet = (require(module, "Writing .parquet") for module in ("pyarrow", "pyarrow.parquet"))
+    columns = [arrow.array(column, from_pandas=True) for _, column in frame.items()]
+    columns = [each.cast(arrow.string()) if arrow.types.is_null(each.type) else each for each in columns]
+    parquet.write_table(arrow.table(columns, names=frame.columns.tolist()), file)
 
 
 def _write_workbook(frame: pd.DataFrame, file: BinaryIO) -> None:
@@ -112,11 +126,15 @@ def _write_workbook(frame: pd.DataFrame, file: BinaryIO) -> None:
     sheet = book.create_sheet("results")
 
     def cell(value: object) -> object:
-        if not isinstance(value, str):
+        if isinstance(value, str):  # text that starts with = would be stored as a formula
+            content, kind = xlsx_text(value), "s"
+        elif isinstance(value, float) and math.isfinite(value):  # openpyxl would round the last digit
+            content, kind = str(value), "n"
+        else:
             return None if pd.isna(value) else value
-        text = openpyxl.cell.WriteOnlyCell(sheet, xlsx_text(value))
-        text.data_type = "s"  # else text that starts with = is stored as a formula
-        return text
+        typed = openpyxl.cell.WriteOnlyCell(sheet, content)
+        typed.data_type = kind
+        return typed
 
     sheet.append([cell(name) for name in frame.columns])
     for row in frame.itertuples(index=False):

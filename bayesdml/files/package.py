@@ -31,7 +31,7 @@ def is_workbook(archive: zipfile.ZipFile) -> bool:
 
 
 def main_part(archive: zipfile.ZipFile) -> str:
-    return [path for kind, path in _relations(archive, "").values() if kind.endswith("/officeDocument")][0]  # noqa: RUF015
+    return [path for kind, path in relations(archive, "").values() if kind.endswith("/officeDocument")][0]  # noqa: RUF015
 
 
 def sheet_part(archive: zipfile.ZipFile, title: str) -> str:
@@ -40,12 +40,13 @@ def sheet_part(archive: zipfile.ZipFile, title: str) -> str:
     links = {
         sheet.get("name"): link for sheet in sheets for name, link in sheet.items() if name.endswith("}id")
     }
-    return _relations(archive, main)[links[title]][1]
+    return relations(archive, main)[links[title]][1]
 
 
-def _relations(archive: zipfile.ZipFile, part: str) -> dict[str, tuple[str, str]]:
+def relations(archive: zipfile.ZipFile, part: str) -> dict[str, tuple[str, str]]:
     folder, name = posixpath.split(part)
-    links = ElementTree.fromstring(archive.read(posixpath.join(folder, "_rels", f"{name}.rels")))
+    path = posixpath.join(folder, "_rels", f"{name}.rels")
+    links = ElementTree.fromstring(archive.read(path) if path in archive.namelist() else "<none/>")
     return {
         link.attrib["Id"]: (
             link.attrib["Type"],
@@ -56,14 +57,18 @@ def _relations(archive: zipfile.ZipFile, part: str) -> dict[str, tuple[str, str]
 
 
 def copy_with_cells(
-    archive: zipfile.ZipFile, part: str, cells_on: Callable[[int], Mapping[int, object]], copy: BinaryIO
+    archive: zipfile.ZipFile,
+    edited: Mapping[str, str],
+    part: str,
+    cells_on: Callable[[int], Mapping[int, object]],
+    copy: BinaryIO,
 ) -> None:
-    """Copy a workbook. `cells_on` gives the new cells of a line of one sheet, by their positions from 0."""
+    """Copy a workbook with some parts `edited`. `cells_on` gives a line's new cells in the sheet `part`."""
     from openpyxl.utils import get_column_letter
 
     number = 0
 
-    def edited(row: re.Match[str]) -> str:
+    def with_cells(row: re.Match[str]) -> str:
         nonlocal number
         reference = _REFERENCE.search(row["attributes"])
         number = int(reference["row"]) if reference else number + 1
@@ -78,9 +83,9 @@ def copy_with_cells(
 
     with zipfile.ZipFile(copy, "w", zipfile.ZIP_DEFLATED) as result:
         for name in archive.namelist():
-            content = archive.read(name)
+            content = edited[name].encode() if name in edited else archive.read(name)
             if name == part:
-                content = _ROW.sub(edited, _EXTENT.sub("", content.decode(), count=1)).encode()
+                content = _ROW.sub(with_cells, _EXTENT.sub("", content.decode(), count=1)).encode()
             result.writestr(name, content)
 
 

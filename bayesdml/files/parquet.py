@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 import pandas as pd
 
+from bayesdml.features.table.cells import as_text
 from bayesdml.files import limits
 from bayesdml.files.arrays import sheet_of_arrays
 from bayesdml.files.sheet import NewColumns, Sheet, Source, naming_damage, require
@@ -43,9 +44,13 @@ def read_parquet(source: Source) -> Sheet:
             if len(counted) == len(table) and index["name"] not in names:
                 names.append(str(index["name"]))
                 arrays.append(np.array(counted))
-    return replace(
-        sheet_of_arrays(names, arrays), suffixes=(".parquet",), copy_with=partial(_copy_with, table)
-    )
+    sheet = sheet_of_arrays(names, arrays)
+    levels = {
+        sheet.names.index(name.strip()): tuple(map(as_text, column.combine_chunks().dictionary.to_pylist()))
+        for name, column in zip(names, table.columns, strict=False)
+        if getattr(column.type, "ordered", False)
+    }
+    return replace(sheet, suffixes=(".parquet",), copy_with=partial(_copy_with, table), levels=levels)
 
 
 def _to_numpy(column: "pyarrow.Array", pandas_type: str = "") -> np.ndarray:

@@ -24,12 +24,16 @@ _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, SyntaxError, LookupError, Ty
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A file's bytes, the keys of the column names sought in it, and what is wrong with it."""
+    """A file's bytes, the keys of the column names sought in it, and what is wrong with it.
+
+    With `needs_wanted`, the rows of a text file or a worksheet that has none of those names are not read.
+    """
 
     name: str
     content: bytes = field(repr=False)
     wanted: Collection[str]
     log: TableLog
+    needs_wanted: bool = False
 
     def matches(self, cells: Iterable[object]) -> int:
         return len({name_key(text) for text in map(as_text, cells)}.intersection(self.wanted))
@@ -40,7 +44,8 @@ class Sheet:
     """`column` gives the cells at a position, a cell for each of the `places`.
 
     `ends` are the first and last few rows, in formats where people write notes among them. `copy_with`
-    writes the file again with new cells, and suits a name that ends in one of the `suffixes`.
+    writes the file again with new cells, and suits a name that ends in one of the `suffixes`. `levels` are
+    those of the columns that the file declares to be ordered categories.
     """
 
     names: list[str]
@@ -51,6 +56,7 @@ class Sheet:
     usual_decimal: str | None = "."
     suffixes: tuple[str, ...] = ()
     copy_with: Callable[[NewColumns, BinaryIO], None] | None = None
+    levels: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
 
     def placed(self, columns: NewColumns) -> Callable[[int], dict[int, object]]:
         """Return what gives a line's new cells, by their positions."""

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
+from bayesdml._findings import Finding, announce
 from bayesdml.features.table.cells import key
 from bayesdml.features.table.messages import listed, quoted
-from bayesdml.files import limits, package
+from bayesdml.files import limits, package, ranges
 from bayesdml.files.lines import Line, filled, first_lines, read_grid
 from bayesdml.files.sheet import NewColumns, Sheet, Source, naming_damage, require
 
@@ -29,6 +30,13 @@ def read_workbook(archive: zipfile.ZipFile, source: Source, title: str | None) -
     """Read the sheet with this title, or else the first visible one that has the wanted columns."""
     unpacked_bytes = sum(member.file_size for member in archive.infolist())
     limits.check_limit(unpacked_bytes, limits.MOST_WORKBOOK_BYTES, "bytes in an unpacked workbook")
+    with naming_damage():
+        is_strict = b"purl.oclc.org/ooxml/spreadsheetml" in archive.read(package.main_part(archive))
+    if is_strict:
+        raise ValueError(
+            "it is a Strict Open XML workbook, which cannot be read. Save it with the type Excel Workbook "
+            "(.xlsx), or as CSV."
+        )
     chosen = _choose(_worksheets(source, values=True), source, title)
     with naming_damage():
         part = package.sheet_part(archive, chosen.title)
@@ -46,7 +54,15 @@ def read_workbook(archive: zipfile.ZipFile, source: Source, title: str | None) -
         return cells
 
     def copy_with(columns: NewColumns, copy: BinaryIO) -> None:
-        package.copy_with_cells(archive, part, grid.placed(columns), copy)
+        cells_on, header_line = grid.placed(columns), min(grid.header_lines)
+        names = list((dict(enumerate(grid.names)) | {at: name for at, (name, _) in columns.items()}).values())
+        edited, left = ranges.widened(archive, chosen.title, header_line, names, min(columns))
+        package.copy_with_cells(archive, edited, part, cells_on, copy)
+        message = (
+            f"{source.name}: the new columns could not be added to the table or filter {listed(left)}. "
+            "Resize it in the copy before you sort, or they will part from their rows."
+        )
+        announce([Finding("warning", message)] * bool(left))
 
     suffix = ".xlsm" if source.name.lower().endswith(".xlsm") else ".xlsx"
     return replace(grid, column=column, usual_decimal=None, suffixes=(suffix,), copy_with=copy_with)

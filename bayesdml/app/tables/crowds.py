@@ -1,14 +1,15 @@
 """Several annotators' labels, as a frame with each answer's row, annotator and label."""
 
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
 from bayesdml.app.tables.roles import FilePath, OpenTable, ReadOptions, open_table
+from bayesdml.evidence.crowd import check_answers
 from bayesdml.features.table.cells import loose_key
-from bayesdml.features.table.messages import Places, TableLog, counted, listed, quoted
+from bayesdml.features.table.messages import Places, TableLog, listed, quoted
 
 # What crowd tools call an answer's item, annotator and label.
 USUAL_NAMES = {
@@ -16,9 +17,6 @@ USUAL_NAMES = {
     "annotator": ("annotator", "annotator id", "worker", "worker id", "workerid", "rater", "rater id"),
     "label": ("label", "answer"),
 }
-# What R, pandas, SQL and spreadsheets write in a gap. "None" and "unknown" may well be answers.
-_GAPS = frozenset({"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
-_WHOLE_FLOAT = re.compile(r"(-?\d+)\.0")
 
 
 def answers_of(rows: np.ndarray, annotators: np.ndarray | str, labels: np.ndarray) -> pd.DataFrame:
@@ -40,16 +38,21 @@ def is_split(crowd: pd.DataFrame, n_rows: int) -> np.ndarray:
 
 
 def tidied(crowd: pd.DataFrame, log: TableLog) -> pd.DataFrame:
-    """Undo what an export does to a column with gaps: it spells them, and turns 3 into 3.0."""
-    found = crowd["label"].unique().tolist()
-    if gaps := [label for label in found if label in _GAPS]:
-        log.warn(f"{listed(gaps)} is taken for no answer. If it is a class, rename it.")
-    elif "-1" in found and "0" in found and "2" in found and "-2" not in found:
-        log.warn("'-1' counts as a class. If it means no answer, empty those cells.")
-    whole = {label: match[1] if (match := _WHOLE_FLOAT.fullmatch(label)) else label for label in found}
-    if all(label in _GAPS or label.removeprefix("-").isdecimal() for label in whole.values()):
-        crowd = crowd.assign(label=crowd["label"].map(whole).astype(object))
-    return crowd[~crowd["label"].isin(gaps)]
+    rows, annotators, labels = (crowd[name].to_numpy() for name in ("row", "annotator", "label"))
+    kept, labels = check_answers(rows, annotators, labels, log)
+    return crowd.assign(label=pd.Series(labels, crowd.index, dtype=object))[kept]
+
+
+def own_columns(table: OpenTable, names: Sequence[str], id_at: int | None, labels: list[int]) -> list[int]:
+    """Return the annotator's and the label's column if the table itself has a line for each answer.
+
+    Label Studio exports one file, with the item's features repeated on each line.
+    """
+    with suppress(ValueError):
+        item, *own = _find_columns(table, names, None if id_at is None else table.header.names[id_at])
+        if item == id_at and not set(own) & set(labels):
+            return own
+    return []
 
 
 def read_answers(
@@ -57,9 +60,10 @@ def read_answers(
 ) -> pd.DataFrame:
     """Read a file of answers about a table's rows. `names` are its three columns, unless they are usual."""
     usual = [id_column, *(name for choices in USUAL_NAMES.values() for name in choices)]
-    with open_table(path, names or usual, ReadOptions(encoding=table.options.encoding)) as file:
+    options = ReadOptions(encoding=table.options.encoding, unlabeled=table.options.unlabeled)
+    with open_table(path, names or usual, options) as file:
         found = _find_columns(file, names, id_column)
-        items, annotators, labels = map(file.texts, found)
+        items, annotators, labels = file.texts(found[0]), file.texts(found[1]), file.labels(found[2])
         item_column, given = file.header.names[found[0]], labels != ""
         if not given.any():
             raise ValueError("it holds no answer. Check the export.")
@@ -74,11 +78,7 @@ def read_answers(
             )
         if ids is None or (item_column.casefold() == "row" and str(id_column).casefold() != "row"):
             ids = np.arange(len(table.places.numbers)).astype(str)
-        crowd = answers_of(_rows_of(items, ids, given, file.places, file.log), annotators, labels)
-        # A line that an export repeats would otherwise count as a second opinion.
-        if (repeats := crowd.duplicated()).any():
-            file.log.warn(f"left out {counted(repeats.sum(), 'line')} repeating an earlier answer.")
-        return crowd[~repeats]
+        return answers_of(_rows_of(items, ids, given, file.places, file.log), annotators, labels)
 
 
 def _find_columns(file: OpenTable, names: Sequence[str], id_column: str | None) -> list[int]:

@@ -1,6 +1,8 @@
-"""A user's own table, written again with columns for reviewing its labels."""
+"""A user's own table, written again with columns for reviewing its labels. No decision is ever replaced."""
 
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,55 +12,122 @@ from bayesdml._files import replacing
 from bayesdml.app.tables.decisions import COLUMNS, DECISION, PROBABILITY, RANK, SUGGESTION
 from bayesdml.app.tables.table import Table
 from bayesdml.features.table.cells import as_text, as_texts
-from bayesdml.features.table.messages import listed
-from bayesdml.files.names import Header
-from bayesdml.files.outputs import check_table_format, save_table
+from bayesdml.features.table.messages import TableLog, counted, listed
+from bayesdml.features.table.reading import NUMBERS
+from bayesdml.files.formats import read_sheet
+from bayesdml.files.names import Header, name_key
+from bayesdml.files.outputs import check_table_format, same_file, save_table
+from bayesdml.files.sheet import NewColumns, Sheet
 
-# Spreadsheets keep 15 digits.
-_PLAIN_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?(e-\d+)?")
+# Spreadsheets keep 15 digits, and no leading zero.
+_WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
+_READ_ALIKE = re.compile(r"-?\d+|true|false", re.I)
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+
+
+def check_decisions(path: str | None, kept: Sheet | None = None, encoding: str | None = None) -> bool:
+    """Refuse to replace decisions other than those `kept`. Return whether the file is a review."""
+    log = TableLog()
+    if path is None or (sheet := _review_at(path, encoding, log)) is None:
+        return False
+    lost = _decisions(sheet) - (set() if kept is None else _decisions(kept))
+    if lost or log.about(path, "problem"):
+        held = f"holds {counted(len(lost), 'decision')}" if lost else "may hold decisions"
+        raise ValueError(
+            f"Cannot write {path}: it {held} under {DECISION}, which would be lost. To go on with them, run "
+            f"audit {path} --review {path}. Otherwise choose another name."
+        )
+    return True
+
+
+def _review_at(path: str, encoding: str | None, log: TableLog) -> Sheet | None:
+    # Latin-1 decodes any bytes, and the column's name is the same in every encoding that it may stand for.
+    for each in (encoding, "latin-1") if Path(path).is_file() else ():
+        with suppress(ValueError, ImportError, PermissionError):
+            sheet = read_sheet(path, [DECISION], log, encoding=each, needs_wanted=True)
+            return sheet if DECISION in Header(sheet.names) else None
+    return None
+
+
+def _decisions(sheet: Sheet) -> set[tuple[int, str]]:
+    columns = [at for at, name in enumerate(sheet.names) if name_key(name) == name_key(DECISION)]
+    return {(row, text) for at in columns for row, text in enumerate(as_texts(sheet.column(at))) if text}
 
 
 def check_review(table: Table, path: str) -> None:
-    header = Header(table.file.sheet.names)
-    if DECISION not in header and (taken := [name for name in COLUMNS if name in header]):
+    file, target = table.file, Path(path)
+    if DECISION not in file.header and (taken := [name for name in COLUMNS if name in file.header]):
         raise ValueError(
             f"Cannot write {path}: the table has a column {listed(taken)} of its own. Rename it."
         )
-    check_table_format(path, len(table))
+    check_table_format(path, len(file.row_of), len(file.sheet.names) + len(COLUMNS))
+    if same_file(target, Path(file.name)):
+        if DECISION not in file.header or target.suffix.lower() not in file.sheet.suffixes:
+            raise ValueError(f"Cannot write {path}: it is also an input. Choose another name.")
+        if os.stat(path).st_mtime_ns != file.saved_at:
+            raise ValueError(f"Cannot write {path}: it was saved while the command ran. Run it again.")
+    elif (
+        not check_decisions(path, file.sheet, file.options.encoding)
+        and target.is_file()
+        and target.stat().st_size
+    ):
+        raise ValueError(
+            f"Cannot write {path}: it exists, and is no review. Delete it, or choose another name."
+        )
 
 
 def save_review(table: Table, suggested: np.ndarray, proba: np.ndarray, ranks: np.ndarray, path: str) -> None:
     """Write the sheet again. Decisions that it already holds stay, and the other columns are renewed."""
     check_review(table, path)
-    sheet, rows = table.file.sheet, table.file.rows
-    header, n_rows = Header(sheet.names), len(sheet.places.numbers)
-    values = {name: np.full(n_rows, "", dtype=object) for name in COLUMNS}
-    values[SUGGESTION][rows], values[PROBABILITY][rows] = suggested, proba.round(4).tolist()
-    values[RANK][rows] = ranks.tolist()
-    names = list(sheet.names)
-    if DECISION in header:
-        del values[DECISION]
-    names += [name for name in values if name not in header]
+    sheet, header = table.file.sheet, table.file.header
+    values = {SUGGESTION: suggested.tolist(), PROBABILITY: proba.round(4).tolist(), RANK: ranks.tolist()}
+    if DECISION not in header:
+        values[DECISION] = [""] * len(table)
+    names = [*sheet.names, *(name for name in values if name not in header)]
     positions = {name: Header(names).find(name) for name in values}
-    columns = {position: (names[position], values[name]) for name, position in positions.items()}
+    columns = {
+        at: (names[at], np.array([*values[name], ""], dtype=object)[table.file.row_of])
+        for name, at in positions.items()
+    }
     if sheet.copy_with is not None and Path(path).suffix.lower() in sheet.suffixes:
         with replacing(path) as file:
             sheet.copy_with(columns, file)
-        return
-    cells = {at: columns[at][1] if at in columns else sheet.column(at) for at in range(len(names))}
-    if Path(path).suffix.lower() != ".xlsx":  # only a workbook can mix numbers and text in a column
-        cells = {at: as_texts(column) for at, column in cells.items()}
     else:
-        cells = {at: _for_workbook(column) for at, column in cells.items()}
-    frame = pd.DataFrame({at: pd.Series(column[rows], dtype=object) for at, column in cells.items()})
-    save_table(frame.set_axis(Header(names).names, axis=1), path)
+        _save_converted(table, names, columns, path)
 
 
-def _for_workbook(cells: np.ndarray) -> np.ndarray:
-    """Text becomes a number only if it reads back the same, so 007 and long ids stay as they are."""
+def _save_converted(table: Table, names: list[str], new: NewColumns, path: str) -> None:
+    """Another format has other rules for numbers, so they are written by their values."""
+    file, suffix, converted = table.file, Path(path).suffix.lower(), {}
+    lines, mark = file.row_of >= 0, file.options.decimal or "."
+    for at in range(len(names)):
+        cells = (new[at][1] if at in new else as_texts(file.sheet.column(at)))[lines].tolist()
+        if (reading := table.readings.get(at)) and reading.notation.holds == NUMBERS:
+            values, unit = reading.values[file.row_of[lines]].tolist(), reading.notation.unit
+            cells = [_number(text, value, unit, mark) for text, value in zip(cells, values, strict=True)]
+        typed = [int(cell) if isinstance(cell, str) and _WHOLE.fullmatch(cell) else cell for cell in cells]
+        typed = [None if cell == "" else cell for cell in typed]
+        # Only a workbook can mix numbers and text in a column.
+        if suffix != ".xlsx" and (suffix != ".parquet" or any(isinstance(cell, str) for cell in typed)):
+            typed = [_spelled(cell, mark) if isinstance(cell, float) else as_text(cell) for cell in cells]
+        converted[at] = pd.Series(typed, dtype=object)
+    save_table(pd.DataFrame(converted).set_axis(names, axis=1), path)
+    log = TableLog()
+    if ordered := [names[at] for at in file.sheet.levels if at in table.readings]:
+        log.warn(f"cannot hold the order of the levels of {listed(ordered)}. To keep it, review as .parquet.")
+    log.report(path)
 
-    def typed(text: str) -> object:
-        is_number = _PLAIN_NUMBER.fullmatch(text) and as_text(float(text)) == text.removesuffix(".0")
-        return float(text) if is_number else text
 
-    return np.array([typed(text) for text in as_texts(cells)], dtype=object)
+def _number(text: str, value: float, unit: str | None, mark: str) -> float | str:
+    """A cell that could not be read stays as it is, and so do 007 and the digits of a long code."""
+    if np.isnan(value) or _READ_ALIKE.fullmatch(text):
+        return text
+    if unit == "%":
+        return _spelled(float(f"{100 * value:.15g}"), mark) + unit
+    return f"{_spelled(value, mark)} {unit}" if unit else value
+
+
+def _spelled(value: float, mark: str) -> str:
+    """5.1360 shows its decimal mark, where 5.136 would depend on the rest of the table."""
+    text = as_text(value)
+    return (text + "0" * bool(_LIKE_THOUSANDS.fullmatch(text))).replace(".", mark)

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bayesdml.app.tables.decisions import COLUMNS, DECISION
 from bayesdml.app.tables.margins import data_rows
@@ -18,11 +19,16 @@ from bayesdml.files.names import Header, name_key
 from bayesdml.files.sheet import Sheet
 
 FilePath = str | os.PathLike[str]
+# A column that differs on a larger share of an item's further lines is about the answers, as their time is.
+_SLIPS = 0.1
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The command line's table options. `decimal` is "." or ",", and `types` pairs columns with a type."""
+    """The command line's table options. `decimal` is "." or ",", and `types` pairs columns with a type.
+
+    `unlabeled` is a label that stands for none.
+    """
 
     id: str | None = None
     ignore: Sequence[str] = ()
@@ -30,18 +36,27 @@ class ReadOptions:
     encoding: str | None = None
     decimal: str | None = None
     types: Sequence[tuple[str, str]] = ()
+    unlabeled: str | None = None
 
 
 @dataclass(eq=False)
 class OpenTable:
-    """Columns go by their positions in the sheet. Reading the features settles which `rows` hold data."""
+    """Columns go by their positions in the sheet.
+
+    `row_of` gives the table's row for each of the sheet's, or -1 for units and totals. `rows` gives the
+    first of the sheet's for each of the table's. `saved_at` is the time of the file that was read.
+    """
 
     name: str
     sheet: Sheet
     header: Header
     options: ReadOptions
     log: TableLog
-    rows: slice = field(default_factory=lambda: slice(None))
+    saved_at: int
+
+    def __post_init__(self) -> None:
+        self.rows: slice | np.ndarray = slice(None)
+        self.row_of = np.arange(len(self.sheet.places.numbers))
 
     def find_roles(self, roles: Mapping[str, str | None]) -> dict[str, int]:
         found = {}
@@ -131,20 +146,62 @@ class OpenTable:
         return Places(self.sheet.places.unit, self.sheet.places.numbers[self.rows])
 
     def texts(self, position: int) -> np.ndarray:
-        return as_texts(self.sheet.column(position)[self.rows])
+        """Where a row has several lines, a value may stand on any of them."""
+        texts = as_texts(self.sheet.column(position))
+        if isinstance(self.rows, slice):
+            return texts[self.rows]
+        merged, given = texts[self.rows], texts != ""
+        merged[self.row_of[given]] = texts[given]
+        self._refuse_differing(position, given & (texts != merged[self.row_of]))
+        return merged
+
+    def labels(self, position: int) -> np.ndarray:
+        texts = self.texts(position)
+        return np.where(texts == self.options.unlabeled, "", texts)
+
+    def merge_lines(self, id_at: int, features: list[int]) -> list[int]:
+        """Make the lines with one id one row, and return the features that are about it, not about a line."""
+        self.row_of = pd.factorize(as_texts(self.sheet.column(id_at)))[0]
+        self.rows = np.unique(self.row_of, return_index=True)[1]
+        of_lines = []
+        for at in features:
+            texts = as_texts(self.sheet.column(at))
+            differs = texts != texts[self.rows][self.row_of]
+            if differs.sum() > _SLIPS * (len(texts) - len(self.rows)):
+                of_lines.append(at)
+            else:
+                self._refuse_differing(at, differs)
+        if of_lines:
+            names = listed([self.header.names[at] for at in of_lines])
+            self.log.warn(f"left out {names}, which differs between the answers about one item.")
+        if features and of_lines == features:
+            raise ValueError("no column is the same on all of an item's lines. Check --id.")
+        return [at for at in features if at not in of_lines]
+
+    def _refuse_differing(self, position: int, differs: np.ndarray) -> None:
+        if differs.any():
+            self.log.refuse(
+                f"column {quoted(self.header.names[position])} differs between "
+                f"{self.sheet.places.name(differs)} and another line of the same item. Make them agree, or "
+                "--ignore it."
+            )
 
     def read(self, known: Mapping[int, Notation], label: int | None) -> dict[int, Reading]:
         sheet, names = self.sheet, self.header.names
         if not len(sheet.places.numbers):
             raise ValueError("there are column names but no rows of data. Check the export.")
-        self.rows = data_rows(sheet, list(known), label, self.log)
+        if isinstance(self.rows, slice):
+            self.rows = data_rows(sheet, list(known), label, self.log)
+            self.row_of = np.full(len(self.row_of), -1)
+            self.row_of[self.rows] = np.arange(len(self.places.numbers))
         numeric = (sheet.column(at) for at in known if known[at].holds not in (WORDS, DATES))
         reader = ColumnReader(self.places, self.log).in_file(
             numeric, self.options.decimal, sheet.usual_decimal
         )
-        return {
-            at: reader.read(FrameColumn(names[at], sheet.column(at)[self.rows]), known[at]) for at in known
-        }
+        columns = (
+            (at, FrameColumn(names[at], sheet.column(at)[self.rows], sheet.levels.get(at))) for at in known
+        )
+        return {at: reader.read(column, known[at]) for at, column in columns}
 
 
 @contextmanager
@@ -152,6 +209,7 @@ def open_table(path: FilePath, wanted: Sequence[str | None], options: ReadOption
     """Whatever is found inside the block is reported at its end, all at once."""
     name, log = os.fspath(path), TableLog()
     with log.going_on():
+        saved_at = os.stat(name).st_mtime_ns
         sheet = read_sheet(name, filter(None, wanted), log, options.sheet, options.encoding)
-        yield OpenTable(name, sheet, Header(sheet.names), options, log)
+        yield OpenTable(name, sheet, Header(sheet.names), options, log, saved_at)
     log.report(name)

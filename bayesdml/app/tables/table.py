@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesdml.app.tables import checks, crowds, decisions
 from bayesdml.app.tables.roles import FilePath, OpenTable, ReadOptions, open_table
+from bayesdml.evidence.reading import doubt_minus_one
 from bayesdml.features.fitted_columns import Columns, EncodedRows
 from bayesdml.features.table.column_types import ColumnFitter
 from bayesdml.features.table.encoder import fit_encoder
@@ -80,7 +81,8 @@ class Table:
             checks.warn_of_giveaways(readings, labels, classes, log)
         log.report(self.file.name)
         names = np.array([each.name for each in readings], dtype=object)
-        return EncodedRows(rows, Columns(len(names), names, None, encoder), log.about("X") if encoder else ())
+        columns = Columns(len(names), names, None, encoder).with_ranges(readings if encoder else rows)
+        return EncodedRows(rows, columns, log.about("X") if encoder else ())
 
 
 def read_labelled(
@@ -112,12 +114,16 @@ def read_labelled(
             taken |= {header.find(name) for name in decisions.COLUMNS if name in header}
         if idle := [header.names[at] for at in types if at in taken and types[at] != "ignore"]:
             log.refuse(f"{listed(idle)} is no feature, so --column-types cannot give it a type.")
-        known = {at: Notation.of_type(types.get(at)) for at in file.remaining(taken)}
+        own = [] if answers is None else crowds.own_columns(file, answer_columns, found.get("--id"), labels)
+        features = file.remaining(taken | set(own))
+        if own:
+            features = file.merge_lines(found["--id"], features)
+        known = {at: Notation.of_type(types.get(at)) for at in features}
         table = _read_table(file, known, found.get("--id"), next(iter(labels), None))
         texts = {role: file.texts(at) for role, at in found.items() if role != "--id"}
         given = {header.names[at]: types[at] for at in known if at in types}
         table = replace(table, types=given, groups=texts.get("--groups"))
-        columns = {header.names[at]: file.texts(at) for at in labels}
+        columns = {header.names[at]: file.labels(at) for at in labels}
         if len(columns) == 1 and answers is None:
             return _with_labels(replace(table, labels=columns.popitem()[1]), texts, keep_unlabeled)
         if (label and not columns) or (options.id and table.ids is None):
@@ -142,6 +148,8 @@ def _with_labels(table: Table, texts: dict[str, np.ndarray], keep_unlabeled: boo
         labels = np.where(decided, chosen, labels)
     with log.going_on():
         checks.check_classes(labels if crowd is None else in_use, log)
+    if crowd is None:
+        doubt_minus_one(pd.unique(labels), log)
     if not keep_unlabeled:
         checks.warn_of_blanks(labels, places, log)
     if "--trusted" in texts:
@@ -197,11 +205,7 @@ def read_queries(
                     "delete them."
                 )
     log = TableLog()
-    rows = (
-        encoder.encode(readings, file.places, log)
-        if encoder
-        else np.column_stack([each.values for each in readings])
-    )
+    rows = columns.encode(readings, file.places, log)
     log.report(file.name)
     return table, EncodedRows(rows, columns)
 

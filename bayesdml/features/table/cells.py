@@ -3,6 +3,7 @@
 import datetime
 import re
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ _MISSING = frozenset(
 )
 _ROUND_TIME = re.compile(r"NaT|(T00:00:00)?(\.0+)?$")
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0*)?")
+_LONG_FLOAT = re.compile(r"\d(\.\d+)?e\+\d\d")
 _SPREADSHEET_ERRORS = frozenset(
     {"#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
 )
@@ -56,11 +58,11 @@ def key(text: str) -> str:
 
 
 def loose_key(text: str) -> str:
-    """A `key` that is also shared by a code's forms as text and as a number, such as 007 and 7.0.
+    """A `key` that is also shared by a code's forms as text and as a number, such as 007, 7.0 and 7e+00.
 
     A mark that was typed after a word, as in "web.", does not count.
     """
-    whole = _WHOLE_NUMBER.fullmatch(text)
+    whole = _WHOLE_NUMBER.fullmatch(f"{Decimal(text):f}" if _LONG_FLOAT.fullmatch(text) else text)
     return whole[1] if whole else key(text.rstrip(".,;") or text)
 
 

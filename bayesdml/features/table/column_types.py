@@ -9,7 +9,7 @@ from bayesdml.features.table import giveaways
 from bayesdml.features.table.categories import MOST_ONE_HOT, CategoryCode
 from bayesdml.features.table.cells import as_texts, is_placeholder, spread_sample
 from bayesdml.features.table.codes import Code, DateCode, NumberCode
-from bayesdml.features.table.dates import may_be_dates
+from bayesdml.features.table.dates import ORDERS, may_be_dates
 from bayesdml.features.table.messages import TableLog, counted, listed, quoted
 from bayesdml.features.table.numbers import readings
 from bayesdml.features.table.reading import (
@@ -31,7 +31,6 @@ _MANY_NUMBERS = 0.2
 # Smaller levels that tell the label do so only for their own rows.
 _FEWEST_LEVEL_ROWS = 4
 _SET_TYPE = "give it a type with column_types (--column-types)"
-_ORDERS = {"dmy": "day first", "mdy": "month first"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +117,7 @@ class ColumnFitter:
             notes = [f"in {notation.unit}" if notation.unit else "", "logarithmic tails" * bool(number.knee)]
             return "amount" if number.knee else "number", number, ", ".join(filter(None, notes))
         if notation.holds == DATES:
-            return "date", DateCode.fit(values), _ORDERS.get(notation.order or "", "")
+            return "date", DateCode.fit(values), ORDERS.get(notation.order or "", "")
         if kind == "text":
             text = TextCode.fit(values)
             return kind, text, counted(len(text.words), "word") if text else ""
@@ -151,11 +150,13 @@ def _missing(values: np.ndarray) -> np.ndarray:
 
 def codes_as_words(reading: Reading) -> Reading:
     """Whole numbers under a name such as zip only name things, so their order and size mean nothing."""
-    if reading.notation.holds != NUMBERS or not giveaways.is_named_as_code(reading.name):
+    if reading.codes is None or np.nan_to_num(reading.values % 1).any():
         return reading
-    if np.nan_to_num(reading.values % 1).any():
-        return reading
-    return replace(reading, values=as_texts(reading.values), notation=Notation(WORDS))
+    # A float holds 15 digits, so longer codes keep their own.
+    is_long = np.abs(reading.values) >= 1e15
+    texts = as_texts(reading.values)
+    texts[is_long] = as_texts(reading.codes[is_long])
+    return replace(reading, values=texts, notation=Notation(WORDS))
 
 
 def _kind(reading: Reading, missing: np.ndarray) -> str:

@@ -34,10 +34,13 @@ _FORMS = [
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?")
 # A spreadsheet's count of days, from 1927 to 2119. A column of these alone passes for numbers.
 _SERIAL = re.compile(r"[1-7][0-9]{4}(\.[0-9]+)?")
+# Of dates spread over the month, three in five show which number is the day.
+_SLIPS = 0.1
 # As in POSIX, 68 is 2068 and 69 is 1969.
 _LAST_SHORT_YEAR = 68
 # The years 2000 to 2039 as a spreadsheet counts days, and 1900 to 2099 without separators.
 _SERIALS, _RUN_TOGETHER, _FEWEST_DAYS = (36_526, 51_136), (19_000_101, 20_991_232), 10
+ORDERS = {"dmy": "day first", "mdy": "month first"}
 
 
 def may_be_dates(numbers: np.ndarray) -> bool:
@@ -94,18 +97,19 @@ def _as_iso(text: str, order: str) -> str:
 def date_order(texts: Sequence[str], known: str | None) -> tuple[str | None, str | None]:
     """Return "dmy" or "mdy", or None if no date depends on it; and a date that is in doubt, if one is.
 
-    The dates themselves come first, then the `known` order. Only a guess leaves a doubt.
+    A `known` order stands, whatever the dates say. So few of them may settle it that they could be slips.
     """
+    if known:
+        return known, None
     matches = {text: _match(text) for text in texts if not _ISO.fullmatch(text)}
     pairs = {text: (int(m["first"]), int(m["second"])) for text, m in matches.items() if "first" in m}
     if not pairs:
-        return known, None
+        return None, None
     first, second = np.array(list(pairs.values())).T
-    if lead := np.sign((first > 12).sum() - (second > 12).sum()):
-        return "dmy" if lead > 0 else "mdy", None
-    if known:
-        return known, None
-    doubtful = next((text for text, pair in pairs.items() if pair[0] != pair[1]), None)
+    doubtful = next((text for text, (a, b) in pairs.items() if a != b and max(a, b) <= 12), None)
+    if lead := (first > 12).sum() - (second > 12).sum():
+        return "dmy" if lead > 0 else "mdy", doubtful if abs(lead) < _SLIPS * len(pairs) else None
+    doubtful = doubtful or next((text for text, (a, b) in pairs.items() if a != b), None)
     if doubtful and matches[doubtful]["stroke"] == ".":  # nobody puts the month first between points
         return "dmy", None
     # Dates that never pass the 12th are most often the first of each month.

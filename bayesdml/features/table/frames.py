@@ -24,7 +24,7 @@ def as_frame(X: object) -> pd.DataFrame | None:
         return X
     library, kind = type(X).__module__.partition(".")[0], type(X).__name__
     if (library, kind) == ("pyarrow", "Table"):
-        return X.to_pandas()  # type: ignore[attr-defined]
+        return X.to_pandas(integer_object_nulls=True)  # type: ignore[attr-defined]
     if (library, kind) != ("polars", "DataFrame"):
         return None
     # polars' own to_pandas needs pyarrow.
@@ -33,8 +33,12 @@ def as_frame(X: object) -> pd.DataFrame | None:
         cells = column.to_numpy()
         cells = cells if cells.ndim == 1 else np.fromiter(cells, dtype=object)
         cells = cells.astype("datetime64[s]") if cells.dtype == "datetime64[D]" else cells
-        is_categorical = type(column.dtype).__name__ in ("Categorical", "Enum")
-        columns[column.name] = pd.Series(cells, dtype="category" if is_categorical else cells.dtype)
+        if column.dtype.is_integer() and column.null_count():  # as floats, long codes would lose digits
+            cells = np.array(column.to_list(), dtype=object)
+        dtype = {"Categorical": "category"}.get(type(column.dtype).__name__, cells.dtype)
+        if type(column.dtype).__name__ == "Enum":
+            dtype = pd.CategoricalDtype(column.dtype.categories.to_list(), ordered=True)
+        columns[column.name] = pd.Series(cells, dtype=dtype)
     return pd.DataFrame(columns, copy=False)
 
 
@@ -43,8 +47,10 @@ def is_plain(frame: pd.DataFrame) -> bool:
     dtypes = frame.dtypes.tolist()
     if any(isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "mM" for dtype in dtypes):
         return False
-    if any(dtype.kind == "c" or isinstance(dtype, pd.SparseDtype) for dtype in dtypes):
+    if any(dtype.kind == "c" for dtype in dtypes):
         return True  # scikit-learn's own checks deal with these
+    if all(isinstance(dtype, pd.SparseDtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return True  # and with a frame that may be too large to make dense
     parts = (
         [frame] if all(dtype == dtypes[0] for dtype in dtypes) else (column for _, column in frame.items())
     )
@@ -66,13 +72,15 @@ def columns_of(frame: pd.DataFrame) -> Iterator[FrameColumn]:
 
 
 def _cells(column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if isinstance(column.dtype, pd.DatetimeTZDtype):
         column = column.dt.tz_convert(None)
     if isinstance(column.dtype, np.dtype):
         return column.to_numpy()
-    if column.dtype.kind in "biuf":
+    if column.dtype.kind in "bf":
         return column.to_numpy(dtype=float, na_value=np.nan)
     if column.dtype.kind == "m":
         return column.dt.total_seconds().to_numpy(dtype=float, na_value=np.nan)

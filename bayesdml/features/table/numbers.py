@@ -97,7 +97,7 @@ def plain_numbers(cells: np.ndarray, mark: str | None, unit: str | None) -> np.n
     """Convert a column of objects at once, if it holds only blanks and bare numbers."""
     try:
         if pd.api.types.infer_dtype(cells) in ("floating", "integer", "mixed-integer-float"):
-            return cells.astype(float)
+            return np.where(pd.isna(cells), np.nan, cells).astype(float)
         float(cells[0].replace(",", ".") or 0)  # fails early on words
         texts = cells.tolist()
         joined = "".join(texts)
@@ -121,6 +121,13 @@ def has_marks(cells: np.ndarray) -> bool:
         return cells.dtype.kind in "OU" and any(map("".join(cells.tolist()).__contains__, OTHER_MARK))
     except TypeError:
         return True
+
+
+def suits(cells: np.ndarray, mark: str) -> bool:
+    """Whether most cells with a mark can be read with this one, so that the rest are slips."""
+    marked = (cell for cell in cells if isinstance(cell, str) and ("." in cell or "," in cell))
+    valid = [math.isfinite(parse_number(cell, mark)[0]) for cell in islice(marked, _ENOUGH_PROOFS)]
+    return 2 * sum(valid) > len(valid)
 
 
 def proven_mark(cells: Iterable[object]) -> str | None:

@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayesdml.features.table import numbers
+from bayesdml.features.table import giveaways, numbers
 from bayesdml.features.table.cells import as_text, as_texts, distinct_cells, is_placeholder, means_missing
 from bayesdml.features.table.cells import spread_sample as sample
-from bayesdml.features.table.dates import date_order, parse_dates
+from bayesdml.features.table.dates import ORDERS, date_order, parse_dates
 from bayesdml.features.table.frames import FrameColumn
 from bayesdml.features.table.messages import Places, TableLog, counted, quoted
 
@@ -49,7 +49,10 @@ class Notation:
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """A column's values: floats with NaN, datetime64 with NaT, or strings. `dirty` marks unread cells."""
+    """A column's values: floats with NaN, datetime64 with NaT, or strings. `dirty` marks unread cells.
+
+    `codes` are the cells of a column of numbers whose name says that they may only name things.
+    """
 
     values: np.ndarray
     notation: Notation
@@ -57,6 +60,7 @@ class Reading:
     name: str = ""
     levels: tuple[str, ...] | None = None
     is_boolean: bool = False
+    codes: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +105,7 @@ class ColumnReader:
         if n_dirty := reading.dirty.sum():
             one = "a date" if notation.holds == DATES else "a finite number"
             one += f" in {quoted(notation.unit)}" if notation.unit else ""
+            one += f" with the {ORDERS[notation.order]}" if notation.order else ""
             found = f"{counted(n_dirty, 'cell')} of column {quoted(name)} cannot be read as {one}"
             found += f": {self.places.name(reading.dirty, cells)}."
             if known.holds and n_dirty > pd.notna(reading.values).sum():
@@ -112,7 +117,8 @@ class ColumnReader:
                 f"read column {quoted(name)} as numbers, without their unit {quoted(notation.unit)}. All "
                 "tables for one model must use that unit."
             )
-        return replace(reading, name=name, levels=column.levels, is_boolean=cells.dtype == bool)
+        codes = cells if notation.holds == NUMBERS and giveaways.is_named_as_code(name) else None
+        return replace(reading, name=name, levels=column.levels, is_boolean=cells.dtype == bool, codes=codes)
 
     def _read_typed(self, cells: np.ndarray, known: Notation) -> Reading | None:
         kind = cells.dtype.kind
@@ -160,6 +166,8 @@ class ColumnReader:
         return Reading(values[codes], notation, dirty[codes])
 
     def _mark_of(self, name: str, found: np.ndarray, codes: np.ndarray, known: Notation) -> str | None:
+        if known.mark and not self.is_file and numbers.suits(found, known.mark):
+            return known.mark
         if mark := self.mark if self.is_fixed else numbers.proven_mark(found) or self.mark or known.mark:
             return mark
         remedy = (

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdml.features.fitted_columns import Columns
+from bayesdml.features.ranges import Ranges
 from bayesdml.features.table.categories import CategoryCode
 from bayesdml.features.table.codes import DateCode, NumberCode
 from bayesdml.features.table.column_types import Column
@@ -73,6 +74,8 @@ class _Columns(Record):
             sizes["features"] = len(columns.encoder.sources)
         else:
             raise SchemaError("has an encoder for another number of columns")
+        if columns.ranges is not None and len(columns.ranges.centre) != len(columns.of_numbers):
+            raise SchemaError("has ranges for another number of columns")
         return columns
 
 
@@ -111,6 +114,9 @@ COLUMNS = _Columns(
     names=Maybe(names("columns")),
     order=Maybe(Items(Plain(str))),
     encoder=Maybe(Record(TableEncoder, columns=Items(_COLUMN))),
+    ranges=Maybe(
+        Record(Ranges, centre=floats("numbers"), width=floats("numbers"), tiny=floats("numbers"))
+    ).otherwise(None),
 )
 
 ROSTER = Record(

@@ -1,0 +1,87 @@
+"""Labels and answers as exports and other libraries hand them over."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from scipy import sparse
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from toys import blobs
+
+from bayesdml import BLMNN, DDML, LMNN, BLMNNClassifier, LongAnswers
+
+X, Y = blobs(90, 4, 3, separation=4.0)
+NAMES = np.array(["ash", "elm", "oak"])[Y]
+IS_GAP = np.random.default_rng(0).random((90, 3)) < 0.4
+
+
+def fitted(**evidence):
+    return BLMNN("map", calibrate=False).fit(X, **evidence)
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return fitted(answers=pd.DataFrame(np.tile(NAMES, (3, 1)).T).mask(IS_GAP))
+
+
+def test_blank_and_spelled_gaps_are_no_answers(clean):
+    found = [fitted(answers=np.where(IS_GAP, blank, NAMES[:, None])) for blank in ("", " ")]
+    with pytest.warns(UserWarning, match="'NA' is taken for no answer"):
+        found.append(fitted(answers=np.where(IS_GAP, "NA", NAMES[:, None])))
+    for model in found:
+        np.testing.assert_array_equal(model.label_proba_, clean.label_proba_)
+
+
+def test_a_repeated_line_is_no_second_opinion(clean):
+    who, rows = (np.r_[each, each[:20]] for each in np.nonzero(~IS_GAP.T))
+    with pytest.warns(UserWarning, match="left out 20 lines repeating"):
+        model = fitted(answers=LongAnswers(rows, who, NAMES[rows]))
+    np.testing.assert_array_equal(model.label_proba_, clean.label_proba_)
+
+
+def test_an_arrow_table_of_answers_keeps_its_names_and_integers(clean):
+    model = fitted(
+        answers=pa.table({name: pa.array(Y, mask=gap) for name, gap in zip("uvw", IS_GAP.T, strict=True)})
+    )
+    assert model.annotators_.index.tolist() == list("uvw") and model.classes_.dtype.kind == "i"
+    np.testing.assert_array_equal(model.label_proba_, clean.label_proba_)
+
+
+def test_minus_one_is_named_where_it_looks_like_a_gap():
+    gapped = np.where(IS_GAP, -1, Y[:, None])
+    for evidence in ({"answers": gapped}, {"answers": gapped.clip(-1, 1)}, {"y": gapped[:, 0]}):
+        with pytest.warns(UserWarning, match="-1 counts as a class.*unlabeled=-1"):
+            fitted(**evidence)
+    assert fitted(answers=np.c_[Y, Y] - 1).classes_.tolist() == [-1, 0, 1]
+
+
+def test_a_blank_label_is_none():
+    y = np.where(np.arange(90) % 10, NAMES, "")
+    for estimator in (BLMNNClassifier("map"), LMNN()):
+        with pytest.warns(UserWarning, match="y: the label is blank in 9 of 90 rows"):
+            assert estimator.fit(X, y).score(X, y) > 0.95
+    assert BLMNN("map", unlabeled="").fit(X, y).classes_.tolist() == ["ash", "elm", "oak"]
+    with pytest.raises(ValueError, match="blank in 9 of 90 rows, first at row 0"):
+        DDML().fit(X, y)
+
+
+def test_answers_go_through_cross_validation_and_y_only_scores():
+    pipeline = make_pipeline(StandardScaler(), BLMNNClassifier("map"))
+    params = {"blmnnclassifier__answers": (np.c_[Y, Y] + 1) % 3}
+    with pytest.warns(UserWarning, match="y is not learned from"):
+        assert cross_val_score(pipeline, X, Y, cv=2, params=params, error_score="raise").max() < 0.05
+    params = {"blmnnclassifier__answers": np.c_[Y, Y], "blmnnclassifier__trusted": []}
+    assert cross_val_score(pipeline, X, Y, cv=2, params=params, error_score="raise").min() > 0.95
+
+
+RAGGED = [[label, 2][: 1 + at % 2] for at, label in enumerate(Y)]
+
+
+@pytest.mark.parametrize(
+    "y", [RAGGED, pd.Series(RAGGED), list(map(set, RAGGED)), np.eye(3)[Y], sparse.csr_array(np.eye(3)[Y])]
+)
+def test_several_labels_for_a_row_are_refused(y):
+    with pytest.raises(ValueError, match="multi-label targets are not supported"):
+        fitted(y=y)
