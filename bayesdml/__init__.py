@@ -13,7 +13,7 @@ _HOMES = {
     "DDML": "estimators.ddml",
     "LMNN": "estimators.lmnn",
     "LongAnswers": "evidence.crowd",
-    "compare_inference": "diagnostics.compare",
+    "compare_inference": "estimators.comparison",
     "load": "estimators.loading",
 }
 __all__ = ["BLMNN", "DDML", "LMNN", "BLMNNClassifier", "LongAnswers", "compare_inference", "load"]
@@ -21,9 +21,9 @@ __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 alias_old_modules()
 
 if TYPE_CHECKING:
-    from bayesdml.diagnostics.compare import compare_inference
     from bayesdml.estimators.blmnn import BLMNN
     from bayesdml.estimators.classifier import BLMNNClassifier
+    from bayesdml.estimators.comparison import compare_inference
     from bayesdml.estimators.ddml import DDML
     from bayesdml.estimators.lmnn import LMNN
     from bayesdml.estimators.loading import load

@@ -1,4 +1,4 @@
-"""Module paths that pickles of the first release name, and where their classes are now."""
+"""Module paths that pickles of earlier releases name, and where their classes are now."""
 
 import sys
 from types import ModuleType
@@ -10,6 +10,8 @@ _MOVED: dict[str, dict[str, str | None]] = {
     "geometry": {},
     "geometry.space": {"WorkingSpace": None},
     "geometry.triplets": {"Triplets": "numerics.triplets.Triplets"},
+    "inspection": {},
+    "inspection.verdict": {"Verdict": "diagnostics.verdict.Verdict"},
     "io": {},
     "io.encoding": {"UnsavedFunction": "storage.values.UnsavedFunction"},
     # `labels` is a package today too, so none of its modules may take one of these four names.

@@ -14,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from bayesdml import BLMNN
 from bayesdml.evaluation import flip_labels, retrieval_map
-from bayesdml.numerics import approximate, neighbours
+from bayesdml.numerics import index, neighbours
 from benchmarks.common import argument_parser, cached, load_set, publish
 from benchmarks.simulated import NOISE_RATE, simulated_faces
 
@@ -41,7 +41,7 @@ def measure(folder: Path, n_rows: int | None) -> dict[str, Any]:
     start = time.perf_counter()
     model.predict_distance(data["X_test"][:1], data["X_test"][1:2])
     result["first error bar, s"], rows = time.perf_counter() - start, model.problem_.rows
-    if len(rows) <= approximate.EXACT_LIMIT:
+    if len(rows) <= index.EXACT_LIMIT:
         start = time.perf_counter()
         NearestNeighbors(n_neighbors=20, algorithm="brute").fit(rows.astype(np.float32)).kneighbors()
         result["exact 20-NN graph, s"] = time.perf_counter() - start

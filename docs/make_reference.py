@@ -26,7 +26,20 @@ These names are public and stay; others may change. Estimators also have scikit-
 HEADING = re.compile(r"^(\S.*)\n-{3,}\n", re.MULTILINE)
 LISTS = {"Parameters", "Other Parameters", "Attributes", "Returns", "Yields", "Raises", "Warns", "See Also"}
 # What a fit asks of a posterior. Whatever the page lists is promised for good, so these stay off it.
-HOOKS = {"as_draws", "deviations", "scored_draws", "without_rows"}
+HOOKS = {
+    "as_draws",
+    "at",
+    "deviations",
+    "distances",
+    "is_sound",
+    "path",
+    "root",
+    "scored_draws",
+    "shape",
+    "take",
+    "trials",
+    "without_rows",
+}
 
 
 def exported(module_name: str) -> dict[str, object]:

@@ -193,7 +193,7 @@ def test_given_triplets_and_a_single_feature_work(backend):
     ids=repr,
 )
 def test_a_size_that_cannot_be_handled_is_refused_before_the_slow_stages(backend, monkeypatch):
-    monkeypatch.setattr("bayesdml.evidence.labels.Labels.interpret", None)
+    monkeypatch.setattr("bayesdml.fitting.stages.infer_classes", None)
     wide = np.random.default_rng(0).normal(size=(60, 55))
     with pytest.raises(ValueError, match=r"max_dims.*or use"):
         BLMNN(backend).fit(wide, y)

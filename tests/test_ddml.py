@@ -211,7 +211,7 @@ def test_pairs_that_share_no_rows_and_pairs_of_identical_points():
 def test_sparse_rows_give_the_dense_answer_and_are_left_unchanged():
     dense = np.where(np.abs(X) > 3, X, 0)
     rows = sparse.csr_matrix(dense)
-    np.testing.assert_allclose(quick().fit(rows, y).components_, quick().fit(dense, y).components_, atol=1e-3)
+    np.testing.assert_allclose(quick().fit(rows, y).components_, quick().fit(dense, y).components_, atol=1e-6)
     np.testing.assert_array_equal(rows.toarray(), dense)
 
 
@@ -240,7 +240,9 @@ def test_the_threshold_suits_unseen_rows_even_when_the_training_rows_are_overfit
         return rows[part][pairs], np.equal(*labels[part][pairs].T)
 
     (pairs, same), from_fit = pairs_among(slice(100, None)), model.threshold_
-    achieved = np.mean(model.predict_pairs(pairs) == same)
+    # The held-out rows are few, so one seed's accuracy varies by a point.
+    others = (quick(1, prior_precision=0.01, random_state=s).fit(rows[:100], labels[:100]) for s in range(10))
+    achieved = np.mean([each.predict_pairs(pairs) == same for each in others])
     best = np.mean(model.calibrate_threshold(pairs, 2 * same - 1).predict_pairs(pairs) == same)
     assert best - 0.02 < achieved <= best
     assert model.threshold_ != from_fit

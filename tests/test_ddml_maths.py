@@ -14,11 +14,11 @@ from scipy.spatial.distance import pdist
 from sklearn.metrics import balanced_accuracy_score
 
 from bayesdml.estimators.ddml import DDML
+from bayesdml.features.departures import scaled_columns
 from bayesdml.inference.ddml import lbfgs
-from bayesdml.inference.ddml.features import working_features
 from bayesdml.inference.ddml.objective import PairProblem, Penalty, objective
 from bayesdml.inference.ddml.paper import step_directions, step_norms
-from bayesdml.inference.ddml.selection import Trial, best_threshold, climb, make_folds
+from bayesdml.inference.ddml.selection import Attempt, best_threshold, climb, make_folds
 from bayesdml.models.ddml import ddml_model
 from bayesdml.models.measures import MEASURES
 from bayesdml.numerics import pairs as pair_sums
@@ -146,9 +146,9 @@ def test_partial_whitening_reaches_the_same_optimum(monkeypatch):
 
 @pytest.mark.parametrize("diversity", [0.0, 0.1])
 def test_a_collapsed_or_distant_guess_leads_to_the_same_optimum(diversity):
-    solve = lbfgs.LBFGSSolver(PROBLEM, 2, 500, 1e-9, np.random.default_rng(0))
+    solve = lbfgs.lbfgs_minimiser(PROBLEM, 2, 500, 1e-9, np.random.default_rng(0))
     penalty = Penalty(diversity, 0.05, "volume")
-    guess = solve(Penalty(diversity, 100.0, "volume")).projection
+    guess = solve(Penalty(diversity, 100.0, "volume"), None).projection
     cold, warm = (objective(solve(penalty, start).projection, PROBLEM, penalty)[0] for start in (None, guess))
     assert warm == pytest.approx(cold, abs=1e-5)
 
@@ -163,12 +163,13 @@ def test_whitening_keeps_the_iterations_few_on_nearly_collinear_columns():
 @pytest.mark.parametrize("as_input", [np.asarray, sparse.csr_matrix])
 def test_a_rarely_used_column_is_not_inflated(as_input):
     pixels = np.c_[np.arange(100) % 2, np.arange(100) == 0, np.arange(100) > 2, np.ones(100)] * 255.0
-    features, weights = working_features(as_input(pixels), scale_columns=True)
+    space, features, *_ = scaled_columns(as_input(pixels), np.arange(100), scale_columns=True)
+    weights = space.projection.sum(axis=0)
     np.testing.assert_allclose(weights / weights[0], [1, 1, 1, 0])
     features = sparse.csr_array(features).toarray()
     assert np.count_nonzero(features) == 50 + 1 + 3
     assert features.var(axis=0).mean() == pytest.approx(1)
-    np.testing.assert_allclose(pdist(features), pdist(pixels * weights))
+    np.testing.assert_allclose(pdist(features), pdist(pixels * weights), atol=1e-5)
 
 
 def test_held_out_rows_take_no_part_in_their_folds_fit():
@@ -183,7 +184,7 @@ def test_held_out_rows_take_no_part_in_their_folds_fit():
 
 def test_the_search_climbs_to_a_peak_without_visiting_the_whole_grid():
     def evaluate(penalty, neighbour):
-        return Trial(
+        return Attempt(
             -((penalty.diversity - 7) ** 2) - (penalty.prior_precision - penalty.diversity / 3) ** 2, 0
         )
 

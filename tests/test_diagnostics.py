@@ -14,9 +14,9 @@ from sklearn.exceptions import NotFittedError
 
 from bayesdml import BLMNN, BLMNNClassifier, compare_inference
 from bayesdml.diagnostics import check_coverage, plot_distances, plot_learning_curve, plot_metric
+from bayesdml.diagnostics.arviz_data import from_groups
 from bayesdml.inference import NUTS, DenseGaussian, Draws, Gibbs
 from bayesdml.inference.chains import mixing
-from bayesdml.inspection.arviz_data import from_groups
 from bayesdml.models import pack
 
 matplotlib.use("Agg")

@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 from toys import blobs
 
-from bayesdml.evidence.registry import KINDS, read_evidence
+from bayesdml.evidence.judgements import Judgements
+from bayesdml.evidence.registry import JUDGEMENTS, read_evidence
 from bayesdml.evidence.weighting import TripletDesign
+from bayesdml.features.relations import Relations
+from bayesdml.labels.stage import infer_classes
+from bayesdml.numerics.trials import as_triplets
 from bayesdml.numerics.triplets import euclidean_gaps
 
 X, Y = blobs(90, 4, separation=4)
@@ -23,27 +27,31 @@ EXAMPLES = {
 }
 
 
-def gaps_of(rows, comparisons):
-    return euclidean_gaps(*comparisons._placed(rows)[:2])
+def weighted_gaps(evidence, rows, columns):
+    """Return, for each comparison made among the rows, how much further its near pair is in the columns."""
+    if isinstance(evidence, Judgements):
+        columns, triplets = as_triplets(columns, evidence.trials)
+    else:
+        classes = infer_classes(evidence, rows, rows, Relations.none(len(rows)), 0, False)[0]
+        triplets = TripletDesign().of_classes(rows, classes)
+    assert np.isfinite(triplets.weights).all() and triplets.weights.min() >= 0 < triplets.weights.sum()
+    return triplets.weights * euclidean_gaps(columns, triplets)
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=["y", "answers", *JUDGEMENTS])
 def evidence(request):
     return read_evidence(len(X), None, None, **EXAMPLES[request.param])
 
 
 def test_comparisons_favour_the_columns_that_matter(evidence):
-    found = evidence.interpret(X, X, TripletDesign(), 0, False).comparisons
-    assert np.isfinite(found.weights).all() and found.weights.min() >= 0 < found.weights.sum()
-    useful, noise = (np.sum(found.weights * gaps_of(X[:, some], found)) for some in ([0, 1], [2, 3]))
+    useful, noise = (weighted_gaps(evidence, X, X[:, some]).sum() for some in ([0, 1], [2, 3]))
     assert useful < -5 * abs(noise)
 
 
 def test_a_subset_is_numbered_in_its_own_order(evidence):
     part = np.random.default_rng(1).permutation(len(X))[:60]
-    found = evidence.subset(part).interpret(X[part], X[part], TripletDesign(), 0, False).comparisons
-    gaps = gaps_of(np.eye(3)[Y[part]], found)
-    assert found.weights.any() and (gaps[found.weights > 0] <= 0).all() and gaps.min() < 0
+    gaps = weighted_gaps(evidence.subset(part), X[part], np.eye(3)[Y[part]])
+    assert gaps.min() < 0 == gaps.max(initial=0)
 
 
 def test_its_judge_prefers_the_columns_that_matter(evidence):
@@ -51,7 +59,5 @@ def test_its_judge_prefers_the_columns_that_matter(evidence):
     assert judge(np.array([1.0, 1, 0, 0])).mean() > judge(np.array([0.0, 0, 1, 1])).mean()
 
 
-def test_interpreting_is_repeatable(evidence):
-    first, second = (evidence.interpret(X, X, TripletDesign(), 3, False).comparisons for _ in range(2))
-    for one, other in zip(first, second, strict=True):
-        np.testing.assert_array_equal(one, other)
+def test_comparing_is_repeatable(evidence):
+    np.testing.assert_array_equal(weighted_gaps(evidence, X, X), weighted_gaps(evidence, X, X))

@@ -6,7 +6,7 @@ from scipy import sparse
 from toys import blobs
 
 from bayesdml import BLMNN, load
-from bayesdml.fitting.settings import KERNELS
+from bayesdml.features.registry import KERNELS
 
 X, Y = blobs(90, 6)
 A, B = blobs(20, 6, seed=1)[0], blobs(20, 6, seed=2)[0]

@@ -11,7 +11,8 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from bayesdml import BLMNN, DDML, LMNN, load
-from bayesdml.queries import index, search
+from bayesdml.numerics import index
+from bayesdml.queries import search
 from bayesdml.queries.search import Search
 
 X, Y = people(30, 6, seed=0)

@@ -66,11 +66,11 @@ def test_prob_chosen_averages_the_choice_over_the_draws():
 def test_repeats_are_weights_and_contradictions_count():
     counts = np.arange(len(TRIPLETS)) % 3 + 1
     forms = {"triplets": np.repeat(TRIPLETS, counts, axis=0)}, {"triplets": TRIPLETS, "weights": counts}
-    repeated, weighted = (problem_of(evidence=form).triplets._merged() for form in forms)
+    repeated, weighted = (problem_of(evidence=form).trials.merged() for form in forms)
     np.testing.assert_equal(tuple(repeated), tuple(weighted))
     assert repeated.weights.sum() == counts.sum()
-    both = problem_of(evidence={"triplets": [[0, 1, 2], [0, 1, 2], [0, 2, 1]]}).triplets._merged()
-    assert both.weights.ravel().tolist() == [2, 1]
+    both = problem_of(evidence={"triplets": [[0, 1, 2], [0, 1, 2], [0, 2, 1]]}).trials.merged()
+    assert both.weights.tolist() == [1, 2] and both.answers.tolist() == [[0], [1]]
 
 
 def test_the_default_recovers_the_metric_the_lapses_and_the_chances():

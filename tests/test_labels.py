@@ -16,7 +16,7 @@ from bayesdml import BLMNN, BLMNNClassifier
 from bayesdml.evaluation import flip_labels
 from bayesdml.inference import Laplace
 from bayesdml.inference.mode import SMOOTHING
-from bayesdml.labels import experts
+from bayesdml.labels import learners as experts
 
 
 def one_hot(y):

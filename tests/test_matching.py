@@ -13,8 +13,7 @@ from toys import blobs
 
 from bayesdml import BLMNN, DDML, LMNN, BLMNNClassifier, load
 from bayesdml.evaluation import flip_labels
-from bayesdml.fitting import held_out
-from bayesdml.fitting.refits import Refits
+from bayesdml.fitting import held_out, stages
 from bayesdml.queries import identities
 from bayesdml.queries.match_learning import log_ratio_weights
 
@@ -135,9 +134,9 @@ def test_a_classifier_of_two_overlapping_classes_knows_a_row_like_no_other():
 
 
 def test_refits_wait_for_first_use_or_a_save_and_run_once(monkeypatch, tmp_path):
-    model, refits, refit = BLMNN().fit(X, Y), [], Refits.__call__
+    model, refits, refit = BLMNN().fit(X, Y), [], stages.refit
     assert model.calibrated_  # the error bars have refits of their own
-    monkeypatch.setattr(Refits, "__call__", lambda *given: refits.append(given[2]) or refit(*given))
+    monkeypatch.setattr(stages, "refit", lambda *given: refits.append(given[2]) or refit(*given))
     copy = pickle.loads(pickle.dumps(model))
     model.gallery(A).kneighbors(B)
     assert not refits

@@ -7,8 +7,8 @@ from toys import blobs, random_symmetric, small_problem
 
 from bayesdml import BLMNN
 from bayesdml.evidence.weighting import TripletDesign, from_neighbourhoods
-from bayesdml.features.space import neighbour_unit
-from bayesdml.numerics import approximate, graph, neighbours
+from bayesdml.features.principal import neighbour_unit
+from bayesdml.numerics import graph, index, neighbours
 from bayesdml.numerics.symmetric import pack, pack_outer, tapered_factor, unpack
 from bayesdml.numerics.triplets import edges
 
@@ -80,15 +80,15 @@ def test_the_index_finds_nearly_all_true_neighbours(monkeypatch, n_classes):
     X, y = blobs(3000, 12, n_classes, separation=1)
     y[:100] = 0  # a large class among the small ones
     exact = neighbours.nearest_of_other_class(X, y, 10)
-    monkeypatch.setattr(approximate, "EXACT_LIMIT", 1000)
+    monkeypatch.setattr(index, "EXACT_LIMIT", 1000)
     found = neighbours.nearest_of_other_class(X, y, 10)
     assert 0.8 < (found[:, :, None] == exact[:, None]).any(axis=1).mean() < 1
     assert ((y[found] != y[:, None]) | (found < 0)).all()
 
 
 def test_a_missing_index_library_is_named(monkeypatch):
-    monkeypatch.setattr(approximate, "find_spec", lambda name: None)
-    monkeypatch.setattr(approximate, "EXACT_LIMIT", 50)
+    monkeypatch.setattr(index, "find_spec", lambda name: None)
+    monkeypatch.setattr(index, "EXACT_LIMIT", 50)
     with pytest.warns(UserWarning, match="faiss-cpu"):
         assert "faiss-cpu" in str(BLMNN("map").fit(*blobs()).diagnose())
 
@@ -124,6 +124,6 @@ def test_dropping_keeps_exactly_the_violated_triplets():
 
 def test_the_index_finds_impostors_for_rows_deep_inside_large_classes(monkeypatch):
     X, y = blobs(3000, 4, separation=50)
-    monkeypatch.setattr(approximate, "EXACT_LIMIT", 1000)
+    monkeypatch.setattr(index, "EXACT_LIMIT", 1000)
     found = neighbours.nearest_of_other_class(X, y, 10)
     assert found.min() >= 0 and (y[found] != y[:, None]).all()

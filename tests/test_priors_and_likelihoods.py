@@ -41,6 +41,7 @@ from bayesdml.models import (
 )
 from bayesdml.models.model import Model
 from bayesdml.models.registry import LIKELIHOODS, PRIORS, resolve_likelihood
+from bayesdml.numerics.trials import Trials
 
 KEY = jax.random.key(0)
 
@@ -169,11 +170,15 @@ def test_the_mode_is_near_the_grids_centre():
 def test_a_likelihood_is_one_function_in_the_model_and_in_queries(likelihood, expected):
     gaps = np.array([-90, -1, 0, 1, 90.0])[:, None]
     near, far, sites = 100 - gaps, np.full_like(gaps, 100), {"lapse_rate": np.array([0.2])}
-    np.testing.assert_allclose(likelihood.under_draws(near, far, sites), expected(gaps), atol=1e-9)
+    trials = Trials(np.zeros((5, 2, 2), int), np.zeros((5, 1), int), np.ones(5), {})
+    found = likelihood.under_draws(np.hstack([near, far])[None], trials, sites)
+    np.testing.assert_allclose(found.T, expected(gaps), atol=1e-9)
     np.testing.assert_allclose(
         jax.jit(handlers.substitute(likelihood, sites))(near, far), expected(gaps), atol=1e-5
     )
-    assert likelihood.is_generative == np.allclose(np.exp(expected(gaps)) + np.exp(expected(-gaps)), 1)
+    assert likelihood.is_generative(trials) == np.allclose(
+        np.exp(expected(gaps)) + np.exp(expected(-gaps)), 1
+    )
 
 
 def test_low_rank_has_its_rank_and_ddmls_potential():
@@ -211,7 +216,7 @@ def test_a_conjugate_backend_refuses_other_models_by_name(backend, part):
         ({"prior": LowRank}, r"write LowRank\(\)"),
         ({"prior": Hinge()}, "prior must be one of"),
         ({"prior": LowRank(0)}, "rank"),
-        ({"prior": "horseshoe", "prior_variance": 1.0}, "prior_variance has no effect"),
+        ({"prior": "horseshoe", "prior_mean": 1.0}, "prior_mean has no effect"),
         ({"prior": "horseshoe", "kernel": "rbf"}, "kernel=None"),
         ({"prior": lambda n_dims: diagonal(n_dims + 1)}, r"matrix of the shape \(3, 3\)"),
         ({"prior": np.eye, "label_noise": None}, "nothing to learn"),

@@ -14,8 +14,7 @@ from toys import blobs
 
 from bayesdml import BLMNN, BLMNNClassifier, load
 from bayesdml.evaluation import flip_labels, recall_at_k, retrieval_map
-from bayesdml.evidence import scatter
-from bayesdml.features import kernel
+from bayesdml.features import kernel, scatter
 
 X, Y = load_digits(return_X_y=True)
 X, Q, Y, Y_QUERY = X[::3], X[1::3], Y[::3], Y[1::3]

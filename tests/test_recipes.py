@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayesdml.app.recipes import read_recipe
 from bayesdml.evaluation import knn_accuracy
+from bayesdml.evidence.two_way import TripletJudgements
 
 CATALOGUE = Path(__file__).parents[1] / "models"
 RECIPES = sorted(path.relative_to(CATALOGUE).as_posix() for path in CATALOGUE.glob("**/*.toml"))
@@ -30,7 +31,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_recipe_gives_judgements_the_model_of_its_card(name):
     settings = read_recipe(CATALOGUE / name)._checked_settings()
-    assert str(settings.model(is_independent=True)) == MODELS[name]
+    assert str(settings.model(TripletJudgements.read(3, triplets=[[0, 1, 2]]))) == MODELS[name]
 
 
 @pytest.mark.parametrize("name", [name for name in RECIPES if name not in MODELS])

@@ -148,8 +148,8 @@ def test_several_local_devices_match_one(alone, tmp_path):
     script = f"""
 import jax, numpy, bayesdml, distributed_worker
 assert jax.device_count() == 3
-from bayesdml.numerics import approximate, devices
-assert approximate.applies(numpy.zeros((approximate.EXACT_LIMIT + 1, 1)))
+from bayesdml.numerics import index, devices
+assert index.is_worthwhile(index.EXACT_LIMIT + 1) and devices.is_one_cpu()
 with jax.default_device(jax.devices()[2]):
     assert devices.in_use() == (jax.devices()[2],)
 with jax.set_mesh(jax.make_mesh((3,), ("mine",))):

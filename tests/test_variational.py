@@ -16,7 +16,7 @@ from scipy import optimize, stats
 
 from bayesdml import BLMNN
 from bayesdml.inference import CAVI, SVI, DenseGaussian, Draws
-from bayesdml.inference.svi import tangent_at
+from bayesdml.inference.svi_run import tangent_at
 from bayesdml.models import blmnn_integrated, pack
 from bayesdml.models.blmnn import blmnn_about_tangent
 

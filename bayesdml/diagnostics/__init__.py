@@ -7,7 +7,7 @@ from bayesdml._lazy import lazy_names
 _HOMES = {
     "check_coverage": "diagnostics.coverage",
     "plot_coverage": "diagnostics.coverage",
-    "compare_inference": "diagnostics.compare",
+    "compare_inference": "estimators.comparison",
     "plot_annotators": "diagnostics.annotators",
     "plot_comparison": "diagnostics.plots",
     "plot_distances": "diagnostics.plots",
@@ -28,6 +28,6 @@ __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 
 if TYPE_CHECKING:
     from bayesdml.diagnostics.annotators import plot_annotators
-    from bayesdml.diagnostics.compare import compare_inference
     from bayesdml.diagnostics.coverage import check_coverage, plot_coverage
     from bayesdml.diagnostics.plots import plot_comparison, plot_distances, plot_learning_curve, plot_metric
+    from bayesdml.estimators.comparison import compare_inference

@@ -8,15 +8,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bayesdml._settings import check_integer
-from bayesdml.estimators.blmnn import BLMNN
-from bayesdml.estimators.classifier import BLMNNClassifier
+from bayesdml.diagnostics.plots import Model, fitted_metric
 
 _MOST_PANELS, _PANELS_ACROSS, _PANEL_INCHES = 12, 4, 2.4
 _LONGEST_NAME = 14  # characters that fit beside or above a panel
 
 
 def plot_annotators(
-    model: BLMNN | BLMNNClassifier, annotators: Sequence[object] | None = None, *, max_classes: int = 12
+    model: Model, annotators: Sequence[object] | None = None, *, max_classes: int = 12
 ) -> Figure:
     """Draw `annotator_confusion` for several annotators, a panel for each, after a fit on `answers`.
 
@@ -41,8 +40,7 @@ def plot_annotators(
     >>> plot_annotators(model).axes[0].get_title()
     '2: 3...% of 150 right'
     """
-    if not isinstance(model, BLMNN | BLMNNClassifier):
-        raise ValueError(f"This plot needs a BLMNN or a BLMNNClassifier; got a {type(model).__name__}.")
+    model = fitted_metric(model)
     table, max_classes = model.annotators_, check_integer("max_classes", max_classes)
     if annotators is None:
         annotators = table.nlargest(_MOST_PANELS, "answers").sort_values("accuracy", kind="stable").index

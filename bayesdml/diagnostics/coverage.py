@@ -9,19 +9,16 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.neighbors import NearestNeighbors
 
-from bayesdml._findings import announce
 from bayesdml._progress import progress_bar
 from bayesdml._settings import as_generator, check_integer, check_number
 from bayesdml._types import Features, RandomState, TableLike
-from bayesdml.estimators.blmnn import BLMNN
-from bayesdml.estimators.columns import read_training
 from bayesdml.evidence.judgements import Judgements
-from bayesdml.evidence.reading import read_labels
-from bayesdml.evidence.registry import read_evidence
 from bayesdml.fitting.calibration import MIN_ROWS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from bayesdml.estimators.blmnn import BLMNN
 
 LEVELS = (0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95)
 _QUERY_SHARE, _MOST_QUERIES = 0.1, 500  # more pairs would not help: the fits' own spread limits the precision
@@ -29,7 +26,7 @@ _FEWEST_JUDGEMENTS = 25  # in a set; with fewer, every fit is the prior, and the
 
 
 def check_coverage(
-    estimator: BLMNN,
+    estimator: "BLMNN",
     X: TableLike,
     y: ArrayLike | None = None,
     *,
@@ -72,21 +69,17 @@ def check_coverage(
     >>> check_coverage(BLMNN(), X, y, n_sets=3, levels=[0.9])["pairs"].tolist()
     ['neighbouring', 'random']
     """
-    if not isinstance(estimator, BLMNN):
+    if getattr(estimator, "_KIND", None) != "blmnn":
         raise TypeError(f"estimator must be a BLMNN, such as BLMNN(); got {type(estimator).__name__}.")
     n_sets, rng = check_integer("n_sets", n_sets, 3), as_generator(random_state)
     levels = [check_number("each level", level, 0, 1) for level in levels]
-    rows, doubts = read_training(clone(estimator), X, y)
-    announce(doubts)
-    if judgements:
-        evidence = read_evidence(rows.shape[0], None, None, y=y, **judgements)
-        if not isinstance(evidence, Judgements):
-            raise ValueError(f"check_coverage takes labels y or judgements, but not {min(judgements)}.")
+    rows, evidence = clone(estimator)._read(X, y=y, **judgements)
+    if isinstance(evidence, Judgements):
         queries, sets = _sets_of_judgements(rows, evidence, judgements, n_sets, rng)
+    elif judgements:
+        raise ValueError(f"check_coverage takes labels y or judgements, but not {min(judgements)}.")
     else:
-        queries, sets = _sets_of_rows(
-            rows, read_labels(y, rows.shape[0], estimator.unlabeled)[1], n_sets, rng
-        )
+        queries, sets = _sets_of_rows(rows, evidence.classes_of_rows(), n_sets, rng)
     models = []
     with progress_bar("training sets", n_sets, estimator.progress) as bar:
         for arguments in sets:
@@ -115,25 +108,20 @@ def _sets_of_rows(
 def _sets_of_judgements(
     X: Features, evidence: Judgements, given: dict[str, ArrayLike], n_sets: int, rng: np.random.Generator
 ) -> tuple[Features, list[dict[str, Features]]]:
-    counted = np.flatnonzero(evidence.weights)
+    counted = np.flatnonzero(evidence.trials.weights)
     if (size := len(counted) // n_sets) < _FEWEST_JUDGEMENTS:
         raise ValueError(
             f"{len(counted)} judgements leave only {size} for each of {n_sets} training sets, and each needs "
             f"{_FEWEST_JUDGEMENTS}. Lower n_sets (3 at least), or add judgements."
         )
-    sets = []
-    for part in np.sort(rng.permutation(counted)[: n_sets * size].reshape(n_sets, size)):
-        arguments, first = {"X": X, "weights": evidence.weights[part]}, 0
-        for name in ("triplets", "quadruplets", "similar", "dissimilar"):
-            if given.get(name) is not None:
-                indices = np.asarray(given[name])
-                arguments[name] = indices[part[(first <= part) & (part < first + len(indices))] - first]
-                first += len(indices)
-        sets.append(arguments)
+    parts = np.sort(rng.permutation(counted)[: n_sets * size].reshape(n_sets, size))
+    sets = [{"X": X, **evidence.arguments_at(given, part)} for part in parts]
     return X[rng.permutation(X.shape[0])[:_MOST_QUERIES]], sets
 
 
-def coverage_of(models: Sequence[BLMNN], queries: Features, levels: Sequence[float] = LEVELS) -> pd.DataFrame:
+def coverage_of(
+    models: Sequence["BLMNN"], queries: Features, levels: Sequence[float] = LEVELS
+) -> pd.DataFrame:
     """Tabulate the coverage of models fitted on independent sets, for pairs of shuffled rows."""
     mapped = models[0].transform(queries)
     partners = {

@@ -1,6 +1,7 @@
 """Plots of distances, of the metric and of a fit's progress. Each draws on `ax`, or on new axes."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,10 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayesdml._settings import check_integer
 from bayesdml._types import TableLike
-from bayesdml.estimators.blmnn import BLMNN
-from bayesdml.estimators.classifier import BLMNNClassifier
 from bayesdml.numerics.symmetric import row_dot
 
+if TYPE_CHECKING:
+    from bayesdml.estimators.blmnn import BLMNN
+    from bayesdml.estimators.classifier import BLMNNClassifier
+
+Model: TypeAlias = "BLMNN | BLMNNClassifier"
 _ANNOTATED_FEATURES = 8  # beyond this the text no longer fits its cell
 
 
@@ -22,16 +26,15 @@ def _axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
     return plt.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
 
 
-def _fitted(model: BLMNN | BLMNNClassifier) -> BLMNN:
-    check_is_fitted(model)
-    model = model.metric_ if isinstance(model, BLMNNClassifier) else model
-    if not isinstance(model, BLMNN):
+def fitted_metric(model: Model) -> "BLMNN":
+    if getattr(model, "_KIND", None) not in ("blmnn", "classifier"):
         raise ValueError(f"This plot needs a BLMNN or a BLMNNClassifier; got a {type(model).__name__}.")
-    return model
+    check_is_fitted(model)
+    return vars(model).get("metric_", model)
 
 
 def plot_distances(
-    model: BLMNN | BLMNNClassifier,
+    model: Model,
     A: TableLike,
     B: TableLike,
     *,
@@ -58,7 +61,7 @@ def plot_distances(
     >>> plot_distances(BLMNN().fit(X, y), X[:3], X[50:53]).get_ylabel()
     'pair'
     """
-    distance = _fitted(model).predict_distance(A, B)
+    distance = fitted_metric(model).predict_distance(A, B)
     lower, upper = distance.interval(probability)
     if labels is not None and len(labels) != len(distance):
         raise ValueError(f"There are {len(distance)} pairs but {len(labels)} labels; give one for each pair.")
@@ -74,7 +77,7 @@ def plot_distances(
     return ax
 
 
-def plot_metric(model: BLMNN | BLMNNClassifier, *, max_features: int = 20, ax: Axes | None = None) -> Axes:
+def plot_metric(model: Model, *, max_features: int = 20, ax: Axes | None = None) -> Axes:
     """Draw the posterior mean matrix (n_features, n_features), crossing out the entries it is unsure of.
 
     Entries are per standard deviation of each feature, so they do not depend on units. An entry is crossed
@@ -89,7 +92,7 @@ def plot_metric(model: BLMNN | BLMNNClassifier, *, max_features: int = 20, ax: A
     >>> plot_metric(BLMNN().fit(X, y)).images[0].get_array().shape
     (4, 4)
     """
-    model = _fitted(model)
+    model = fitted_metric(model)
     if not model._result().space.is_linear:
         raise ValueError(
             "With a kernel the matrix is not over the columns of X, so there is nothing to plot."
@@ -132,7 +135,7 @@ def _column_norms(matrix: np.ndarray) -> np.ndarray:
     return np.where(norms > 0, norms, 1)
 
 
-def plot_learning_curve(model: BLMNN | BLMNNClassifier, *, ax: Axes | None = None) -> Axes:
+def plot_learning_curve(model: Model, *, ax: Axes | None = None) -> Axes:
     """Draw the backend's trace (n,): its objective, ELBO or log posterior as the run went on.
 
     Examples
@@ -143,7 +146,7 @@ def plot_learning_curve(model: BLMNN | BLMNNClassifier, *, ax: Axes | None = Non
     >>> plot_learning_curve(BLMNN().fit(X, y)).get_ylabel()
     'negative log posterior'
     """
-    report = _fitted(model).backend_posterior_.report
+    report = fitted_metric(model).backend_posterior_.report
     if not len(report.trace):
         raise ValueError("This model's backend kept no learning curve; it should return Report(trace=...).")
     ax, trace = _axes(ax), report.trace

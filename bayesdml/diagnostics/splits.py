@@ -10,9 +10,9 @@ from bayesdml.evaluation import knn_accuracy
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.fitting.result import Fit
-from bayesdml.inspection.answers import DRAWS, log_likelihoods
 from bayesdml.numerics import neighbours
-from bayesdml.numerics.triplets import Triplets, edges
+from bayesdml.numerics.trials import Trials
+from bayesdml.queries.answers import chances, equal_draws
 from bayesdml.queries.distances import Predictive
 
 _VOTERS = 3  # as in the BLMNN paper
@@ -87,40 +87,40 @@ def split_labels(
         predictive, queries = Predictive(fit), fit.space.embed(tests)
         votes = predictive.mapped(fit.rows), fit.labels.verdicts.inferred, predictive.mapped(queries)
         indices = np.column_stack([len(fit.rows) + np.arange(len(truth)), mates, strangers])
-        chances = _chances(fit, np.vstack([fit.rows, queries]), Triplets.from_indices(indices))
-        return {"accuracy": knn_accuracy(*votes, truth, _VOTERS), "log_loss": float(-np.log(chances).mean())}
+        trials = Trials.of_choices(indices[:, [[0, 1], [0, 2]]], 1, np.ones(len(indices)))
+        found = _chances(fit, np.vstack([fit.rows, queries]), trials)
+        return {"accuracy": knn_accuracy(*votes, truth, _VOTERS), "log_loss": float(-np.log(found).mean())}
 
     kept = None if groups is None else np.unique(groups[~held_out], return_inverse=True)[1]
     return Split(training, evidence.subset(np.flatnonzero(~held_out)), tests, score, kept)
 
 
 def split_judgements(X: Features, evidence: Judgements, share: float, rng: np.random.Generator) -> Split:
-    order = rng.permutation(np.flatnonzero(evidence.weights))
+    order = rng.permutation(np.flatnonzero(evidence.trials.weights))
     count = round(share * len(order))
     if not 0 < count < len(order):
         raise ValueError(
             f"test_size={share} leaves none of the {len(order)} judgements on one side; change it."
         )
-    tests = evidence.take(order[:count])
+    tests = evidence.trials.take(order[:count])
 
     def score(fit: Fit) -> dict[str, float]:
-        chances = _chances(fit, *tests.comparisons()._placed(fit.space.embed(X))[:2])
-        figures = {"accuracy": np.heaviside(chances - 0.5, 0.5), "log_loss": -np.log(chances)}
+        found = _chances(fit, fit.space.embed(X), tests)
+        figures = {"accuracy": np.heaviside(found - 0.5, 0.5), "log_loss": -np.log(found)}
         return {name: float(np.average(values, weights=tests.weights)) for name, values in figures.items()}
 
     return Split(X, evidence.take(np.sort(order[count:])), X, score)
 
 
-def _chances(fit: Fit, rows: np.ndarray, triplets: Triplets) -> np.ndarray:
+def _chances(fit: Fit, rows: np.ndarray, trials: Trials) -> np.ndarray:
     """Return the probability (t,) of each answer, or without a model of answers, of the distances' order."""
-    model, predictive = fit.problem.model, Predictive(fit)
-    if model.likelihood.is_generative:
-        draws = fit.posterior.as_draws(DRAWS, np.random.default_rng(fit.seed))
-        parts = log_likelihoods(model, draws, predictive.uncertain_part(rows), triplets)
-        return np.concatenate([np.exp(part).mean(axis=1) for _, part in parts])
-    if model.on_pairs:  # the hinge learns no threshold to call a pair by
-        return np.full(len(triplets.anchors), np.nan)
-    a, b = edges(rows, np.column_stack(triplets[:3]))
+    likelihood, predictive = fit.problem.model.likelihood, Predictive(fit)
+    if likelihood.is_generative(trials):
+        return chances(likelihood, equal_draws(fit), predictive.uncertain_part(rows), trials)
+    if trials.pairs.shape[1] == 1:  # the hinge learns no threshold to call a pair by
+        return np.full(len(trials.weights), np.nan)
+    everyone, chosen = np.arange(len(trials.weights)), trials.answers[:, 0]
+    a, b = (np.subtract(*rows[trials.pairs[everyone, at].T]) for at in (chosen, 1 - chosen))
     lead = predictive.centre(b) - predictive.centre(a)
     if not fit.posterior.has_spread:
         return np.clip(np.heaviside(lead, 0.5), _SUREST, 1 - _SUREST)

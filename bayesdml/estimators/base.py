@@ -135,13 +135,16 @@ class Estimator(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if model_file.FORMAT in state:
             model_file.check_version(state[model_file.FORMAT])
-            document, others = state["model"], state["attributes"]
+            document, others = (
+                model_file.upgraded(state["model"], state[model_file.FORMAT]),
+                state["attributes"],
+            )
         else:  # the first release pickled the attributes themselves
             others = {name: value for name, value in state.items() if name not in self._defaults()}
             settings = {name: value for name, value in state.items() if name not in others}
             if self._KIND == "classifier" and "metric_" in others:
                 others["metric_"] = others["metric_"]._document()
-            document = format_1.upgrade(self._KIND, settings, others)
+            document = model_file.upgraded(format_1.upgrade(self._KIND, settings, others), 1)
         self.__dict__.update(vars(self._from_document(document)) | others)
 
     def __sklearn_tags__(self) -> Tags:

@@ -1,6 +1,7 @@
 """The BLMNN estimator."""
 
-from typing import TYPE_CHECKING, Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -8,15 +9,15 @@ from numpy.typing import ArrayLike
 
 from bayesdml._settings import check_flag
 from bayesdml._types import TableLike
+from bayesdml.diagnostics.arviz_data import Request, to_arviz
+from bayesdml.diagnostics.verdict import Verdict, diagnose
 from bayesdml.estimators.label_results import LabelResults
 from bayesdml.estimators.learning import learning
 from bayesdml.estimators.queries import PosteriorQueries
 from bayesdml.estimators.settings import BLMNNSettings
 from bayesdml.inference.problem import Problem
-from bayesdml.inspection.answers import prob_chosen
-from bayesdml.inspection.arviz_data import Request, to_arviz
-from bayesdml.inspection.relevance import feature_relevance
-from bayesdml.inspection.verdict import Verdict, diagnose
+from bayesdml.queries.answers import prob_chosen
+from bayesdml.queries.relevance import feature_relevance
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -39,8 +40,9 @@ class BLMNN(PosteriorQueries, LabelResults, BLMNNSettings):
         independent, so their posterior is always used as it is.
     n_components : int or None
         The number of columns of `transform`. None keeps all working dimensions.
-    max_dims : int or None
-        Wider input is reduced to this many working dimensions. None keeps all.
+    max_dims : "auto", int or None
+        Wider input is reduced to this many working dimensions. None keeps all. "auto" is 100, but keeps all
+        for judgements of items without features, where X is the identity.
     column_scaling : {"auto", "standard", "none"}
         "auto" evens out the columns' units only where that helps, "standard" always standardises them, and
         "none" never does.
@@ -56,8 +58,9 @@ class BLMNN(PosteriorQueries, LabelResults, BLMNNSettings):
         multiple of the identity, in working units, where neighbours are at a squared distance of about 1.
         "ones" is the paper's matrix with 0.01 in every entry. A matrix is in the units of X, as
         `get_mahalanobis_matrix` returns it. This and `prior_variance` belong to the Gaussian prior.
-    prior_variance : float
-        The prior variance of the matrix's diagonal entries. The others have half of it.
+    prior_variance : "auto" or float
+        The prior variance of the matrix's diagonal entries. The others have half of it. "auto" is 0.1 under
+        the hinge, and is otherwise learned.
     unlabeled : label or None
         The value in y that marks a row without a label, such as -1 or NaN.
     warm_start : bool
@@ -123,6 +126,7 @@ class BLMNN(PosteriorQueries, LabelResults, BLMNNSettings):
         similar: ArrayLike | None = None,
         dissimilar: ArrayLike | None = None,
         weights: ArrayLike | None = None,
+        covariates: Mapping[str, ArrayLike] | None = None,
     ) -> Self:
         """Learn from rows and one kind of evidence.
 
@@ -139,6 +143,7 @@ class BLMNN(PosteriorQueries, LabelResults, BLMNNSettings):
         groups : (n,)
             Rows with the same value, such as a person or a photo, are not independent: they do not vouch for
             each other's labels, and stay on one side of every split. Copies of a row are found without it.
+            It has no effect on judgements.
         answers : (n, n_annotators), array or frame
             Each annotator's labels, in place of y. NaN, None or `unlabeled` is no answer.
         quadruplets : (t, 4)
@@ -147,10 +152,20 @@ class BLMNN(PosteriorQueries, LabelResults, BLMNNSettings):
             Row positions of pairs. Give both.
         weights : (t,), or (s + t,) for pairs with the similar ones first
             How many times each judgement was given. Repeats and contradictions all count.
+        covariates : dict or None
+            Numbers (t,) that are known of each judgement, by name. A likelihood function takes them as
+            keyword-only arguments, as in `likelihood(near, far, *, rt)`.
         """
-        evidence = {"y": y, "triplets": triplets, "trusted": trusted, "answers": answers, "weights": weights}
+        evidence: dict[str, Any] = {
+            "y": y,
+            "triplets": triplets,
+            "trusted": trusted,
+            "answers": answers,
+            "weights": weights,
+        }
         evidence |= {"quadruplets": quadruplets, "similar": similar, "dissimilar": dissimilar}
-        settings = self._checked_settings(X if y is None and answers is None else None)
+        evidence |= {"covariates": covariates}
+        settings = self._checked_settings()
         with learning(self, settings, X, groups=groups, classifies=False, **evidence) as fit:
             self._adopt(fit)
         return self

@@ -19,6 +19,7 @@ from bayesdml.estimators.learning import learning
 from bayesdml.estimators.settings import BLMNNSettings
 from bayesdml.evidence.reading import as_labels, is_marked
 from bayesdml.fitting.result import Fit
+from bayesdml.fitting.settings import Settings
 from bayesdml.queries.classes import class_probabilities
 from bayesdml.storage.schema.columns import Roster
 
@@ -63,7 +64,7 @@ class BLMNNClassifier(ClassifierMixin, LabelResults, BLMNNSettings):
         return self
 
     def _adopt(self, result: Fit) -> None:
-        as_fitted = {field.name: getattr(result.settings, field.name) for field in fields(result.settings)}
+        as_fitted = {field.name: getattr(result.settings, field.name) for field in fields(Settings)}
         self.metric_ = BLMNN(**{name: getattr(self, name) for name in self._defaults()} | as_fitted)
         adopt_columns(self.metric_, self._columns_)
         self.metric_._enrol(Roster())

@@ -1,8 +1,7 @@
 """DDML: a compact metric, as the mode of a pair loss with a diversity potential."""
 
 from collections.abc import Mapping
-from dataclasses import fields
-from functools import partial
+from dataclasses import fields, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -12,13 +11,16 @@ from bayesdml._findings import announce
 from bayesdml._settings import as_generator
 from bayesdml._types import RandomState, TableLike
 from bayesdml.estimators.columns import read_training
-from bayesdml.estimators.matching import Matching
 from bayesdml.estimators.metric import MetricLearner
-from bayesdml.evidence.reading import as_labels, read_labels
-from bayesdml.fitting import held_out
-from bayesdml.fitting.ddml import DDMLSettings, fit_ddml
+from bayesdml.evidence.base import Evidence
+from bayesdml.evidence.labels import Labels
+from bayesdml.evidence.reading import read_groups, read_indices
+from bayesdml.evidence.two_way import PairJudgements
+from bayesdml.fitting import stages
+from bayesdml.fitting.ddml import DDMLSettings
 from bayesdml.fitting.result import PointFit
 from bayesdml.inference.ddml import selection
+from bayesdml.numerics.pairs import balanced_trials
 
 _RESULTS = (
     *("feature_weights", "diversity", "prior_precision", "search_results", "threshold", "objective"),
@@ -142,18 +144,24 @@ class DDML(MetricLearner):
         groups : (n,)
             As in `BLMNN.fit`.
         """
-        settings = DDMLSettings(**{field.name: getattr(self, field.name) for field in fields(DDMLSettings)})
+        options = vars(self) | {"solver_name": vars(self)["solver"]}
+        settings = DDMLSettings(**{field.name: options[field.name] for field in fields(DDMLSettings)})
         settings.check()
         with self._all_or_nothing():
             rng, (rows, of_columns) = as_generator(self.random_state), read_training(self, X, y)
-            result, findings = fit_ddml(settings, rows, y, similar, dissimilar, groups, rng)
-            self._adopt(result)
-            if y is not None:
-                labels = read_labels(np.ravel(as_labels(y)), rows.shape[0])[1]
-                chosen = held_out.sample_rows(labels, np.random.default_rng(0))
-                hold_out = partial(held_out.of_ddml, result, settings, rows[chosen], labels[chosen])
-                self._matching_ = Matching(hold_out)
-            announce((*of_columns, *findings))
+            evidence = _read_evidence(rows.shape[0], y, similar, dissimilar)
+            n_classes = len(evidence.labelling.classes) if isinstance(evidence, Labels) else 0
+            settings = settings.sized(rows.shape[1], n_classes)
+            fit = stages.fit(
+                settings, rows, evidence, int(rng.integers(2**31)), None, read_groups(groups, rows.shape[0])
+            )
+            details = {
+                "feature_weights": fit.space.projection.sum(axis=0),
+                **(fit.posterior.hyperparameters or {}),
+            }
+            self._adopt(PointFit(fit.components, fit.posterior.report.n_iter, details))
+            self._calibrate_later(fit)
+            announce((*of_columns, *fit.findings))
         return self
 
     def _adopt(self, result: PointFit) -> None:
@@ -184,3 +192,15 @@ class DDML(MetricLearner):
             )
         self.threshold_ = selection.best_threshold(distances[is_similar == 1], distances[is_similar != 1])
         return self
+
+
+def _read_evidence(
+    n_rows: int, y: ArrayLike | None, similar: ArrayLike | None, dissimilar: ArrayLike | None
+) -> Evidence:
+    if similar is None and dissimilar is None:
+        # Wide rows are searched in a sketch, where a real signal could pass for none.
+        return replace(Labels.read(n_rows, 0.0, None, y=y), is_tested=False)
+    if y is not None or similar is None or dissimilar is None:
+        raise ValueError("Give either labels y, or both similar= and dissimilar= pairs.")
+    pairs = read_indices(similar, n_rows, 2, "similar"), read_indices(dissimilar, n_rows, 2, "dissimilar")
+    return PairJudgements(balanced_trials(*pairs))

@@ -34,7 +34,7 @@ class LabelResults:
     @property
     def classes_(self) -> np.ndarray:
         """The sorted labels, (n_classes,)."""
-        return self._labels("classes_").classes
+        return self._labels("classes_").classes.copy()
 
     @property
     def inferred_labels_(self) -> np.ndarray:
@@ -47,7 +47,7 @@ class LabelResults:
 
         With several annotators, the given label is the commonest answer.
         """
-        return self._verdicts("mislabel_proba_").mislabel_proba
+        return self._verdicts("mislabel_proba_").mislabel_proba.copy()
 
     @property
     def noise_rate_(self) -> float:
@@ -63,7 +63,7 @@ class LabelResults:
     def label_proba_(self) -> np.ndarray | sparse.csr_array:
         """The probability (n_rows, n_classes) of each row's true class. It is sparse above 1,000 classes."""
         proba = _kept(self._verdicts("label_proba_").proba, "label_proba_")
-        return proba if proba.shape[1] > _MOST_DENSE_CLASSES else proba.toarray()
+        return proba.copy() if proba.shape[1] > _MOST_DENSE_CLASSES else proba.toarray()
 
     @property
     def noise_rate_interval_(self) -> tuple[float, float]:
@@ -82,7 +82,7 @@ class LabelResults:
         found = self._annotators("annotators_")
         columns = {"answers": found.n_answers, "accuracy": found.accuracy}
         columns |= {"lower": found.interval[0], "upper": found.interval[1]}
-        return pd.DataFrame(columns, index=pd.Index(found.names, name="annotator"))
+        return pd.DataFrame(columns, index=pd.Index(found.names, copy=True, name="annotator"))
 
     def annotator_confusion(self, annotator: object) -> pd.DataFrame:
         """Return P(answer = column | true class = row) for one annotator, named as in `annotators_`."""
@@ -91,7 +91,7 @@ class LabelResults:
             raise ValueError(f"There is no annotator {annotator!r}; annotators_.index lists them.")
         matrix = found.matrix(names.index(annotator), labels.noise_matrix())
         return pd.DataFrame(
-            matrix, pd.Index(labels.classes, name="true"), pd.Index(labels.classes, name="answer")
+            matrix, pd.Index(self.classes_, name="true"), pd.Index(self.classes_, name="answer")
         )
 
     def suggest_review(self, n: int = 100) -> np.ndarray:

@@ -12,13 +12,18 @@ from bayesdml._settings import as_generator
 from bayesdml._types import TableLike
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.columns import read_training
+from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.reading import read_groups
 from bayesdml.evidence.registry import read_evidence
 from bayesdml.fitting.advice import columns_to_log
 from bayesdml.fitting.processes import fit_together
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import Settings
-from bayesdml.numerics import approximate
+from bayesdml.numerics import index
+
+_NO_WARM_START = Finding(
+    "warning", "warm_start has no effect with kernel='rbf', whose features are new in each fit; leave it out."
+)
 
 
 @contextmanager
@@ -42,14 +47,23 @@ def learning(
             # A new level or word changes what the encoded columns mean.
             old, new = (np.asarray(each.encoded_names) for each in (before, estimator._columns_))
             start = start if np.array_equal(old, new) else None
-        settings.check_shape(*rows.shape)
         evidence = read_evidence(rows.shape[0], settings.fixed_rate, options.get("unlabeled"), **arguments)
-        early = [Finding("warning", approximate.NO_FAISS)] * approximate.lacks_faiss(rows.shape[0])
+        settings.check_input(rows, evidence)
+        if start is not None and settings.feature_kernel.makes_features:
+            start, of_columns = None, (*of_columns, _NO_WARM_START)
+        if start is not None and start.axes.shape[1] != rows.shape[1]:
+            raise ValueError(
+                f"warm_start needs the same features as the last fit, which had {start.axes.shape[1]}; "
+                f"X has {rows.shape[1]}. Set warm_start=False."
+            )
+        early = [Finding("warning", index.NO_FAISS)] * index.lacks_faiss(rows.shape[0])
         announce(early)  # before the slow search, which the user may rather stop
         fit = fit_together(
             settings,
             rows,
-            evidence.for_classifying() if classifies else evidence,
+            replace(evidence, needs_predictor=True)
+            if classifies and isinstance(evidence, Labels)
+            else evidence,
             rng,
             start,
             read_groups(groups, rows.shape[0]),

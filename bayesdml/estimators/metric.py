@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -197,7 +196,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return self
 
     def _calibrate_later(self, fit: Fit) -> None:
-        self._matching_ = Matching(partial(held_out.of_fit, fit, self._origin(fit)))
+        self._matching_ = Matching(held_out.of_fit(fit, self._origin(fit)))
 
     def _origin(self, fit: Fit) -> np.ndarray | float:
         """Return where `_matched` puts the centre of the fit's working space."""

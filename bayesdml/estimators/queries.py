@@ -19,7 +19,7 @@ class PosteriorQueries(MetricLearner):
     _fit_: Fit
 
     def _adopt(self, result: Fit) -> None:
-        self._fit_, self._predictive_ = result, Predictive(result)
+        self._fit_, self._predictive_ = result.frozen(), Predictive(result)
         self.components_, self.n_iter_ = result.components, result.posterior.report.n_iter
         self.backend_posterior_ = result.posterior
         self._calibrate_later(result)

@@ -1,15 +1,19 @@
 """The constructor that BLMNN and BLMNNClassifier share. BLMNN documents its arguments."""
 
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import fields
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from bayesdml._findings import announce
 from bayesdml._settings import check_flag
-from bayesdml._types import RandomState, TableLike
+from bayesdml._types import Features, RandomState, TableLike
 from bayesdml.estimators.base import Estimator
-from bayesdml.fitting.settings import USUAL_PRIOR_VARIANCE, LikelihoodSetting, PriorSetting, Settings
+from bayesdml.estimators.columns import read_training
+from bayesdml.evidence.base import Evidence
+from bayesdml.evidence.registry import read_evidence
+from bayesdml.fitting.settings import LikelihoodSetting, PriorSetting, Settings
 from bayesdml.inference.base import Backend
 
 
@@ -21,14 +25,14 @@ class BLMNNSettings(Estimator):
         label_noise: str | float | None = "auto",
         calibrate: bool = True,
         n_components: int | None = None,
-        max_dims: int | None = 100,
+        max_dims: int | str | None = "auto",
         column_scaling: str = "auto",
         n_targets: int = 10,
         n_impostors: int = 10,
         drop_satisfied: bool = False,
         triplet_weight: str | float = "auto",
         prior_mean: str | float | np.ndarray = "auto",
-        prior_variance: float = USUAL_PRIOR_VARIANCE,
+        prior_variance: float | str = "auto",
         unlabeled: object = None,
         warm_start: bool = False,
         progress: bool = True,
@@ -59,23 +63,17 @@ class BLMNNSettings(Estimator):
         self.prior = prior
         self.likelihood = likelihood
 
-    def _checked_settings(self, judged: TableLike | None = None) -> Settings:
-        """`judged` are the rows that judgements are about."""
+    def _checked_settings(self) -> Settings:
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
         settings.check()
         check_flag("warm_start", self.warm_start)
-        # Items without features have no leading axes: keeping 100 of them would blur the items together.
-        is_usual = self.max_dims == self._defaults()["max_dims"]
-        return replace(settings, max_dims=None) if is_usual and _is_identity(judged) else settings
+        return settings
 
-
-def _is_identity(X: TableLike | None) -> bool:
-    shape: tuple[int, ...] = getattr(X, "shape", ())
-    if len(shape) != 2 or shape[0] != shape[1]:
-        return False
-    cells = sparse.csr_array(X) if sparse.issparse(X) else np.asarray(X)
-    return bool(
-        cells.dtype.kind in "biuf"
-        and ((cells != 0).sum(axis=0) == 1).all()
-        and ((cells == 1).sum(axis=1) == 1).all()
-    )
+    def _read(self, X: TableLike, **arguments: Any) -> tuple[Features, Evidence]:
+        """Return the checked rows and evidence, for those who fit on parts of them."""
+        settings = self._checked_settings()
+        rows, doubts = read_training(self, X, arguments.get("y"), arguments.get("answers"))
+        announce(doubts)
+        evidence = read_evidence(rows.shape[0], settings.fixed_rate, self.unlabeled, **arguments)
+        settings.check_input(rows, evidence)
+        return rows, evidence

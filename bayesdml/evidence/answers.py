@@ -79,3 +79,18 @@ class Answers:
         return Answers(
             *np.divmod(sources, n_annotators), labels, weights, int(place.max()) + 1, self.n_classes
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    """The answers, each row's verified class or -1, and the annotators' names if the user gave several."""
+
+    classes: np.ndarray
+    answers: Answers
+    checked: np.ndarray
+    annotators: np.ndarray | None = None
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """One class per row: the verified one, or the commonest answer, or -1."""
+        return np.where(self.checked < 0, self.answers.majority, self.checked)

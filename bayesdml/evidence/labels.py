@@ -5,30 +5,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesdml._findings import Finding, listed
 from bayesdml._types import Features, TableLike
-from bayesdml.evidence.answers import Answers
-from bayesdml.evidence.base import Evidence, Interpretation
-from bayesdml.evidence.classes import Classes
+from bayesdml.evidence.answers import Answers, Labelling
+from bayesdml.evidence.base import Evidence, NoComparisonsError
 from bayesdml.evidence.crowd import LongAnswers, read_crowd
 from bayesdml.evidence.judges import judge_by_labels
 from bayesdml.evidence.reading import as_labels, encode_classes, read_labels, read_trusted
-from bayesdml.evidence.weighting import NoComparisonsError, TripletDesign
-from bayesdml.features.relations import Relations
 from bayesdml.features.scaling import Judge
-from bayesdml.features.table.cells import is_placeholder
-from bayesdml.labels.report import Labelling, judge_labels, trust_labels
-from bayesdml.labels.result import LabelFit
 
 
 @dataclass(frozen=True, eq=False)
 class Labels(Evidence):
-    """A `fixed_rate` of 0 takes every label as true, and None learns the rate."""
+    """A `fixed_rate` of 0 takes every label as true, and None learns the rate.
+
+    A classifier `needs_predictor` even then. If `is_tested`, the fit asks whether the rows predict them.
+    """
 
     labelling: Labelling
     fixed_rate: float | None
-    relations: Relations | None = None
     needs_predictor: bool = False
+    is_tested: bool = True
 
     @classmethod
     def read(
@@ -97,54 +93,12 @@ class Labels(Evidence):
     def classes_of_rows(self) -> np.ndarray:
         return self.labelling.labels
 
-    def among(self, relations: Relations) -> "Labels":
-        return replace(self, relations=relations)
-
-    def for_classifying(self) -> "Labels":
-        return replace(self, needs_predictor=True)
-
     def judge(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Judge:
         return judge_by_labels(X, centre, self.labelling.labels, rng)
-
-    @property
-    def given(self) -> np.ndarray:
-        return self.labelling.labels
 
     def subset(self, part: np.ndarray) -> "Labels":
         whole = self.labelling
         labelling = replace(whole, answers=whole.answers.of_rows(part), checked=whole.checked[part])
         if len(np.unique(labelling.labels[labelling.labels >= 0])) < 2:
             raise NoComparisonsError("Only one class is left among these rows.")
-        return replace(self, labelling=labelling, relations=None)
-
-    def settled(
-        self, X: Features, rows: np.ndarray, seed: int, progress: bool
-    ) -> tuple[Classes, LabelFit, tuple[Finding, ...]]:
-        """Infer each row's class. Of a set of copies one row goes on, and no extreme row does."""
-        relations, labelling = self.relations or Relations.none(len(rows)), self.labelling
-        if self.fixed_rate == 0 and not self.needs_predictor and (labelling.labels >= 0).all():
-            labels, findings = trust_labels(labelling, rows, relations)
-        else:
-            labels, findings = judge_labels(labelling, X, rows, relations, self.fixed_rate, seed, progress)
-        assert labels.verdicts is not None and labels.verdicts.proba is not None
-        inferred = np.full(len(rows), -1)
-        inferred[relations.ordinary] = labels.verdicts.inferred[relations.ordinary]
-        confidence = labels.verdicts.proba.max(axis=1).toarray().ravel()
-        if odd := [
-            name
-            for name in labelling.classes.tolist()
-            if isinstance(name, str) and name and is_placeholder(name)
-        ]:
-            message = (
-                "y: what looks like no label is taken for a class: the "
-                f"{listed('label', list(map(repr, odd)))}. To leave such rows unlabelled, give them one "
-                "marker, and name it in unlabeled=."
-            )
-            findings = (*findings, Finding("warning", message))
-        return Classes(inferred, confidence, relations.groups), labels, findings
-
-    def interpret(
-        self, X: Features, rows: np.ndarray, design: TripletDesign, seed: int, progress: bool
-    ) -> Interpretation:
-        classes, labels, findings = self.settled(X, rows, seed, progress)
-        return replace(classes.interpret(X, rows, design, seed, progress), labels=labels, findings=findings)
+        return replace(self, labelling=labelling)

@@ -5,46 +5,55 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayesdml.evidence.base import NoComparisonsError
+from bayesdml.evidence.classes import Classes
 from bayesdml.features.relations import rows_at
 from bayesdml.numerics import neighbours
+from bayesdml.numerics.symmetric import tapered_factor
 from bayesdml.numerics.triplets import Triplets, euclidean_gaps
 
 # Triplets that share an anchor are far from independent, so together they count as this many.
 _ANCHOR_WEIGHT = 5.0
 # Beside a prior mean from the classes they count for less, and no more in all than this many anchors' do.
 # Triplets know only of near neighbours, so however many there are, they must not drown what the prior knows.
-_GUIDED_WEIGHT, _MOST_GUIDED_ANCHORS = 1.5, 3000
+WEIGHT_BESIDE_CLASSES, _MOST_FULL_ANCHORS = 1.5, 3000
 # Those may still be shared among this many, beyond which more add time and next to no steadiness.
-MOST_ANCHORS = 20_000
+_MOST_ANCHORS = 20_000
 # A target further than this many median squared lengths has its pull capped, as an outlier's should be.
 _LONG_EDGE = 10.0
 
 
-class NoComparisonsError(ValueError):
-    """The evidence holds nothing to learn from."""
-
-
 @dataclass(frozen=True)
 class TripletDesign:
-    """The settings that shape triplets. A `weight` of None shares a fixed one among each anchor's.
-
-    If it `is_guided`, the classes also shape the working space and the prior mean. If it
-    `is_shaped`, the working space is that prior mean's already.
-    """
+    """The settings that shape triplets. A `weight` of None shares a fixed one among each anchor's."""
 
     n_targets: int = 10
     n_impostors: int = 10
     weight: float | None = None
     drop_satisfied: bool = False
-    is_guided: bool = False
-    is_shaped: bool = False
 
-    def _anchor_weight(self, n_anchors: int) -> float:
-        return _GUIDED_WEIGHT * min(1, _MOST_GUIDED_ANCHORS / n_anchors) if self.is_guided else _ANCHOR_WEIGHT
+    def of_classes(
+        self, rows: np.ndarray, classes: Classes, class_mean: np.ndarray | None = None
+    ) -> Triplets:
+        """Choose and weigh triplets among rows (n, D), beside the prior mean if the classes gave one."""
+        is_adapted = class_mean is not None and self.weight is None
+        sizes, most = (self.n_targets, self.n_impostors), _MOST_ANCHORS if is_adapted else None
+        triplets = from_neighbourhoods(rows, classes.labels, classes.confidence, *sizes, classes.groups, most)
+        if not triplets.weights.any():
+            raise NoComparisonsError(
+                "No triplet can be formed: that takes a class with at least two rows, and a row of another "
+                "class. Check that y holds classes rather than ids or measurements."
+            )
+        if class_mean is None or not is_adapted:
+            return self.weigh(rows, triplets)
+        anchor_weight = WEIGHT_BESIDE_CLASSES * min(1, _MOST_FULL_ANCHORS / len(triplets.anchors))
+        return without_hopeless(
+            rows @ tapered_factor(class_mean).T, self.weigh(rows, triplets, anchor_weight)
+        )
 
-    def weigh(self, rows: np.ndarray, triplets: Triplets) -> Triplets:
+    def weigh(self, rows: np.ndarray, triplets: Triplets, anchor_weight: float = _ANCHOR_WEIGHT) -> Triplets:
         if self.weight is None:
-            triplets = temper(rows, triplets, self._anchor_weight(len(triplets.anchors)))
+            triplets = temper(rows, triplets, anchor_weight)
         else:
             triplets = triplets._replace(weights=triplets.weights * self.weight)
         if self.drop_satisfied:  # footnote 2 of the paper
@@ -104,7 +113,7 @@ def without_hopeless(mapped: np.ndarray, triplets: Triplets) -> Triplets:
     return triplets._replace(weights=triplets.weights * (gaps <= limit))
 
 
-def temper(rows: np.ndarray, triplets: Triplets, anchor_weight: float = _ANCHOR_WEIGHT) -> Triplets:
+def temper(rows: np.ndarray, triplets: Triplets, anchor_weight: float) -> Triplets:
     """Share a fixed weight among each anchor's triplets, and bound what any one long triplet can do."""
     present = triplets.weights > 0
     if not present.any():

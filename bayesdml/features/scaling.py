@@ -103,13 +103,14 @@ def dense(X: Features) -> np.ndarray:
     return X if isinstance(X, np.ndarray) else X.toarray()
 
 
-def canonical_order(X: np.ndarray) -> np.ndarray:
+def canonical_order(X: Features) -> np.ndarray:
     """Return an order of the columns that depends on neither their places nor their units.
 
     A random choice among columns in this order is then the same for every arrangement of one table.
     """
-    head = X[:: max(1, len(X) // _JUDGED_VALUES)]
-    rises = np.sign(np.diff(head, axis=0))
+    head = X[:: max(1, X.shape[0] // _JUDGED_VALUES)]
+    steps = head[1:] - head[:-1]
+    rises = dense((steps > 0).astype(np.int8) - (steps < 0).astype(np.int8))
     return np.lexsort(rises[::-1]) if len(rises) else np.arange(X.shape[1])
 
 

@@ -1,77 +1,67 @@
-"""The working space: weighted columns, their principal axes, and a unit set by neighbour distances."""
+"""The working space, in which the metric is learned."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.decomposition import PCA
 
 from bayesdml._types import Features
-from bayesdml.features.kernel import Gaussian, UnitLength
-from bayesdml.features.scaling import dense, scaled
-from bayesdml.features.useful_axes import with_useful_axes
-from bayesdml.numerics import neighbours
+from bayesdml.features.maps import Affine, FeatureMap
+from bayesdml.features.scaling import dense
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.symmetric import row_dot
-
-_UNIT_NEIGHBOURS = 5  # the middle of the ten that triplets reach
-_UNIT_QUERIES = 4096  # enough to fix the unit to about 1%
-_SEARCH_SIZE = 10  # as for the default triplets, whose compilation is then shared
-_SPARE_AXES = 100  # a half of the rows seldom finds a leading axis further down
-_DIRECT_PCA_SIDE = 1500  # an exact decomposition then takes under a second
-_NEGLIGIBLE_VARIANCE = 1e-12  # of the first axis's: rounding error
 
 
 @dataclass(frozen=True, eq=False)
 class WorkingSpace:
-    """The feature map: rows are (encode(X) - centre) @ projection.T, of shape (n, K).
+    """Rows are (encode(X) - centre) @ projection.T, of shape (n, K), where `encode` chains the `maps`.
 
     The metric is learned on the first `n_dims` columns. The others are spare. They are the axes that another
-    training set might have put among the first or, under a Gaussian kernel, the linear rows beneath it.
+    training set might have put among the first or, beside landmarks, the linear rows beneath them.
     """
 
     centre: np.ndarray
-    projection: np.ndarray
+    projection: Features
     n_dims: int
-    kernel: UnitLength | Gaussian | None = None
+    maps: tuple[FeatureMap, ...] = ()
 
     @property
     def is_linear(self) -> bool:
-        return self.kernel is None
+        return not self.maps
 
     @property
     def n_landmarks(self) -> int:
-        """The number of training rows that the map itself holds."""
-        return 0 if self.kernel is None else len(self.kernel.landmarks)
-
-    @property
-    def is_lifted(self) -> bool:
-        return self.n_landmarks > 0
+        """The number of training rows that the maps hold."""
+        return sum(each.n_landmarks for each in self.maps)
 
     def encode(self, X: Features) -> Features:
         """Return the features that `centre` and `projection` refer to."""
-        return X if self.kernel is None else self.kernel.encode(X)
+        return through(self.maps, X)
 
-    def embed(self, X: Features) -> np.ndarray:
-        if sparse.issparse(X) and not self.is_lifted:
-            return self.encode(X) @ self.projection.T - self.centre @ self.projection.T
-        rows = np.empty((X.shape[0], len(self.projection)))
+    def embed(self, X: Features) -> Features:
+        axes = Affine(self.centre, self.projection)
+        if sparse.issparse(self.encode(X[:1])):
+            return axes(self.encode(X))
+        rows = np.empty((X.shape[0], self.projection.shape[0]))
         for block in blocks(X.shape[0], len(self.centre)):
-            np.matmul(self.encode(X[block]) - self.centre, self.projection.T, out=rows[block])
+            rows[block] = axes(self.encode(X[block]))
         return rows
 
-    def linear_rows(self, rows: np.ndarray) -> np.ndarray:
-        """Return those of the K axes that a refit starts from."""
-        return rows[:, self.n_dims :] if self.is_lifted else rows
+    @property
+    def linear_axes(self) -> slice:
+        """Those of the K axes that a refit starts from."""
+        return slice(self.n_dims if self.n_landmarks else 0, None)
 
     def label_inputs(self, X: Features, rows: np.ndarray) -> tuple[Features, np.ndarray]:
         """Return the features and the working rows that the label model was fitted on."""
-        return (X, rows[:, self.n_dims :]) if self.is_lifted else (self.encode(X), rows[:, : self.n_dims])
+        return (
+            (X, rows[:, self.linear_axes]) if self.n_landmarks else (self.encode(X), rows[:, : self.n_dims])
+        )
 
     def differences(self, A: Features, B: Features) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield blocks of embed(A) - embed(B). Subtracting first keeps equal rows at exactly 0."""
-        both_sparse = sparse.issparse(A) and sparse.issparse(B) and not self.is_lifted
+        both_sparse = sparse.issparse(A) and sparse.issparse(B) and sparse.issparse(self.encode(A[:1]))
         for block in blocks(A.shape[0], 2 * (len(self.projection) if both_sparse else self.centre.size)):
             left, right = self.encode(A[block]), self.encode(B[block])
             if both_sparse:
@@ -82,74 +72,20 @@ class WorkingSpace:
                 yield block, np.subtract(dense(left), dense(right), dtype=np.float64) @ self.projection.T
 
 
-def fit_space(
-    X: Features,
-    centre: np.ndarray,
-    weights: np.ndarray,
-    max_dims: int,
-    spare_axes: bool,
-    seed: int,
-    labels: np.ndarray | None = None,
-) -> tuple[WorkingSpace, np.ndarray]:
-    """Return the space, and the training rows in it. Class `labels` let a useful quiet direction in."""
-    wanted = max_dims + max(max_dims, _SPARE_AXES)
-    axes, variances = _principal_axes(X, centre, weights, wanted, seed)
-    n_dims = min(max_dims, len(axes))
-    if labels is not None and n_dims < len(axes):
-        axes = with_useful_axes(X, centre, weights, labels, axes, variances, n_dims)
-    axes = axes[: wanted if spare_axes else n_dims] * weights
-    rows = WorkingSpace(centre, axes, n_dims).embed(X)
-    unit = neighbour_unit(rows[:, :n_dims], np.random.default_rng(seed))
-    rows /= unit
-    return WorkingSpace(centre, axes / unit, n_dims), rows
+def through(maps: tuple[FeatureMap, ...], X: Features) -> Features:
+    for each in maps:
+        X = each(X)
+    return X
 
 
-def _principal_axes(
-    X: Features, centre: np.ndarray, weights: np.ndarray, wanted: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return axes (K, n_features) of X * weights and their variances: `wanted`, or all that come free."""
-    used = np.flatnonzero(weights)
-    n_rows, n_columns = X.shape[0], len(used)
-    count = min(wanted, n_rows - 1, n_columns)
-    is_narrow = n_columns <= min(n_rows, _DIRECT_PCA_SIDE)
-    if sparse.issparse(X) and count < min(n_rows, n_columns) // 2:
-        data, solver = scaled(X[:, used], weights[used]), "covariance_eigh" if is_narrow else "arpack"
-    else:
-        data = dense(X) - centre
-        data *= weights
-        data = data if n_columns == X.shape[1] else data.take(used, axis=1)
-        is_small = min(n_rows, n_columns) <= max(_DIRECT_PCA_SIDE, 2 * count)
-        solver = "covariance_eigh" if is_narrow else "full" if is_small else "randomized"
-    if solver in ("covariance_eigh", "full") and isinstance(data, np.ndarray):
-        count = min(n_rows - 1, n_columns)
-    pca = PCA(count, svd_solver=solver, copy=False, random_state=seed).fit(data)
-    real = pca.explained_variance_ > _NEGLIGIBLE_VARIANCE * pca.explained_variance_[0]
-    axes = np.zeros((real.sum(), X.shape[1]))
-    axes[:, used] = pca.components_[real]
-    return axes, pca.explained_variance_[real] * (1 - 1 / n_rows)
+class Mapped(NamedTuple):
+    """A space with the training rows (n, K) in it.
 
+    `searched` are the same rows, dense and rounded, where neighbours are looked for. `reweigh` maps the
+    positions of some rows to the (K, K) change of coordinates that their own column weights would make.
+    """
 
-def neighbour_unit(rows: np.ndarray, rng: np.random.Generator) -> float:
-    """Return the root mean squared distance from a row to its five nearest distinct neighbours."""
-    radius = np.sqrt(row_dot(rows, rows).mean())
-    if radius == 0:
-        return 1.0
-    # Two random coordinates tell rows apart, and rounding them merges repeats that differ in the last bit.
-    marks = np.round(rows @ rng.normal(size=(rows.shape[1], 2)) / radius, 8)
-    distinct = np.sort(np.unique(marks[:, 0] + 1j * marks[:, 1], return_index=True)[1])
-    if len(distinct) < 2:
-        return float(radius)
-    rows = (rows if len(distinct) == len(rows) else rows[distinct]) / radius
-    queries = rng.permutation(len(rows))[:_UNIT_QUERIES]
-    k = min(_UNIT_NEIGHBOURS, len(rows) - 1)
-    # A first guess at the unit lets the search choose a precision that resolves neighbours.
-    guess = np.sqrt(np.median([np.partition(_lengths_from(rows, row), k)[k] for row in queries[:5]]))
-    rows /= guess
-    found = neighbours.nearest(rows, _SEARCH_SIZE, queries)[:, :k]
-    lengths = neighbours.squared_lengths(rows, queries, found).mean(axis=1)
-    # Capped, so that a few outliers do not set the unit.
-    return float(radius * guess * np.sqrt(np.minimum(lengths, 5 * np.median(lengths)).mean()))
-
-
-def _lengths_from(rows: np.ndarray, row: int) -> np.ndarray:
-    return np.concatenate([((rows[block] - rows[row]) ** 2).sum(axis=1) for block in blocks(*rows.shape)])
+    space: WorkingSpace
+    rows: Features
+    searched: np.ndarray
+    reweigh: Callable[[np.ndarray], np.ndarray] | None = None

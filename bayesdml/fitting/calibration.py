@@ -11,11 +11,10 @@ import pandas as pd
 from bayesdml._findings import Finding
 from bayesdml._lazy import Once
 from bayesdml._progress import progress_bar
-from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.weighting import NoComparisonsError
+from bayesdml.evidence.base import Evidence, NoComparisonsError
 from bayesdml.features.relations import Relations, halves, rows_at
 from bayesdml.features.scaling import Reweigh, snapped
-from bayesdml.fitting.refits import Map, Refits
+from bayesdml.fitting.plan import Prepared
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.spread import Split, spread_of
 from bayesdml.numerics import devices, neighbours
@@ -38,6 +37,10 @@ _TOO_FEW = (
     "groups, and two classes in each half of them."
 )
 
+Map = Callable[[np.ndarray], np.ndarray]
+# From some working rows, their evidence, a seed and a change of coordinates to the map that they teach.
+Refit = Callable[[np.ndarray, Evidence, int, np.ndarray | None], Map]
+
 
 class _Part(NamedTuple):
     """Positions among the ordinary rows, their `share` of independent units, and what a refit needs."""
@@ -49,26 +52,25 @@ class _Part(NamedTuple):
     change: np.ndarray | None
 
 
-class _Plan(NamedTuple):
+class _Halves(NamedTuple):
     probes: np.ndarray
     parts: list[_Part]
 
 
-def calibrate(refits: Refits, evidence: Evidence, relations: Relations, reweigh: Reweigh | None) -> Fit:
-    """Return the whole fit with its calibration, which is put off until it is needed where that is safe.
-
-    `reweigh` maps positions in X to the (K, K) change of coordinates that their column weights would make.
-    """
-    whole = refits.whole
-    plans = _plans(whole.seed, evidence, relations, reweigh)
+def calibrate(whole: Fit, prepared: Prepared, refit: Refit) -> Fit:
+    """Return the whole fit with its calibration, which is put off until it is needed where that is safe."""
+    ordinary = prepared.relations.ordinary
+    halvings = _choose_halves(whole.seed, prepared.evidence, prepared.relations, prepared.mapped.reweigh)
     # Only the backends that run in NumPy are known to be safe in threads, and at any later time.
-    is_safe = not whole.settings.backend.is_random(whole.problem.model) and not devices.are_several()
-    in_threads = is_safe and len(relations.ordinary) > _THREADED_ROWS
-    pending = replace(whole, pending=Once(partial(_run, refits, relations.ordinary, plans, in_threads)))
-    return pending if is_safe and plans else pending.settled(silently=True)
+    is_safe = not whole.settings.solver(prepared).is_random(whole.problem.model) and not devices.are_several()
+    in_threads = is_safe and len(ordinary) > _THREADED_ROWS
+    pending = replace(whole, pending=Once(partial(_run, whole, refit, ordinary, halvings, in_threads)))
+    return pending if is_safe and halvings else pending.settled(silently=True)
 
 
-def _plans(seed: int, evidence: Evidence, relations: Relations, reweigh: Reweigh | None) -> list[_Plan]:
+def _choose_halves(
+    seed: int, evidence: Evidence, relations: Relations, reweigh: Reweigh | None
+) -> list[_Halves]:
     """Choose the parts at once, since `reweigh` reads the user's own array, which may change later."""
     ordinary, rng = relations.ordinary, np.random.default_rng([seed, 2])
     n_rows = len(ordinary)
@@ -85,7 +87,7 @@ def _plans(seed: int, evidence: Evidence, relations: Relations, reweigh: Reweigh
         change = reweigh and reweigh(ordinary[rows])
         return _Part(rows, share, evidence.subset(ordinary[rows]), int(rng.integers(2**31)), change)
 
-    plans = []
+    halvings = []
     for n_halvings in _HALVINGS:
         probes, *pair = np.split(rng.permutation(n_rows), [n_probes])
         for halving in range(n_halvings):
@@ -93,8 +95,8 @@ def _plans(seed: int, evidence: Evidence, relations: Relations, reweigh: Reweigh
             if len(np.unique(groups[rest])) < 2:
                 break
             pair = [rest[half] for half in halves(groups[rest], _LARGEST_HALF >> halving, rng)]
-        plans += [_Plan(probes.copy(), [part(rows) for rows in pair])] if len(pair) == 2 else []
-    return plans
+        halvings += [_Halves(probes.copy(), [part(rows) for rows in pair])] if len(pair) == 2 else []
+    return halvings
 
 
 def _whole_classes_if_small(classes: np.ndarray) -> np.ndarray:
@@ -105,14 +107,16 @@ def _whole_classes_if_small(classes: np.ndarray) -> np.ndarray:
     return units if is_small else np.arange(len(classes))
 
 
-def _run(refits: Refits, ordinary: np.ndarray, plans: list[_Plan], in_threads: bool) -> Posterior | Finding:
-    whole, reason = refits.whole, _TOO_FEW
+def _run(
+    whole: Fit, refit: Refit, ordinary: np.ndarray, halvings: list[_Halves], in_threads: bool
+) -> Posterior | Finding:
+    reason = _TOO_FEW
     rows = rows_at(whole.training_rows("Calibration"), ordinary)
     sample = rows[np.random.default_rng([whole.seed, 3]).permutation(len(rows))[:_SAMPLE]]
     try:
-        with progress_bar("calibration", len(plans), whole.settings.progress and bool(plans)) as bar:
-            split = partial(_split, refits, rows, _as_matrices(whole, sample), bar.update)
-            splits = [each for each in devices.in_parallel(split, plans, in_threads) if each is not None]
+        with progress_bar("calibration", len(halvings), whole.settings.progress and bool(halvings)) as bar:
+            split = partial(_split, whole, refit, rows, _as_matrices(whole, sample), bar.update)
+            splits = [each for each in devices.in_parallel(split, halvings, in_threads) if each is not None]
     except (ValueError, FloatingPointError) as error:
         splits, reason = [], f"Calibration's refit on half of the rows failed: {error}"
     if len(splits) >= 2:
@@ -122,15 +126,16 @@ def _run(refits: Refits, ordinary: np.ndarray, plans: list[_Plan], in_threads: b
 
 
 def _split(
-    refits: Refits,
+    whole: Fit,
+    refit: Refit,
     rows: np.ndarray,
     matrix_of: Callable[[Map], np.ndarray],
     count: Callable[[], object],
-    plan: _Plan,
+    pair: _Halves,
 ) -> Split | None:
-    whole, probes = refits.whole, rows[plan.probes]
+    probes = rows[pair.probes]
     try:
-        maps = [refits(rows[part.rows], part.evidence, part.seed, part.change) for part in plan.parts]
+        maps = [refit(rows[part.rows], part.evidence, part.seed, part.change) for part in pair.parts]
     except NoComparisonsError:
         return None
     own = snapped(probes[:, : whole.space.n_dims] @ whole.factor.T)
@@ -141,7 +146,7 @@ def _split(
     )
     # Fewer rows lie further apart, so a part's unit differs from the whole's.
     scale = np.sqrt(2) * expected.sum() / max((first + second).sum(), 1e-300)
-    gap, share = matrix_of(maps[0]) - matrix_of(maps[1]), 2 / sum(1 / part.share for part in plan.parts)
+    gap, share = matrix_of(maps[0]) - matrix_of(maps[1]), 2 / sum(1 / part.share for part in pair.parts)
     count()
     return Split(scale * gap, _offsets(probes, partners), scale * (first - second), share)
 
@@ -153,7 +158,7 @@ def _offsets(rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
 def _as_matrices(whole: Fit, sample: np.ndarray) -> Callable[[Map], np.ndarray]:
     """Return what turns a refit's map into its matrix (K, K). Under a kernel that is a least-squares fit."""
     basis = inverse = np.eye(sample.shape[1])
-    if whole.space.is_lifted:
+    if whole.space.n_landmarks:
         own, n_spare = sample[:, : whole.space.n_dims], sample.shape[1] - whole.space.n_dims
         inverse = np.pad(np.linalg.pinv(own - own.mean(axis=0), rtol=1e-3), ((0, n_spare), (0, 0)))
         basis = sample

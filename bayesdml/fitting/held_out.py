@@ -4,21 +4,20 @@ A metric draws its own training classes together, so their distances say little 
 of the classes is therefore mapped by a refit on the others, in the units of the whole fit.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdml._findings import UnavailableError
 from bayesdml._progress import progress_bar
-from bayesdml._types import Features
 from bayesdml.evidence.classes import Classes
 from bayesdml.fitting import stages
-from bayesdml.fitting.ddml import DDMLSettings, fit_ddml
-from bayesdml.fitting.refits import Refits
-from bayesdml.fitting.result import Fit, PointFit
+from bayesdml.fitting.result import Fit
 from bayesdml.numerics.symmetric import row_dot
 
 _FOLDS = 3  # a refit on two thirds of the classes is close to the whole fit, and leaves pairs of classes
@@ -28,6 +27,7 @@ _ENOUGH_CLASSES, _MOST_ROUNDS = 30, 3
 _MOST_ROWS = 6000  # so that the refits take seconds, whatever the size of the fit
 _ROWS_PER_CLASS = 20  # where rows must be left out, whole classes go before any is cut below this
 _NO_CLASSES = "this model was not fitted on class labels"
+_NO_ROWS = "this model was saved with rows=False, and without a calibration"
 
 
 class Part(NamedTuple):
@@ -45,45 +45,36 @@ class HeldOut(NamedTuple):
     n_classes: int
 
 
-def of_fit(whole: Fit, origin: np.ndarray | float = 0.0) -> HeldOut:
-    """Refit on the inferred labels, which are then taken as true.
+def of_fit(whole: Fit, origin: np.ndarray | float = 0.0) -> Callable[[], HeldOut]:
+    """Return what refits on the inferred labels, taken as true. It keeps only a sample of the rows alive.
 
     `origin` is where the estimator's own map puts the centre of the working space.
     """
-    if whole.labels is None:
-        raise UnavailableError(_NO_CLASSES)
-    if whole.rows is None or whole.labels.verdicts is None:
-        raise UnavailableError("this model was saved with rows=False, and without a calibration")
+    if whole.labels is None or whole.rows is None or whole.labels.verdicts is None:
+        return partial(_unavailable, _NO_CLASSES if whole.labels is None else _NO_ROWS)
     rng, verdicts = np.random.default_rng([whole.seed, 3]), whole.labels.verdicts
     # A row and its copy would pass for a pair of one class, and make all real ones look far apart.
-    is_copy = False if verdicts.first_copy is None else verdicts.first_copy != np.arange(len(whole.rows))
+    is_copy = False if verdicts.first_copy is None else verdicts.first_copy != np.arange(whole.rows.shape[0])
     chosen = sample_rows(np.where(is_copy, -1, verdicts.inferred), rng)
     rows, labels = whole.rows[chosen], verdicts.inferred[chosen]
     groups = None if whole.groups is None else np.unique(whole.groups[chosen], return_inverse=True)[1]
+    whole = replace(whole, rows=None, problem=replace(whole.problem, rows=whole.problem.rows[:0].copy()))
 
-    def refit(kept: np.ndarray) -> np.ndarray:
-        evidence = Classes(labels, np.ones(len(labels)), groups).subset(kept)
-        return Refits(whole, stages.fit)(rows[kept], evidence, int(rng.integers(2**31)))(rows)
+    def hold_out() -> HeldOut:
+        own = copy.deepcopy(rng)  # so that an interrupted call changes nothing
 
-    mapped = rows[:, : whole.space.n_dims] @ whole.factor.T + origin
-    return _hold_out(mapped, labels, groups, refit, rng, whole.settings.progress)
+        def refit(kept: np.ndarray) -> np.ndarray:
+            evidence = Classes(labels, np.ones(len(labels)), groups).subset(kept)
+            return stages.refit(whole, rows[kept], evidence, int(own.integers(2**31)))(rows)
+
+        mapped = rows[:, : whole.space.n_dims] @ whole.factor.T + origin
+        return _hold_out(mapped, labels, groups, refit, own, whole.settings.progress)
+
+    return hold_out
 
 
-def of_ddml(whole: PointFit, settings: DDMLSettings, X: Features, labels: np.ndarray) -> HeldOut:
-    """Refit on a sample of the training rows, with the penalty that the whole fit chose."""
-    rng = np.random.default_rng(0)
-    chosen = replace(
-        settings,
-        n_components=len(whole.components),
-        diversity=float(whole.details["diversity"]),
-        prior_precision=float(whole.details["prior_precision"]),
-        progress=False,
-    )
-
-    def refit(kept: np.ndarray) -> np.ndarray:
-        return X @ fit_ddml(chosen, X[kept], labels[kept], None, None, None, rng)[0].components.T
-
-    return _hold_out(X @ whole.components.T, labels, None, refit, rng, settings.progress)
+def _unavailable(reason: str) -> HeldOut:
+    raise UnavailableError(reason)
 
 
 def of_new_rows(mapped: np.ndarray, labels: np.ndarray) -> HeldOut:

@@ -1,62 +1,126 @@
-"""From settings and comparisons to the problem that a backend solves, and the checks on its answer."""
+"""The stages that the settings of `BLMNN` shape: its axes, comparisons and problem."""
 
-import copy
 import inspect
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from bayesdml._findings import Finding
 from bayesdml._settings import is_auto
-from bayesdml.evidence.base import Evidence, Interpretation
+from bayesdml._types import Features
+from bayesdml.evidence.base import Evidence
+from bayesdml.evidence.classes import Classes
+from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.weighting import TripletDesign
-from bayesdml.features.space import WorkingSpace
-from bayesdml.fitting.settings import Settings
+from bayesdml.features import scaling
+from bayesdml.features.principal import in_neighbour_units, principal_space
+from bayesdml.features.relations import Relations, rows_at
+from bayesdml.features.space import Mapped, WorkingSpace
+from bayesdml.fitting.plan import Prepared
 from bayesdml.inference.base import Solver
 from bayesdml.inference.problem import Problem
+from bayesdml.models.base import Likelihood, TwoWay
 from bayesdml.models.model import Model
+from bayesdml.models.priors import CLASS_MEAN_SCALE
 from bayesdml.numerics.symmetric import quadratic_form
-from bayesdml.posterior.base import Posterior
+from bayesdml.numerics.trials import Comparisons, Trials, as_triplets
+from bayesdml.numerics.triplets import Triplets
+
+if TYPE_CHECKING:
+    from bayesdml.fitting.settings import Settings
 
 # Neighbours are at a squared distance of 1, so this lets a typical impostor clear the margin unaided.
 _USUAL_PRIOR_MEAN = 2.0
+# A standard deviation of 0.3 beside that: strong, as triplets from labels repeat each other.
+_USUAL_PRIOR_VARIANCE = 0.1
 _PAPER_EPSILON = 0.01  # section V-B of the paper
 # The first guess at the squared distance between two rows, in log odds: most answers are then sure.
 _USUAL_DISTANCE = 4.0
 _MOST_WEIGHED_FEATURES = 2000  # recovering their weights then takes a few seconds
-NO_WARM_START = Finding(
-    "warning", "warm_start has no effect with kernel='rbf', whose features are new in each fit; leave it out."
-)
 
 
-def check_model(settings: Settings, evidence: Evidence, n_rows: int, n_dims: int) -> None:
-    """Raise a ValueError, before the slow stages, if the backend cannot take the problem."""
-    settings.backend.check_model(settings.model(evidence.is_independent), n_dims)
-    settings.backend.check_size(n_rows, n_dims)
+def check_evidence(likelihood: Likelihood, evidence: Evidence) -> None:
+    given = evidence.trials.covariates if isinstance(evidence, Judgements) else {}
+    if missing := [name for name in likelihood.covariates_read if name not in given]:
+        raise ValueError(
+            f"The likelihood {likelihood!r} takes {missing[0]!r}. Fit it on judgements, with "
+            f"covariates={{{missing[0]!r}: values}}."
+        )
+    if isinstance(evidence, Judgements):
+        likelihood.check_trials(evidence.trials)
 
 
-def wants_calibration(settings: Settings, evidence: Evidence) -> bool:
-    return bool(settings.calibrate) and settings.backend.has_spread and not evidence.is_independent
+def linear_space(
+    settings: "Settings", X: Features, evidence: Evidence, relations: Relations, seed: int
+) -> Mapped:
+    kernel, some = settings.feature_kernel, rows_at(X, relations.ordinary)
+    own = evidence if some is X else evidence.subset(relations.ordinary)
+    centre, spread = scaling.checked_moments(some)
+    rng = np.random.default_rng(seed)
+    weights = scaling.column_weights(spread, settings.column_scaling, lambda: own.judge(some, centre, rng))
+    # Refits, for error bars or for matching, choose their own axes among these.
+    has_spares = not (evidence.is_independent or evidence.is_screened or kernel.makes_features)
+    n_dims = kernel.linear_dims(settings.most_dims(X, evidence) or X.shape[1])
+    classes = own.classes_of_rows() if settings.follows_classes else None
+    space = principal_space(some, centre, weights, n_dims, has_spares, seed, classes)
+    if not kernel.makes_features:  # before the slow stages
+        _check_backend(settings.backend, settings.model(evidence), X.shape[0], space.n_dims)
+    mapped = in_neighbour_units(space, space.embed(X), relations.ordinary, seed)
+    return mapped._replace(reweigh=scaling.reweighing(X, spread, weights, space.projection))
 
 
-def make_problem(settings: Settings, space: WorkingSpace, rows: np.ndarray, found: Interpretation) -> Problem:
-    """`rows` (n, D) are the training rows on the space's first D axes."""
-    is_independent = found.evidence.is_independent
-    compared, triplets, on_pairs = found.comparisons._placed(rows)
-    model = replace(settings.model(is_independent), on_pairs=on_pairs)
-    if model.prior.speaks_of_columns:
+def _check_backend(backend: Solver, model: Model, n_rows: int, n_dims: int) -> None:
+    backend.check_model(model, n_dims)
+    backend.check_size(n_rows, n_dims)
+
+
+def compare(
+    settings: "Settings", mapped: Mapped, evidence: Evidence, seed: int
+) -> tuple[Comparisons, np.ndarray | None]:
+    if isinstance(evidence, Judgements):
+        return evidence.trials, None
+    assert isinstance(evidence, Classes)
+    rows, mean = mapped.searched, None
+    if settings.follows_classes and settings.feature_kernel.makes_features:
+        mean = CLASS_MEAN_SCALE * np.eye(rows.shape[1])
+    elif settings.follows_classes:
+        prior = settings.model().prior
+        mean = prior.mean_of_classes(rows, evidence.labels, evidence.confidence, evidence.groups, seed)
+    return settings.design.of_classes(rows, evidence, mean), mean
+
+
+def make_problem(settings: "Settings", prepared: Prepared) -> Problem:
+    space, model = prepared.mapped.space, settings.model(prepared.evidence)
+    compared = rows = prepared.mapped.rows[:, : space.n_dims]
+    _check_backend(settings.backend, model, *rows.shape)
+    comparisons, design = prepared.comparisons, settings.design
+    if isinstance(comparisons, Trials):
+        # Each is an observation of its own, so none shares a weight with others.
+        read = {name: comparisons.covariates[name] for name in model.likelihood.covariates_read}
+        comparisons = comparisons._replace(
+            weights=comparisons.weights * (design.weight or 1), covariates=read
+        )
+        if isinstance(model.likelihood, TwoWay) and not read:
+            model = replace(model, on_pairs=comparisons.pairs.shape[1] == 1)
+            compared, triplets = as_triplets(rows, comparisons)
+            comparisons = replace(design, weight=1.0).weigh(compared, triplets)
+    if model.prior.weighs_columns:
         _require_every_column(settings, space)
         model = replace(model, prior=model.prior.placed(rows, _loadings(space)))
-    mean = _prior_mean(settings, space, found)
-    has_margin = model.likelihood.is_conjugate and (model.is_conjugate or not is_independent)
-    is_a_guess = is_auto(settings.prior_mean) or (settings.has_matrix_mean and not model.prior.is_conjugate)
-    if is_a_guess and not has_margin:
+    mean = _prior_mean(settings, space, prepared.class_mean)
+    learns_scale = model.prior.learns_scale
+    is_on_margin = model.likelihood.has_margin and not (learns_scale and prepared.evidence.is_independent)
+    is_a_guess = is_auto(settings.prior_mean) or (settings.has_matrix_mean and learns_scale)
+    if is_a_guess and not is_on_margin:
         mean = mean * _USUAL_DISTANCE / _typical_distance(rows, mean)
-    variance, progress = float(settings.prior_variance), bool(settings.progress)
-    return Problem(compared, triplets, mean, variance, None, progress, model)
+    variance = _USUAL_PRIOR_VARIANCE if is_auto(settings.prior_variance) else float(settings.prior_variance)
+    return Problem(
+        compared, cast(Triplets, comparisons), mean, variance, None, bool(settings.progress), model
+    )
 
 
-def _prior_mean(settings: Settings, space: WorkingSpace, found: Interpretation) -> np.ndarray:
+def _prior_mean(settings: "Settings", space: WorkingSpace, class_mean: np.ndarray | None) -> np.ndarray:
     identity, own = np.eye(space.n_dims), settings.backend.default_prior_mean
     if settings.has_matrix_mean:
         loadings, matrix = _loadings(space), np.asarray(settings.prior_mean, dtype=float)
@@ -68,8 +132,8 @@ def _prior_mean(settings: Settings, space: WorkingSpace, found: Interpretation) 
         working = loadings.T @ matrix @ loadings
         return (working + working.T) / 2
     if is_auto(settings.prior_mean):
-        shape = identity if found.prior_shape is None else found.prior_shape
-        return _USUAL_PRIOR_MEAN * shape if own is None else own * identity
+        usual = _USUAL_PRIOR_MEAN * identity if class_mean is None else class_mean
+        return usual if own is None else own * identity
     if isinstance(settings.prior_mean, str):
         return np.full(identity.shape, _PAPER_EPSILON)
     return float(np.asarray(settings.prior_mean)) * identity
@@ -101,46 +165,34 @@ def _loadings(space: WorkingSpace) -> np.ndarray:
     return loadings[:, : space.n_dims]
 
 
-def _require_every_column(settings: Settings, space: WorkingSpace) -> None:
-    n_columns = int(space.projection.any(axis=0).sum())
-    if settings.max_dims == space.n_dims < n_columns:
+def _require_every_column(settings: "Settings", space: WorkingSpace) -> None:
+    n_columns, most = int(space.projection.any(axis=0).sum()), settings.dims_unless_identity
+    if most == space.n_dims < n_columns:
         raise ValueError(
-            f"This prior weighs each of the {n_columns} columns, but max_dims={settings.max_dims} merges "
-            "them into fewer axes. Set max_dims=None."
+            f"This prior weighs each of the {n_columns} columns, but max_dims={most} merges them into fewer "
+            "axes. Set max_dims=None."
         )
 
 
-def on_working_rows(settings: Settings, problem: Problem, width: int) -> Settings:
-    """Return settings that mean the same for a fit whose features are this fit's `width` working axes."""
-    if problem.model.is_conjugate and not settings.has_matrix_mean:
-        return settings
-    prior, spare = copy.copy(problem.model.prior), (0, width - problem.n_dims)
-    if prior.columns is not None:
-        prior.columns = np.pad(prior.columns, ((0, 0), spare))
-    mean = np.pad(problem.prior_mean, spare) if settings.has_matrix_mean else settings.prior_mean
-    return replace(settings, prior=prior, likelihood=problem.model.likelihood, prior_mean=mean)
-
-
-def remarks(settings: Settings, evidence: Evidence, problem: Problem) -> tuple[Finding, ...]:
-    """Warn of the settings that this evidence and model leave without effect."""
-    model, messages = problem.model, []
-    if (
-        evidence.is_independent
-        and settings.fixed_rate
-        and not model.likelihood.with_noise(settings.fixed_rate)
-    ):
-        messages.append(
-            f"label_noise has no effect on judgements under {model.likelihood!r}. With likelihood='logistic' "
-            "it fixes the lapse rate."
-        )
-    if not model.is_conjugate:
-        unused = _changed_options(settings.backend, model)
-        if problem.start is not None:
-            unused.append("warm_start")
-        if evidence.is_independent:
+def remarks(settings: "Settings", prepared: Prepared, problem: Problem) -> tuple[Finding, ...]:
+    model, evidence, messages = problem.model, prepared.evidence, []
+    unused = _changed_options(settings.backend, model)
+    unused += ["warm_start"] * (problem.start is not None and model.fast_path is None)
+    unused += ["prior_variance"] * (not is_auto(settings.prior_variance) and model.prior.learns_scale)
+    unused += ["drop_satisfied"] * (settings.drop_satisfied and isinstance(problem.triplets, Trials))
+    if isinstance(evidence, Judgements):
+        unused += ["groups"] * (prepared.relations.groups is not None)
+        covariates = evidence.trials.covariates.keys() - set(model.likelihood.covariates_read)
+        unused += [f"covariates[{name!r}]" for name in sorted(covariates)]
+        if model.fast_path is None:
             counts = ("n_targets", "n_impostors")
             unused += [name for name in counts if getattr(settings, name) != getattr(TripletDesign, name)]
-        messages += [f"{name} has no effect on this fit of {model}; leave it out." for name in unused]
+        if settings.fixed_rate and not model.likelihood.with_noise(settings.fixed_rate):
+            messages.append(
+                f"label_noise has no effect on judgements under {model.likelihood!r}. With "
+                "likelihood='logistic' it fixes the lapse rate."
+            )
+    messages += [f"{name} has no effect on this fit of {model}; leave it out." for name in unused]
     return tuple(Finding("warning", message) for message in messages)
 
 
@@ -148,18 +200,3 @@ def _changed_options(backend: Solver, model: Model) -> list[str]:
     defaults = inspect.signature(type(backend)).parameters
     names = (name for name in backend.unused_options(model) if name in defaults)
     return [name for name in names if getattr(backend, name) != defaults[name].default]
-
-
-def solve(backend: Solver, problem: Problem, seed: int) -> Posterior:
-    posterior = backend.run(problem, seed)
-    if not isinstance(posterior, Posterior) or np.shape(posterior.mean) != problem.prior_mean.shape:
-        raise ValueError(
-            f"A backend must return a bayesdml.inference.Posterior whose mean has the shape "
-            f"{problem.prior_mean.shape}; this one returned a {type(posterior).__name__}."
-        )
-    if not np.isfinite(posterior.mean).all():
-        raise FloatingPointError(
-            "Inference failed: the metric holds NaN or infinity. Lower prior_variance or triplet_weight, "
-            "or use inference='laplace'."
-        )
-    return posterior

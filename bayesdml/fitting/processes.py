@@ -8,13 +8,13 @@ import numpy as np
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
 from bayesdml.fitting import stages
-from bayesdml.fitting.result import Fit, HeadStart
-from bayesdml.fitting.settings import Settings
+from bayesdml.fitting.plan import HeadStart, Plan
+from bayesdml.fitting.result import Fit
 from bayesdml.numerics import devices
 
 
 def fit_together(
-    settings: Settings,
+    settings: Plan,
     X: Features,
     evidence: Evidence,
     rng: np.random.Generator,
@@ -28,7 +28,7 @@ def fit_together(
         return stages.fit(settings, X, evidence, seed, start, groups)
 
 
-def _fingerprint(settings: Settings, X: Features, evidence: object) -> int:
+def _fingerprint(settings: Plan, X: Features, evidence: object) -> int:
     plain = {
         name: value
         for name, value in vars(settings).items()

@@ -1,29 +1,16 @@
 """What a fit returns."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from bayesdml._findings import Finding, UnavailableError, announce
 from bayesdml._lazy import Once
 from bayesdml.features.space import WorkingSpace
-from bayesdml.fitting.settings import Settings
+from bayesdml.fitting.plan import HeadStart, Plan
 from bayesdml.inference.problem import Problem
 from bayesdml.labels.result import LabelFit
 from bayesdml.posterior.base import Posterior
-
-
-class HeadStart(NamedTuple):
-    """What an earlier fit added to its prior mean, `offset` (D, D), along its `axes` (D, n_features)."""
-
-    offset: np.ndarray
-    axes: np.ndarray
-
-    def along(self, space: WorkingSpace) -> np.ndarray:
-        change = self.axes @ np.linalg.pinv(space.projection[: space.n_dims])
-        change /= np.linalg.norm(change, 2) or 1  # both spaces measure in their own neighbour distances
-        return change.T @ self.offset @ change
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +32,7 @@ class Fit:
     pending : calibration that is put off. Until `settled` has run it, `calibrated` is None.
     """
 
-    settings: Settings
+    settings: Plan
     space: WorkingSpace
     rows: np.ndarray | None
     problem: Problem
@@ -59,20 +46,30 @@ class Fit:
     groups: np.ndarray | None = None
     pending: Once[Posterior | Finding] | None = None
 
+    def frozen(self) -> "Fit":
+        """Make the arrays that users can reach read-only, since later answers depend on them."""
+        parts = *self.problem.triplets, self.problem.rows, self.problem.prior_mean, self.space.projection
+        for posterior in (self.posterior, self.calibrated or self.posterior):
+            parts += (posterior.mean, *vars(posterior).values(), *(posterior.hyperparameters or {}).values())
+        for array in parts:
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+        return self
+
     def settled(self, silently: bool = False) -> "Fit":
         """Return this fit with its calibration done, or with the reason why there is none."""
         if self.pending is None:
             return self
         is_news = not self.pending.is_done
         if not isinstance(outcome := self.pending(), Finding):
-            return replace(self, calibrated=outcome, pending=None)
+            return replace(self, calibrated=outcome, pending=None).frozen()
         announce([outcome] if is_news and not silently else [])
         return replace(self, findings=(*self.findings, outcome), pending=None)
 
     @property
     def components(self) -> np.ndarray:
         """The linear map (n_components, n_features)."""
-        return self.factor @ self.space.projection[: self.space.n_dims]
+        return np.ascontiguousarray(self.factor @ self.space.projection[: self.space.n_dims])
 
     @property
     def head_start(self) -> HeadStart:
@@ -96,8 +93,7 @@ class Fit:
                 "This backend's error bars are computed from the training rows. Save with rows=True, or "
                 "refit with calibrate=True."
             )
-        nothing = type(problem.triplets)(*(part[:0].copy() for part in problem.triplets))
-        problem = replace(problem, rows=problem.rows[:0].copy(), triplets=nothing)
+        problem = replace(problem, rows=problem.rows[:0].copy(), triplets=problem.triplets.take(np.arange(0)))
         labels = self.labels and self.labels.without_rows()
         return replace(self, rows=None, problem=problem, posterior=posterior, labels=labels, groups=None)
 

@@ -1,5 +1,6 @@
-"""The settings that shape a fit. `BLMNN` documents them."""
+"""The settings of `BLMNN`, which documents them, as a plan for the one fit."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,45 +8,53 @@ from typing import TypeAlias
 
 import numpy as np
 
+from bayesdml._findings import Finding
 from bayesdml._settings import check_choice, check_flag, check_integer, check_number, is_auto
-from bayesdml._types import Array
+from bayesdml._types import Array, Features
+from bayesdml.evidence.base import Evidence
+from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.weighting import TripletDesign
-from bayesdml.features.kernel import MOST_LANDMARKS
+from bayesdml.features.maps import Kernel
+from bayesdml.features.registry import KERNELS
+from bayesdml.features.relations import Relations
+from bayesdml.features.space import Mapped
+from bayesdml.fitting import modelling
+from bayesdml.fitting.plan import HeadStart, Plan, Prepared
+from bayesdml.fitting.result import Fit
 from bayesdml.inference.base import Backend, Solver
+from bayesdml.inference.problem import Problem
 from bayesdml.inference.registry import resolve_backend
-from bayesdml.models.base import Likelihood, Prior
-from bayesdml.models.likelihoods import Hinge, Logistic
+from bayesdml.models.base import Likelihood, Prior, TwoWay
+from bayesdml.models.likelihoods import Hinge
 from bayesdml.models.model import Model
 from bayesdml.models.priors import Gaussian, LowRank
 from bayesdml.models.registry import resolve_likelihood, resolve_prior
+from bayesdml.numerics.trials import Comparisons
 
 PriorSetting: TypeAlias = str | Prior | Callable[[int], Array]
-LikelihoodSetting: TypeAlias = str | Likelihood | Callable[[Array, Array], Array]
-# A standard deviation of 0.3 beside the usual mean of 2: strong, as triplets from labels repeat each other.
-USUAL_PRIOR_VARIANCE = 0.1
+LikelihoodSetting: TypeAlias = str | Likelihood | Callable[..., Array]
 
+_USUAL_DIMS = 100
 # A fit holds some thirty (D, D) matrices, and calibration a few of twice that side.
 _MOST_DIMS = 4096
 
-KERNELS = ("rbf", "cosine")
-
 
 @dataclass(frozen=True, eq=False)
-class Settings:
+class Settings(Plan):
     """As the user gave them. Call `check` before a fit."""
 
     inference: str | Backend
     label_noise: str | float | None
     calibrate: bool
     n_components: int | None
-    max_dims: int | None
+    max_dims: int | str | None
     column_scaling: str
     n_targets: int
     n_impostors: int
     drop_satisfied: bool
     triplet_weight: str | float
     prior_mean: str | float | np.ndarray
-    prior_variance: float
+    prior_variance: float | str
     progress: bool
     kernel: str | None = None
     prior: PriorSetting = "auto"
@@ -67,12 +76,29 @@ class Settings:
     def has_matrix_mean(self) -> bool:
         return np.ndim(self.prior_mean) > 0
 
-    def model(self, is_independent: bool) -> Model:
-        """Return the model for independent judgements, or for triplets that are derived from labels."""
-        likelihood: Likelihood = Logistic() if is_independent and self.backend.is_general else Hinge()
+    @property
+    def feature_kernel(self) -> Kernel:
+        return Kernel() if self.kernel is None else KERNELS[self.kernel]
+
+    @property
+    def dims_unless_identity(self) -> int | None:
+        return _USUAL_DIMS if isinstance(self.max_dims, str) else self.max_dims
+
+    def most_dims(self, X: Features, evidence: Evidence) -> int | None:
+        # Items without features have no leading axes: keeping 100 of them would blur the items together.
+        is_featureless = is_auto(self.max_dims) and evidence.is_independent and _is_identity(X)
+        return None if is_featureless else self.dims_unless_identity
+
+    def model(self, evidence: Evidence | None = None) -> Model:
+        """Return the model for these judgements, or else for triplets that are derived from labels."""
+        likelihood: Likelihood = Hinge()
         if not is_auto(self.likelihood):
             likelihood = resolve_likelihood(self.likelihood)
-        if is_independent and self.fixed_rate is not None:
+        elif isinstance(evidence, Judgements) and (
+            self.backend.is_general or not issubclass(evidence.likelihood, TwoWay)
+        ):
+            likelihood = evidence.likelihood()
+        if isinstance(evidence, Judgements) and self.fixed_rate is not None:
             likelihood = likelihood.with_noise(self.fixed_rate) or likelihood
         prior = self._prior(likelihood)
         return Model(prior.for_components(self.n_components) if self.n_components else prior, likelihood)
@@ -80,27 +106,20 @@ class Settings:
     def _prior(self, likelihood: Likelihood) -> Prior:
         if not (isinstance(self.prior, str) and self.prior in ("auto", "gaussian")):
             return resolve_prior(self.prior)
-        if likelihood.is_conjugate:
+        if likelihood.has_margin:
             return Gaussian()
-        if is_auto(self.prior) and not self._given_to_the_prior():
+        if is_auto(self.prior) and is_auto(self.prior_mean) and is_auto(self.prior_variance):
             return LowRank(isotropic=not self.n_components)
-        return Gaussian(learn_scale=self.prior_variance == USUAL_PRIOR_VARIANCE and not self._has_zero_mean())
-
-    def _given_to_the_prior(self) -> set[str]:
-        given = {
-            "prior_mean": not is_auto(self.prior_mean),
-            "prior_variance": self.prior_variance != USUAL_PRIOR_VARIANCE,
-        }
-        return {name for name, is_given in given.items() if is_given}
+        return Gaussian(learn_scale=is_auto(self.prior_variance) and not self._has_zero_mean())
 
     def _has_zero_mean(self) -> bool:
         return not isinstance(self.prior_mean, str) and not np.any(self.prior_mean)
 
     @property
-    def is_guided(self) -> bool:
-        """Whether the classes may shape the prior mean and the targets. Another prior or mean stops that."""
+    def follows_classes(self) -> bool:
+        """Whether the classes may shape the axes and the prior mean. Another prior or mean stops that."""
         is_usual = is_auto(self.prior_mean) and self.backend.default_prior_mean is None
-        return is_usual and self.model(is_independent=False).is_conjugate
+        return is_usual and self.model().fast_path is not None
 
     @cached_property
     def design(self) -> TripletDesign:
@@ -110,7 +129,6 @@ class Settings:
             check_integer("n_impostors", self.n_impostors),
             None if is_auto(weight) else check_number("triplet_weight, if not 'auto',", weight),
             check_flag("drop_satisfied", self.drop_satisfied),
-            self.is_guided,
         )
 
     def check(self) -> None:
@@ -123,13 +141,10 @@ class Settings:
         check_choice("column_scaling", self.column_scaling, ("auto", "standard", "none"))
         if self.kernel is not None:
             check_choice("kernel, if not None,", self.kernel, KERNELS)
-        for name, count in (("max_dims", self.max_dims), ("n_components", self.n_components)):
-            if count is not None:
-                check_integer(name, count)
-        if self.n_components and self.max_dims and self.n_components > self.max_dims:
-            raise ValueError(
-                f"n_components={self.n_components} exceeds max_dims={self.max_dims}; raise max_dims."
-            )
+        if self.max_dims is not None and not is_auto(self.max_dims):
+            check_integer("max_dims, if not 'auto' or None,", self.max_dims)
+        if self.n_components is not None:
+            check_integer("n_components", self.n_components)
 
     def _check_prior(self) -> None:
         if isinstance(self.prior_mean, str):
@@ -138,27 +153,69 @@ class Settings:
             _check_matrix_mean(np.asarray(self.prior_mean))
         else:
             check_number("prior_mean", self.prior_mean, include_low=True)
-        check_number("prior_variance", self.prior_variance)
-        prior = replace(self, n_components=None).model(is_independent=False).prior
-        if unused := self._given_to_the_prior() - set(prior.settings_read):
-            raise ValueError(
-                f"{min(unused)} has no effect on {prior!r}; leave it out, or use prior='gaussian'."
-            )
-        if not prior.is_conjugate and self._has_zero_mean():
+        if not is_auto(self.prior_variance):
+            check_number("prior_variance, if not 'auto',", self.prior_variance)
+        prior = replace(self, n_components=None).model().prior
+        if not is_auto(self.prior_mean) and "prior_mean" not in prior.settings_read:
+            raise ValueError(f"prior_mean has no effect on {prior!r}; leave it out, or use prior='gaussian'.")
+        if prior.learns_scale and self._has_zero_mean():
             raise ValueError(f"{prior!r} learns a multiple of prior_mean, so that cannot be 0.")
-        if self.kernel is not None and (prior.speaks_of_columns or self.has_matrix_mean):
+        if self.kernel is not None and (prior.weighs_columns or self.has_matrix_mean):
             name = "A matrix as prior_mean" if self.has_matrix_mean else repr(prior)
             raise ValueError(f"{name} speaks of the columns of X, which a kernel replaces. Set kernel=None.")
 
-    def check_shape(self, n_rows: int, n_features: int) -> None:
-        """Raise a ValueError if they do not suit rows of this shape."""
-        n_features = n_features if self.kernel is None else min(n_rows, MOST_LANDMARKS)
-        if min(self.max_dims or n_features, n_features, n_rows) > _MOST_DIMS:
+    def check_input(self, X: Features, evidence: Evidence) -> None:
+        """Raise a ValueError if they do not suit these rows or this evidence."""
+        n_features, most = self.feature_kernel.n_features(*X.shape), self.most_dims(X, evidence)
+        if min(most or n_features, n_features, X.shape[0]) > _MOST_DIMS:
             raise ValueError(f"A metric is limited to {_MOST_DIMS} working dimensions; lower max_dims.")
+        if self.n_components and most and self.n_components > most:
+            raise ValueError(f"n_components={self.n_components} exceeds max_dims={most}; raise max_dims.")
         if self.n_components and self.n_components > n_features:
             raise ValueError(
                 f"n_components={self.n_components} exceeds the {n_features} features of X; lower it."
             )
+        modelling.check_evidence(self.model(evidence).likelihood, evidence)
+
+    def linear_space(self, X: Features, evidence: Evidence, relations: Relations, seed: int) -> Mapped:
+        return modelling.linear_space(self, X, evidence, relations, seed)
+
+    def compare(
+        self, mapped: Mapped, evidence: Evidence, relations: Relations, seed: int
+    ) -> tuple[Comparisons, np.ndarray | None]:
+        return modelling.compare(self, mapped, evidence, seed)
+
+    def problem(self, prepared: Prepared) -> Problem:
+        return modelling.make_problem(self, prepared)
+
+    def solver(self, prepared: Prepared) -> Solver:
+        return self.backend
+
+    def remarks(self, prepared: Prepared, problem: Problem) -> tuple[Finding, ...]:
+        return modelling.remarks(self, prepared, problem)
+
+    def calibrates(self, evidence: Evidence) -> bool:
+        return bool(self.calibrate) and not evidence.is_independent
+
+    def for_refit(self, whole: Fit) -> tuple["Settings", HeadStart | None]:
+        plan = replace(self, column_scaling="none", calibrate=False, progress=False)
+        if self.feature_kernel.makes_features:
+            return plan, None
+        (model, mean), n_dims = (whole.problem.model, self.prior_mean), whole.space.n_dims
+        prior, spare = copy.copy(model.prior), (0, len(whole.space.projection) - n_dims)
+        if prior.columns is not None:
+            prior.columns = np.pad(prior.columns, ((0, 0), spare))
+        if self.has_matrix_mean:
+            mean = np.pad(whole.problem.prior_mean, spare)
+        plan = replace(
+            plan, prior=prior, likelihood=model.likelihood, prior_mean=mean, max_dims=n_dims, kernel=None
+        )
+        return plan, whole.head_start._replace(axes=np.eye(n_dims, len(whole.space.projection)))
+
+
+def _is_identity(X: Features) -> bool:
+    is_square = X.shape[0] == X.shape[1]
+    return bool(is_square and ((X != 0).sum(axis=0) == 1).all() and ((X == 1).sum(axis=1) == 1).all())
 
 
 def _check_matrix_mean(matrix: np.ndarray) -> None:

@@ -1,177 +1,99 @@
-"""The one place where the stages of a fit are run in order.
+"""The one place where the stages of a fit are run, once each and in order.
 
-X -> screening -> feature map -> evidence -> comparisons -> problem -> backend -> posterior -> calibration
+X -> screening -> feature map -> labels -> comparisons -> model -> backend -> posterior -> error bars
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from bayesdml._findings import Finding
 from bayesdml._types import Features
-from bayesdml.evidence.base import Evidence, Interpretation
-from bayesdml.features import scaling
+from bayesdml.evidence.base import Evidence
 from bayesdml.features.extremes import clipped
-from bayesdml.features.kernel import UnitLength
+from bayesdml.features.principal import for_searching
 from bayesdml.features.relations import Relations, rows_at
-from bayesdml.features.scaling import Reweigh
-from bayesdml.features.space import WorkingSpace, fit_space
-from bayesdml.fitting import lifting, modelling, screening
+from bayesdml.features.scaling import checked_moments
+from bayesdml.features.space import Mapped, through
+from bayesdml.fitting import screening
 from bayesdml.fitting.calibration import calibrate
-from bayesdml.fitting.refits import Refits
-from bayesdml.fitting.result import Fit, HeadStart
-from bayesdml.fitting.settings import Settings
-from bayesdml.numerics.components import principal_factor
+from bayesdml.fitting.plan import HeadStart, Plan, Prepared
+from bayesdml.fitting.result import Fit
+from bayesdml.inference.base import Solver
+from bayesdml.inference.problem import Problem
+from bayesdml.labels.stage import infer_classes
+from bayesdml.posterior.base import PointEstimate, Posterior
 
 _NO_DIRECTION = Finding(
     "failure",
     "The features do not tell the classes apart: the learned matrix has no positive direction, so "
     "Euclidean distance is used instead. Check the labels, or the order (anchor, closer, farther).",
 )
-_FEW_ROWS = 10_000  # the principal axes of more hardly depend on which classes are among them
-
-
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """The stages before the model, which several backends can share.
-
-    `rows` (n, K) include the spare axes, and `tamed` is the same with extreme values clipped.
-    """
-
-    space: WorkingSpace
-    rows: np.ndarray
-    tamed: np.ndarray
-    relations: Relations
-    found: Interpretation
-    reweigh: Reweigh | None
-    seed: int
 
 
 def fit(
-    settings: Settings,
+    plan: Plan,
     X: Features,
     evidence: Evidence,
     seed: int,
     start: HeadStart | None = None,
     groups: np.ndarray | None = None,
+    part_of: Fit | None = None,
 ) -> Fit:
     """Learn a metric from checked settings and rows. Nothing is changed, and warnings are in the result."""
-    if settings.kernel == "rbf" and start is not None:
-        cold = fit(settings, X, evidence, seed, None, groups)
-        return replace(cold, findings=(*cold.findings, modelling.NO_WARM_START))
-    if start is not None and start.axes.shape[1] != X.shape[1]:
-        raise ValueError(
-            f"warm_start needs the same features as the last fit, which had {start.axes.shape[1]}; "
-            f"X has {X.shape[1]}. Set warm_start=False."
-        )
-    return finish(settings, prepare(settings, X, evidence, seed, groups), start)
+    return finish(plan, prepare(plan, X, evidence, seed, groups), start, part_of)
 
 
 def prepare(
-    settings: Settings, X: Features, evidence: Evidence, seed: int, groups: np.ndarray | None = None
+    plan: Plan, X: Features, evidence: Evidence, seed: int, groups: np.ndarray | None = None
 ) -> Prepared:
-    if settings.kernel == "cosine":
-        prepared = prepare(replace(settings, kernel=None), UnitLength().encode(X), evidence, seed, groups)
-        return replace(prepared, space=replace(prepared.space, kernel=UnitLength()))
-    classes = evidence.classes_of_rows()
-    relations = (
-        Relations.none(X.shape[0], groups) if evidence.is_screened else screening.screen(X, classes, groups)
+    X = through(plan.feature_kernel.first_maps, X)
+    relations = _screen(X, evidence, groups)
+    winsorised = clipped(X, relations.extreme)
+    mapped, relations = _linear_space(plan, winsorised, evidence, relations, seed)
+    evidence, labels, of_labels = infer_classes(
+        evidence, winsorised, mapped.searched, relations, seed, plan.progress
     )
-    if relations.extreme.any():
-        scaling.checked_moments(X)  # they stay among the rows that queries search, so they must not overflow
-    tame = clipped(X, relations.extreme)
-    space, tamed, reweigh = _feature_map(settings, tame, evidence, relations, seed)
-    if settings.kernel is None:
-        modelling.check_model(settings, evidence, len(tamed), space.n_dims)
-    if classes is not None and not evidence.is_screened:
-        # Near copies show only in the working space, which they have distorted.
-        relations = screening.with_near_copies(relations, _for_searching(space, tamed), classes)
-        if relations.nearest is None:
-            space, tamed, reweigh = _feature_map(settings, tame, evidence, relations, seed)
-    found = evidence.among(relations).interpret(
-        tame, _for_searching(space, tamed), settings.design, seed, settings.progress
-    )
-    if settings.kernel == "rbf":
-        space, tamed, found = _lifted(settings, tame, space, tamed, relations, found, seed)
-        reweigh = None
-    rows = tamed.copy() if relations.extreme.any() else tamed
-    if relations.extreme.any():
-        rows[relations.extreme] = space.embed(X[relations.extreme])
-    found = replace(found, findings=(*screening.findings_of(relations), *found.findings))
-    return Prepared(space, rows, tamed, relations, found, reweigh, seed)
+    mapped = _kernel_space(plan, winsorised, mapped, evidence, relations, seed)
+    comparisons, class_mean = plan.compare(mapped, evidence, relations, seed)
 
-
-def _for_searching(space: WorkingSpace, rows: np.ndarray) -> np.ndarray:
-    return scaling.snapped(rows[:, : space.n_dims].copy())
-
-
-def _feature_map(
-    settings: Settings, X: Features, evidence: Evidence, relations: Relations, seed: int
-) -> tuple[WorkingSpace, np.ndarray, Reweigh | None]:
-    """Fit the map to the ordinary rows, and return it with all the rows in it."""
-    some = rows_at(X, relations.ordinary)
-    # Refits choose their own axes: calibration's now, and on a small set matching's later.
-    may_match = (
-        evidence.classes_of_rows() is not None and not evidence.is_screened and X.shape[0] <= _FEW_ROWS
-    )
-    needs_spares = may_match or modelling.wants_calibration(settings, evidence)
-    if some is not X:
-        evidence = evidence.subset(relations.ordinary)
-    centre, spread = scaling.checked_moments(some)
-    rng = np.random.default_rng(seed)
-    weights = scaling.column_weights(
-        spread, settings.column_scaling, lambda: evidence.judge(some, centre, rng)
-    )
-    classes = evidence.classes_of_rows() if settings.design.is_guided else None
-    max_dims = settings.max_dims or X.shape[1]
-    if settings.kernel == "rbf":
-        max_dims, needs_spares = max(max_dims, lifting.LINEAR_DIMS), False
-    space, rows = fit_space(some, centre, weights, max_dims, needs_spares, seed, classes)
-    return (
-        space,
-        rows if some is X else space.embed(X),
-        scaling.reweighing(X, spread, weights, space.projection),
+    rows = mapped.space.embed(X) if relations.extreme.any() else mapped.rows
+    space = replace(mapped.space, maps=(*plan.feature_kernel.first_maps, *mapped.space.maps))
+    findings = (*screening.findings_of(relations), *of_labels)
+    return Prepared(
+        mapped._replace(space=space),
+        rows,
+        relations,
+        evidence,
+        labels,
+        comparisons,
+        class_mean,
+        findings,
+        seed,
     )
 
 
-def _lifted(
-    settings: Settings,
-    X: Features,
-    linear: WorkingSpace,
-    rows: np.ndarray,
-    relations: Relations,
-    found: Interpretation,
-    seed: int,
-) -> tuple[WorkingSpace, np.ndarray, Interpretation]:
-    """Move to the kernel's features, and form the comparisons anew from the labels that are now settled."""
-    classes, groups = (
-        None if each is None else each[relations.ordinary]
-        for each in (found.evidence.classes_of_rows(), relations.groups)
-    )
-    space = lifting.lift(
-        linear, _for_searching(linear, rows[relations.ordinary]), classes, groups, settings.max_dims, seed
-    )
-    modelling.check_model(settings, found.evidence, len(rows), space.n_dims)
-    rows, design = space.embed(X), replace(settings.design, is_shaped=True)
-    again = found.evidence.interpret(X, _for_searching(space, rows), design, seed, settings.progress)
-    return space, rows, replace(again, labels=found.labels, findings=found.findings)
-
-
-def finish(settings: Settings, prepared: Prepared, start: HeadStart | None = None) -> Fit:
-    space, found, seed, relations = prepared.space, prepared.found, prepared.seed, prepared.relations
-    problem = modelling.make_problem(settings, space, prepared.tamed[:, : space.n_dims], found)
+def finish(plan: Plan, prepared: Prepared, start: HeadStart | None = None, part_of: Fit | None = None) -> Fit:
+    space, relations, seed = prepared.mapped.space, prepared.relations, prepared.seed
+    problem = plan.problem(prepared)
     if start is not None:
         problem = replace(problem, start=problem.prior_mean + start.along(space))
-    posterior = modelling.solve(settings.backend, problem, seed)
-    failures = (Finding("failure", text) for text in posterior.report.problems)
-    findings = (*found.findings, *modelling.remarks(settings, found.evidence, problem), *failures)
+    if part_of is not None:
+        problem = _as_heavy_as(part_of.problem, problem)
+    posterior = _solve(plan.solver(prepared), problem, seed, is_refit=part_of is not None)
+    failures = [Finding("failure", text) for text in posterior.report.problems]
 
-    matrix, ordinary = posterior.mean, rows_at(prepared.tamed, relations.ordinary)
-    if np.linalg.eigvalsh(matrix)[-1] <= 0:
-        matrix, findings = np.eye(len(matrix)), (*findings, _NO_DIRECTION)
-    factor, kept = principal_factor(matrix, ordinary[:, : space.n_dims], settings.n_components)
+    ordinary = rows_at(prepared.mapped.rows, relations.ordinary)[:, : space.n_dims]
+    factor, kept = posterior.root(ordinary, plan.n_components)
+    if not factor.any():
+        factor, kept = PointEstimate(np.eye(space.n_dims)).root(ordinary, plan.n_components)
+        failures.append(_NO_DIRECTION)
+    findings = (*prepared.findings, *plan.remarks(prepared, problem), *failures)
+    groups = relations.independent_units()
     result = Fit(
-        settings,
+        plan,
         space,
         prepared.rows,
         problem,
@@ -179,11 +101,88 @@ def finish(settings: Settings, prepared: Prepared, start: HeadStart | None = Non
         factor,
         kept,
         None,
-        found.labels,
+        prepared.labels,
         findings,
         seed,
-        relations.independent_units(),
+        groups,
     )
-    if modelling.wants_calibration(settings, found.evidence) and posterior.has_spread:
-        return calibrate(Refits(result, fit), found.evidence, relations, prepared.reweigh)
+    if plan.calibrates(prepared.evidence) and posterior.has_spread:
+        return calibrate(result, prepared, partial(refit, result))
     return result
+
+
+def refit(
+    whole: Fit, rows: Features, evidence: Evidence, seed: int, change: np.ndarray | None = None
+) -> Callable[[Features], np.ndarray]:
+    """Learn from some of a fit's working rows (n, K), and return the map that this gives any such rows.
+
+    `change` is a square matrix that the linear ones among their axes go through first.
+    """
+
+    def features(rows: Features) -> Features:
+        linear = rows[:, whole.space.linear_axes]
+        return linear if change is None else linear @ change
+
+    plan, start = whole.settings.for_refit(whole)
+    again = fit(plan, features(rows), evidence, seed, start, part_of=whole)
+    return lambda rows: again.space.encode(features(rows)) @ again.components.T
+
+
+def _screen(X: Features, evidence: Evidence, groups: np.ndarray | None) -> Relations:
+    if evidence.is_screened:
+        return Relations.none(X.shape[0], groups)
+    relations = screening.screen(X, evidence.classes_of_rows(), groups)
+    if relations.extreme.any():
+        checked_moments(X)  # they stay among the rows that queries search, so they must not overflow
+    return relations
+
+
+def _linear_space(
+    plan: Plan, X: Features, evidence: Evidence, relations: Relations, seed: int
+) -> tuple[Mapped, Relations]:
+    """Near copies show only in this space. If many have distorted it, which is rare, it is fitted again."""
+    mapped = plan.linear_space(X, evidence, relations, seed)
+    if evidence.is_screened or (classes := evidence.classes_of_rows()) is None:
+        return mapped, relations
+    relations = screening.with_near_copies(relations, mapped.searched, classes)
+    return (
+        plan.linear_space(X, evidence, relations, seed) if relations.nearest is None else mapped
+    ), relations
+
+
+def _kernel_space(
+    plan: Plan, X: Features, linear: Mapped, evidence: Evidence, relations: Relations, seed: int
+) -> Mapped:
+    if not plan.feature_kernel.makes_features:
+        return linear
+    rows, classes, groups = (
+        None if each is None else each[relations.ordinary]
+        for each in (linear.searched, evidence.classes_of_rows(), relations.groups)
+    )
+    assert rows is not None
+    space = plan.feature_kernel.after_labels(
+        linear.space, rows, classes, groups, plan.most_dims(X, evidence), seed
+    )
+    return Mapped(space, rows := space.embed(X), for_searching(space, rows))
+
+
+def _as_heavy_as(whole: Problem, part: Problem) -> Problem:
+    """A part of the rows must pull against the prior as hard as the whole does."""
+    weights = part.triplets.weights
+    boost = float(whole.triplets.weights.sum(dtype=float) / max(weights.sum(dtype=float), 1e-30))
+    return replace(part, triplets=part.triplets._replace(weights=weights * boost))
+
+
+def _solve(backend: Solver, problem: Problem, seed: int, is_refit: bool) -> Posterior:
+    posterior = backend.run(problem, seed, is_refit=is_refit)
+    if not isinstance(posterior, Posterior):
+        raise ValueError(
+            f"A backend must return a bayesdml.inference.Posterior; this one returned a "
+            f"{type(posterior).__name__}."
+        )
+    if not posterior.is_sound(problem.n_dims):
+        raise FloatingPointError(
+            "Inference failed: the metric holds NaN or infinity. Lower prior_variance or triplet_weight, "
+            "or use inference='laplace'."
+        )
+    return posterior

@@ -10,16 +10,15 @@ import numpy as np
 from bayesdml.inference.latent import (
     SIDE_BY_SIDE,
     Slopes,
-    as_draws,
     forward_draws,
     latent_of,
     per_problem,
     slopes_of,
 )
 from bayesdml.inference.limits import check_memory
-from bayesdml.inference.mode import MAX_ITER, TOL, descend
+from bayesdml.inference.mode import ModeOptions, descend
 from bayesdml.inference.problem import Problem
-from bayesdml.posterior.base import PointEstimate, Report
+from bayesdml.posterior.base import Report
 
 # Adam's steps are in prior standard deviations, and together can cover some thirty of them.
 _STEPS, _FIRST_STEP, _MEMORIES = 400, 0.15, np.array([0.9, 0.99])[:, None, None]
@@ -63,25 +62,19 @@ def _fit_mean_field(slopes: Slopes, centre: np.ndarray, width: np.ndarray) -> np
     return q
 
 
-def latent_mode(problem: Problem, max_iter: int = MAX_ITER, tol: float = TOL) -> tuple[np.ndarray, Report]:
+def latent_mode(problem: Problem, options: ModeOptions) -> tuple[np.ndarray, Report]:
     """Return the densest vector (size,) with scalar sites, beside any others, at their mean-field means."""
     latent, (centre, std) = latent_of(problem), mean_field(problem)
     steps = std if latent.is_scalar.all() else std * ~latent.is_scalar
-    with slopes_of(problem, tol <= _FINEST_FLOAT32_TOL) as slopes:
+    with slopes_of(problem, options.tol <= _FINEST_FLOAT32_TOL) as slopes:
 
         def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = slopes(centre + steps * x[None])
             return float(value[0]), steps * gradient[0]
 
         # Rounding off a corner is part of the fast pass, so here a search may end on one.
-        x, report = descend(objective, len(centre), max_iter, tol, problem.progress, may_stall=True)
+        x, report = descend(objective, len(centre), options, problem.progress, may_stall=True)
     return centre + steps * x, report
-
-
-def find_general_mode(problem: Problem, max_iter: int = MAX_ITER, tol: float = TOL) -> PointEstimate:
-    z, report = latent_mode(problem, max_iter, tol)
-    point = as_draws(problem, z[None, None])
-    return PointEstimate(point.mean, report, point.hyperparameters)
 
 
 def root_at(problem: Problem, z: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from bayesdml._types import Key
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
 from bayesdml.numerics.devices import running_jax
-from bayesdml.posterior.base import Posterior
+from bayesdml.posterior.base import PointEstimate, Posterior
 
 
 class Backend(Protocol):
@@ -77,14 +77,22 @@ class Solver(BaseEstimator):
         """Return False if it would not read its key, which spares a small fit the import of JAX."""
         return True
 
-    def run(self, problem: Problem, seed: int) -> Posterior:
-        """Call it with the key of this seed."""
+    def run(self, problem: Problem, seed: int, *, is_refit: bool = False) -> Posterior:
+        """Call it with the key of this seed. A refit needs no spread, and so may take a quicker way."""
+
+        def solve(key: Key) -> Posterior:
+            return (
+                PointEstimate(self.refit(problem, key))
+                if is_refit and self.has_spread
+                else self(problem, key)
+            )
+
         if not self.is_random(problem.model):
-            return self(problem, cast(Key, None))
+            return solve(cast(Key, None))
         import jax
 
         with running_jax():
-            return self(problem, jax.random.key(seed))
+            return solve(jax.random.key(seed))
 
     def refit(self, problem: Problem, key: Key) -> np.ndarray:
         """Return the posterior's mean (D, D), for calibration."""
@@ -115,9 +123,3 @@ class UserBackend(Solver):
 
     def __call__(self, problem: Problem, key: Key) -> Posterior:
         return self.function(problem, key)
-
-
-def generator_from_key(key: Key) -> np.random.Generator:
-    import jax
-
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)))

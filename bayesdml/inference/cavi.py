@@ -8,7 +8,6 @@ from bayesdml._settings import check_choice, check_integer, check_number
 from bayesdml._types import Key
 from bayesdml.inference.base import Solver, require_conjugate
 from bayesdml.inference.conjugate import Conjugate
-from bayesdml.inference.laplace import laplace_root
 from bayesdml.inference.limits import check_dims
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
@@ -68,7 +67,7 @@ class CAVI(Solver):
         self.check(problem)
         is_exact, max_iter, tol = self.scale_update == "exact", self.max_iter, self.tol
         model = Conjugate(problem, "cavi")
-        mean, factor = pack(problem.mode.mean), laplace_root(problem)
+        mean, factor = problem.path.gaussian_at_mode(problem)
         curvatures, elbo = _update_scales(problem, model, mean, factor, is_exact)
         trace, converged = [elbo], False
         with progress_bar("CAVI", None, problem.progress) as bar:

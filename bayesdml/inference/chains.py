@@ -8,8 +8,8 @@ from bayesdml._settings import check_integer
 from bayesdml.inference.base import Solver
 from bayesdml.inference.limits import check_draws
 from bayesdml.inference.problem import Problem
-from bayesdml.numerics.symmetric import pack_outer
-from bayesdml.numerics.triplets import some_edges
+from bayesdml.models.model import Model
+from bayesdml.numerics.trials import some_differences
 from bayesdml.posterior.base import Report
 from bayesdml.posterior.draws import Draws
 
@@ -35,9 +35,8 @@ class Sampler(Solver):
         check_integer("num_warmup", self.num_warmup, 0)
         check_integer("num_samples", self.num_samples, 4)  # split R-hat needs two in each half
 
-    def check_size(self, n_rows: int, n_dims: int) -> None:
-        """Raise a ValueError if rows (n_rows, n_dims) are too wide."""
-        check_draws(self.num_chains * self.num_samples, n_dims)
+    def check_model(self, model: Model, n_dims: int) -> None:
+        check_draws(self.num_chains * self.num_samples, model, n_dims)
 
 
 def is_wide(problem: Problem) -> bool:
@@ -49,10 +48,9 @@ def watched_values(problem: Problem, draws: Draws) -> np.ndarray:
 
     A factor or a horseshoe gives entries that the evidence says nothing about, and that no query reads.
     """
-    if problem.model.is_conjugate and not is_wide(problem):
-        return draws.packed
-    edges = some_edges(problem.rows, problem.triplets, _WATCHED_TRIPLETS)
-    return draws.packed @ pack_outer(edges).T if len(edges) else draws.packed
+    differences = some_differences(problem.rows, problem.triplets, _WATCHED_TRIPLETS)
+    has_few_entries = problem.path.is_matrix and not is_wide(problem)
+    return draws.packed if has_few_entries or not len(differences) else draws.distances(differences)
 
 
 def mixing(values: np.ndarray) -> tuple[float, float]:

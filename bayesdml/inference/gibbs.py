@@ -7,16 +7,16 @@ from scipy.linalg import solve_triangular
 
 from bayesdml._progress import progress_bar
 from bayesdml._types import Key
-from bayesdml.inference.base import Solver, generator_from_key, require_conjugate
+from bayesdml.inference.base import Solver, require_conjugate
 from bayesdml.inference.chains import DISPERSION, Sampler, chain_report
 from bayesdml.inference.conjugate import Conjugate
-from bayesdml.inference.laplace import laplace_root
+from bayesdml.inference.hinge import prior_energy
 from bayesdml.inference.limits import check_dims
-from bayesdml.inference.mode import prior_energy
 from bayesdml.inference.problem import Problem
 from bayesdml.models.gig import sample_scales
 from bayesdml.models.model import Model
-from bayesdml.numerics.symmetric import pack, unpack
+from bayesdml.numerics.devices import generator_from_key
+from bayesdml.numerics.symmetric import unpack
 from bayesdml.posterior.draws import Draws
 
 _MOST_DIMS = 32  # each of thousands of sweeps then factorises a matrix of side 528
@@ -58,17 +58,17 @@ class Gibbs(Sampler):
     def check_model(self, model: Model, n_dims: int) -> None:
         """Raise a ValueError unless the model is the paper's."""
         require_conjugate("inference='gibbs'", model)
+        super().check_model(model, n_dims)
 
     def check_size(self, n_rows: int, n_dims: int) -> None:
         """Raise a ValueError if rows (n_rows, n_dims) are too many or too wide."""
         check_dims("inference='gibbs'", n_dims, _MOST_DIMS)
-        super().check_size(n_rows, n_dims)
 
     def __call__(self, problem: Problem, key: Key) -> Draws:
         self.check(problem)
         n_chains, n_warmup, n_samples = self.num_chains, self.num_warmup, self.num_samples
         model, rng = Conjugate(problem, "gibbs"), generator_from_key(key)
-        centre, root = pack(problem.mode.mean), laplace_root(problem)
+        centre, root = problem.path.gaussian_at_mode(problem)
         kernel = _Kernel(model, centre, root)
         packed, (loss, acceptance) = (
             np.empty((n_chains, n_samples, len(centre))),

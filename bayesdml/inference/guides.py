@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +18,11 @@ from numpyro.infer.util import log_density, potential_energy
 from bayesdml._types import Array, Key
 from bayesdml.inference.latent import Latent, Sites
 from bayesdml.inference.problem import ModelArgs
+from bayesdml.inference.svi import Guide
+from bayesdml.models.base import Metric
 from bayesdml.models.blmnn import Tangent, blmnn_about_tangent
 from bayesdml.models.tracing import alone
 
-# The name of a family, a function from a model to a guide, or a guide function.
-Guide: TypeAlias = str | Callable[..., object]
 FAMILIES = {
     "mean_field": autoguide.AutoDiagonalNormal,
     "low_rank": autoguide.AutoLowRankMultivariateNormal,
@@ -88,7 +88,7 @@ def is_standardised(guide: Guide) -> bool:
 
 
 def _build(recipe: Recipe, inputs: Inputs) -> infer.SVI:
-    model: Callable[..., object] = partial(recipe.latent.model, subsample_size=recipe.subsample_size)
+    model: Callable[..., object] = partial(recipe.latent.model.metric, subsample_size=recipe.subsample_size)
     if inputs.tangent is not None:
         model = partial(blmnn_about_tangent, tangent=inputs.tangent, subsample_size=recipe.subsample_size)
 
@@ -154,14 +154,14 @@ def gaussian_parts(recipe: Recipe, inputs: Inputs, state: SVIState) -> "tuple[Ar
 @alone
 def guide_draws(
     recipe: Recipe, inputs: Inputs, state: SVIState, keys: Key
-) -> tuple[jax.Array, Sites, jax.Array]:
-    """Return for each key a packed matrix, its hyperparameters, and log p / q up to a constant."""
+) -> tuple[Metric, Sites, jax.Array]:
+    """Return for each key the model's `results`, and log p / q up to a constant."""
     svi, latent = _build(recipe, inputs), recipe.latent
     svi.init(inputs.key, *inputs.model_args)
     rows, triplets, mean, variance = inputs.model_args
     args = rows, triplets._replace(weights=abs(triplets.weights)), mean, variance
 
-    def one(key: Key) -> tuple[jax.Array, Sites, jax.Array]:
+    def one(key: Key) -> tuple[Metric, Sites, jax.Array]:
         log_q, trace = log_density(handlers.seed(svi.guide, key), args, {}, svi.get_params(state))
         if is_standardised(recipe.guide):
             z = inputs.vector(trace["z"]["value"])

@@ -12,10 +12,10 @@ import numpy as np
 from bayesdml._progress import progress_bar
 from bayesdml._types import Key
 from bayesdml.inference.approximation import mean_field
-from bayesdml.inference.base import generator_from_key
 from bayesdml.inference.chains import DISPERSION, chain_report, watched_values
-from bayesdml.inference.latent import SIDE_BY_SIDE, Slopes, as_draws, slopes_of
+from bayesdml.inference.latent import SIDE_BY_SIDE, Slopes, as_draws, distinct, slopes_of
 from bayesdml.inference.problem import Problem
+from bayesdml.numerics.devices import generator_from_key
 from bayesdml.posterior.draws import Draws
 
 CHAINS, DRAWS = SIDE_BY_SIDE, 200  # kept of each chain, however long it runs
@@ -111,7 +111,10 @@ def corrected_draws(problem: Problem, key: Key) -> Draws:
 
 def _work(problem: Problem) -> float:
     """Return a gradient's cost in comparisons, each of which takes as long as some 300 multiplications."""
-    return problem.triplets._merged().weights.size + problem.rows.size * problem.n_dims / 300
+    return (
+        distinct(problem).weights.size
+        + len(problem.rows) * 2 * problem.model.prior.draw_size(problem.n_dims) / 300
+    )
 
 
 def _rescaled(scales: np.ndarray, states: _State) -> np.ndarray:

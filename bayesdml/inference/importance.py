@@ -7,14 +7,13 @@ from scipy.special import softmax
 
 from bayesdml._settings import check_choice, check_integer
 from bayesdml._types import Key
-from bayesdml.inference import approximation, latent
-from bayesdml.inference.base import Solver, generator_from_key
+from bayesdml.inference.base import Solver
 from bayesdml.inference.chains import LEAST_ESS
-from bayesdml.inference.laplace import laplace_root
 from bayesdml.inference.limits import check_dims, check_draws
 from bayesdml.inference.pareto import MOST_PARETO_K, pareto_k
 from bayesdml.inference.problem import Problem
-from bayesdml.numerics.symmetric import pack
+from bayesdml.models.model import Model
+from bayesdml.numerics.devices import generator_from_key
 from bayesdml.posterior.base import Report
 from bayesdml.posterior.draws import Draws
 
@@ -59,7 +58,9 @@ class Importance(Solver):
         """Raise a ValueError if rows (n_rows, n_dims) are too wide for these settings."""
         if self.proposal == "laplace":
             check_dims("Importance(proposal='laplace')", n_dims, _MOST_FITTED_DIMS)
-        check_draws(self.num_samples, n_dims)
+
+    def check_model(self, model: Model, n_dims: int) -> None:
+        check_draws(self.num_samples, model, n_dims)
 
     def __call__(self, problem: Problem, key: Key) -> Draws:
         self.check(problem)
@@ -89,17 +90,15 @@ class Importance(Solver):
 
     def _draw(self, problem: Problem, n: int, key: Key) -> tuple[np.ndarray, np.ndarray]:
         """Return latent vectors (n, size) and their log weights (n,)."""
+        from bayesdml.inference import latent
+
         if self.proposal == "prior":
             if not latent.inspect_prior(problem)[0]:
                 raise ValueError(
                     "An improper prior cannot be drawn from; use Importance(proposal='laplace')."
                 )
             return latent.weighted_forward_draws(problem, n, key)
-        if problem.model.is_conjugate:
-            centre, root = pack(problem.mode.mean), laplace_root(problem)
-        else:
-            centre = approximation.latent_mode(problem)[0]
-            root = approximation.root_at(problem, centre)
+        centre, root = problem.path.gaussian_at_mode(problem)
         rng, size = generator_from_key(key), len(centre)
         # Tails heavier than the posterior's bound the weights; much heavier ones would waste the draws.
         freedom = size + 4
@@ -110,6 +109,8 @@ class Importance(Solver):
 
 
 def _weighted(problem: Problem, z: np.ndarray, log_weights: np.ndarray) -> Draws:
+    from bayesdml.inference import latent
+
     kept = softmax(log_weights) > _NEGLIGIBLE_WEIGHT
     if not kept.any():
         raise FloatingPointError(f"The density of {problem.model} is NaN at some draws, or 0 at all of them.")

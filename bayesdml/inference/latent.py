@@ -18,13 +18,14 @@ from numpyro.infer.util import constrain_fn, potential_energy
 
 from bayesdml._types import Array, Key
 from bayesdml.inference.problem import ModelArgs, Problem
+from bayesdml.models.base import Factored, Metric
 from bayesdml.models.model import Model
 from bayesdml.models.tracing import alone
 from bayesdml.numerics import devices
+from bayesdml.numerics.pairs import squared_distances
 from bayesdml.numerics.symmetric import pack
-from bayesdml.numerics.triplets import Triplets
-from bayesdml.posterior.base import Report
-from bayesdml.posterior.draws import Draws
+from bayesdml.numerics.trials import Comparisons, is_grouped
+from bayesdml.posterior.draws import Draws, FactorDraws
 
 _DRAWS_PER_CALL = 50  # one size, so one compilation
 _FEW_ROWS = 64  # small tables grow by this step, since a model may multiply every row with every other
@@ -47,19 +48,32 @@ def per_problem(function: Callable[[Problem], Result]) -> Callable[[Problem], Re
     return remembered
 
 
-def on_device(problem: Problem, triplets: Triplets | None = None) -> ModelArgs:
+@per_problem
+def distinct(problem: Problem) -> Comparisons:
+    """Return the comparisons with each repeated judgement once, unless the likelihood may mind."""
+    if is_grouped(problem.triplets):
+        return problem.triplets
+    trials = problem.trials.merged() if problem.model.likelihood.ignores_order else problem.trials
+    pairs, which = trials.distinct_pairs()
+    return trials._replace(lengths=squared_distances(problem.rows, pairs)[which])
+
+
+def on_device(problem: Problem, comparisons: Comparisons | None = None) -> ModelArgs:
     """Return the model's arguments, padded to one of a few sizes so that problems share compilations.
 
-    Anchors are repeated and share their weight, since weightless ones would waste a subsample's places.
+    Comparisons are repeated and share their weight, since weightless ones would waste a subsample's places.
     """
-    real, triplets = jnp.result_type(float), (triplets or problem.triplets)._merged()
-    order = np.arange(devices.padded_rows(len(triplets.anchors))) % len(triplets.anchors)
-    anchors, targets, impostors = (part[order].astype(np.int32) for part in triplets[:3])
-    weights = (triplets.weights[order] / np.bincount(order)[order, None, None]).astype(real)
+    real, comparisons = jnp.result_type(float), comparisons or distinct(problem)
+    count = len(comparisons.weights)
+    order = np.arange(devices.padded_rows(count) if problem.model.likelihood.ignores_order else count) % count
+    shared = comparisons._replace(weights=(comparisons.weights.T / np.bincount(order)).T)
+    repeated = jax.tree.map(
+        lambda part: part[order].astype(real if part.dtype.kind == "f" else part.dtype), shared
+    )
     n_rows = len(problem.rows)
     n_rows = -(-n_rows // _FEW_ROWS) * _FEW_ROWS if n_rows < 8 * _FEW_ROWS else devices.padded_rows(n_rows)
-    padded = devices.pad(problem.rows, (n_rows,), real), Triplets(anchors, targets, impostors, weights)
-    return jax.device_put((*padded, problem.prior_mean.astype(real), float(problem.prior_variance)))
+    rows = devices.pad(problem.rows, (n_rows,), real)
+    return jax.device_put((rows, repeated, problem.prior_mean.astype(real), float(problem.prior_variance)))
 
 
 @dataclass(frozen=True)
@@ -81,21 +95,21 @@ class Latent:
 
     def potential(self, z: Array, args: ModelArgs) -> jax.Array:
         """Return minus the log density."""
-        return potential_energy(self.model, args, {}, self.split(z))
+        return potential_energy(self.model.metric, args, {}, self.split(z))
 
     def constrained(self, z: Array, args: ModelArgs) -> Sites:
-        return constrain_fn(self.model, args, {}, self.split(z))
+        return constrain_fn(self.model.metric, args, {}, self.split(z))
 
-    def results(self, sites: Sites, args: ModelArgs) -> tuple[jax.Array, Sites]:
-        """Return the packed matrix, and the sites that a posterior keeps beside it."""
+    def results(self, sites: Sites, args: ModelArgs) -> tuple[Metric, Sites]:
+        """Return the packed matrix or its factor, and the sites that a posterior keeps beside it."""
         with handlers.trace() as trace, handlers.substitute(data=sites):
-            matrix = self.model(*args)
+            metric = self.model.metric(*args)
         kept = {
             name: site["value"]
             for name, site in trace.items()
             if (name in sites or site["type"] == "deterministic") and name not in self.model.prior.raw_sites
         }
-        return pack(jnp.asarray(matrix)), kept
+        return metric if isinstance(metric, Factored) else pack(jnp.asarray(metric)), kept
 
 
 @per_problem
@@ -173,7 +187,7 @@ def _log_density(latent: Latent, args: ModelArgs, z: jax.Array) -> jax.Array:
     return -latent.potential(z, args)
 
 
-def _results(latent: Latent, args: ModelArgs, z: jax.Array) -> tuple[jax.Array, Sites]:
+def _results(latent: Latent, args: ModelArgs, z: jax.Array) -> tuple[Metric, Sites]:
     return latent.results(latent.constrained(z, args), args)
 
 
@@ -212,11 +226,20 @@ def weighted_forward_draws(problem: Problem, n: int, key: Key) -> tuple[np.ndarr
 
 def as_draws(problem: Problem, z: np.ndarray, weights: np.ndarray | None = None) -> Draws:
     """Return the posterior whose draws are the vectors (chain, draw, size)."""
-    if problem.model.is_conjugate:
+    if problem.path.is_matrix:
         return Draws(z, weights)
-    results = _each(_results, problem, z.reshape(-1, z.shape[2]))
-    packed, sites = jax.tree.map(lambda leaf: leaf.reshape(*z.shape[:2], *leaf.shape[1:]), results)
-    return Draws(packed, weights, Report(), sites or None)
+    return draws_of(_each(_results, problem, z.reshape(-1, z.shape[2])), z.shape[:2], weights)
+
+
+def draws_of(results: object, shape: tuple[int, ...], weights: np.ndarray | None) -> Draws:
+    """Return the posterior of this shape (chain, draw), from `Latent.results` stacked over the draws."""
+    metric, sites = jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), results)
+    if not isinstance(metric, Factored):
+        return Draws(metric, weights, hyperparameters=sites or None)
+    isotropy = np.zeros(shape) if metric.isotropy is None else np.asarray(metric.isotropy)
+    return FactorDraws(
+        weights, hyperparameters=sites or None, factors=np.asarray(metric.factor), isotropy=isotropy
+    )
 
 
 def inspect_prior(problem: Problem) -> tuple[bool, bool]:

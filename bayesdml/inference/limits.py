@@ -1,6 +1,6 @@
 """Refusing a problem that is too large, before anything of its size is allocated."""
 
-from bayesdml.numerics.symmetric import packed_size
+from bayesdml.models.model import Model
 
 _MOST_NUMBERS = 2**27  # 1 GB of float64
 
@@ -13,9 +13,9 @@ def check_dims(what: str, n_dims: int, limit: int, other: str = "inference='svi'
         )
 
 
-def check_draws(n_draws: int, n_dims: int) -> None:
+def check_draws(n_draws: int, model: Model, n_dims: int) -> None:
     remedy = "Lower num_samples or max_dims, or use inference='map'"
-    check_memory("The draws", n_draws * packed_size(n_dims), remedy)
+    check_memory("The draws", n_draws * model.prior.draw_size(n_dims), remedy)
 
 
 def check_memory(what: str, n_numbers: int, remedy: str) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from bayesdml._settings import check_flag, check_integer, check_number
 from bayesdml._types import Key
 from bayesdml.inference.base import Solver, require_conjugate
-from bayesdml.inference.mode import find_mode
+from bayesdml.inference.mode import ModeOptions
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
 from bayesdml.numerics.triplets import euclidean_gaps
@@ -49,7 +49,9 @@ class SharpMode(Solver):
     def __call__(self, problem: Problem, key: Key) -> PointEstimate:
         problem, matrix, n_iter = self.reweighted(problem), np.eye(problem.n_dims), 0
         for smoothing in _SMOOTHINGS:
-            found = find_mode(replace(problem, start=matrix), smoothing, self.max_iter, self.tol)
+            found = problem.path.mode(
+                replace(problem, start=matrix), ModeOptions(smoothing, self.max_iter, self.tol)
+            )
             matrix, n_iter = found.mean, n_iter + found.report.n_iter
         remedy = "Raise max_iter or regularization" if found.report.n_iter >= self.max_iter else "Raise tol"
         message = f"LMNN did not converge in {n_iter} steps. {remedy}."

@@ -1,13 +1,14 @@
 """The `paper` backend: Algorithm 1 of Wang and Tan (2018), Eqs. 6 to 14."""
 
-import jax
-import jax.numpy as jnp
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 
 from bayesdml._progress import progress_bar
 from bayesdml._settings import check_integer, check_number, is_auto
-from bayesdml._types import Key
-from bayesdml.inference.base import Solver, generator_from_key, require_conjugate
+from bayesdml._types import Array, Key
+from bayesdml.inference.base import Solver, require_conjugate
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
 from bayesdml.numerics import devices
@@ -92,7 +93,7 @@ class Paper(Solver):
             n_steps = int(self.n_steps)
         n_steps = int(np.ceil(effort * n_steps)) if weights.any() else 0
         cumulative = np.cumsum(weights, dtype=float)
-        uniform = generator_from_key(key).random((n_steps, batch_size))
+        uniform = devices.generator_from_key(key).random((n_steps, batch_size))
         visits = np.searchsorted(cumulative, uniform * cumulative[-1], side="right")
         return run_algorithm_1(problem, visits, (np.arange(1, n_steps + 1) + delay) ** -rate)
 
@@ -114,7 +115,9 @@ def run_algorithm_1(problem: Problem, visits: np.ndarray, step_sizes: np.ndarray
             shape = (length, batch_size, width)
             a, b = (devices.pad(edge, shape, float) for edge in edges(problem.rows, indices[steps]))
             sizes = devices.pad(step_sizes[steps], (length,), float)
-            state, inverses = _steps(devices.pad(mean, (width, width), float), prior, strength, a, b, sizes)
+            state, inverses = _compiled_steps()(
+                devices.pad(mean, (width, width), float), prior, strength, a, b, sizes
+            )
             mean, inverse_b[steps] = (
                 np.asarray(state)[:n_dims, :n_dims],
                 np.asarray(inverses)[: steps.stop - first],
@@ -147,18 +150,26 @@ def run_algorithm_1(problem: Problem, visits: np.ndarray, step_sizes: np.ndarray
     return DowndatedPrior((mean + mean.T) / 2, problem.prior_variance, problem.rows, *terms, report)
 
 
-@jax.jit
+@cache
+def _compiled_steps() -> Callable[..., tuple[Array, Array]]:
+    import jax
+
+    return jax.jit(_steps)
+
+
 def _steps(
-    mean: jax.Array, prior: jax.Array, strength: float, a: jax.Array, b: jax.Array, sizes: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+    mean: Array, prior: Array, strength: float, a: Array, b: Array, sizes: Array
+) -> tuple[Array, Array]:
+    import jax
+
     # With s = a + b and t = a - b, x is the symmetric part of s t', so x . A = s' A t.
     s, t = a + b, a - b
     squared_norms = ((s * s).sum(-1) * (t * t).sum(-1) + (s * t).sum(-1) ** 2) / 2
     prior_gaps = ((s @ prior) * t).sum(-1)
 
-    def step(mean: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+    def step(mean: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
         s, t, squared_norm, prior_gap, size = inputs
-        scale = 1 + jnp.abs(1 + ((s @ mean) * t).sum(-1))  # Eq. 7
+        scale = 1 + abs(1 + ((s @ mean) * t).sum(-1))  # Eq. 7
         inverse_b = 1 / (scale / strength + squared_norm)
         c = (1 + scale + prior_gap) * inverse_b  # Eq. 12, without its cancelling terms
         s = s * (c / (2 * len(c)))[:, None]

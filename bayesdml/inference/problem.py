@@ -2,17 +2,23 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from bayesdml._lazy import imported
 from bayesdml._types import Array
 from bayesdml.models.model import PAPER_MODEL, Model
+from bayesdml.numerics.trials import Comparisons, Trials, as_trials
 from bayesdml.numerics.triplets import Triplets
 from bayesdml.posterior.base import PointEstimate
 
-ModelArgs: TypeAlias = tuple[Array, Triplets, Array, float]
+if TYPE_CHECKING:
+    from bayesdml.inference.paths import Path
+
+# By the name that a prior and a likelihood both declare.
+_PATHS = {None: "inference.paths.Path", "hinge": "inference.hinge.HingePath"}
+ModelArgs: TypeAlias = tuple[Array, Comparisons, Array, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +30,8 @@ class Problem:
     Attributes
     ----------
     rows : (n, D)
-    triplets : indices into the rows, with weights
+    triplets : indices into the rows, with weights. Judgements that are no two-way choice, or that have
+        covariates, are held in a form that only `model` reads.
     prior_mean : (D, D); a prior that learns its scale takes only a first guess from it
     prior_variance : the variance of each number in the packed matrix, under the Gaussian prior
     start : (D, D) or None, where optimisers begin instead of the prior mean
@@ -54,5 +61,17 @@ class Problem:
     @cached_property
     def mode(self) -> PointEstimate:
         """The posterior's mode, found once, at the default settings of `MAP`."""
-        path = "mode.find_mode" if self.model.is_conjugate else "approximation.find_general_mode"
-        return imported(f"inference.{path}")(self)
+        return self.path.mode(self)
+
+    @property
+    def path(self) -> "Path":
+        return path_of(self.model)
+
+    @property
+    def trials(self) -> Trials:
+        """The judgements, one trial each, in the order in which they were given."""
+        return as_trials(self.triplets, self.model.on_pairs)
+
+
+def path_of(model: Model) -> "Path":
+    return imported(_PATHS[model.fast_path])()

@@ -1,14 +1,13 @@
 """From the labels as they were given to a verdict on every row, with what the user should know."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from bayesdml._findings import Finding, listed
 from bayesdml._types import Features
-from bayesdml.evidence.answers import Answers
+from bayesdml.evidence.answers import Answers, Labelling
 from bayesdml.features.relations import Relations, rows_at
 from bayesdml.features.scaling import dense
 from bayesdml.labels import pooling
@@ -26,21 +25,6 @@ _UNRELATED = Finding(
     "chance, so neither the metric nor the suspects mean anything. Check that the labels are in the order of "
     "the rows.",
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Labelling:
-    """The answers, each row's verified class or -1, and the annotators' names if the user gave several."""
-
-    classes: np.ndarray
-    answers: Answers
-    checked: np.ndarray
-    annotators: np.ndarray | None = None
-
-    @cached_property
-    def labels(self) -> np.ndarray:
-        """One class per row: the verified one, or the commonest answer, or -1."""
-        return np.where(self.checked < 0, self.answers.majority, self.checked)
 
 
 def trust_labels(

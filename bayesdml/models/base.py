@@ -3,23 +3,50 @@
 JAX and NumPyro are imported where they are used, since the default fit and its queries need neither model.
 """
 
-from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import ClassVar, Self
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from bayesdml._types import Array
+from bayesdml.numerics.symmetric import packed_size
+from bayesdml.numerics.trials import Trials
+
+# In log odds. It is within a factor of 20 of this, 19 times in 20, like the distances that it is set against.
+_USUAL_THRESHOLD, _THRESHOLD_DOUBT = 3.0, 1.5
+
+Sites: TypeAlias = Mapping[str, np.ndarray]
+
+
+class Factored(NamedTuple):
+    """The matrix factor' factor + isotropy I, for a factor (rank, D)."""
+
+    factor: Array
+    isotropy: "Array | None" = None
+
+
+Metric: TypeAlias = "Array | Factored"
+
+
+def as_matrix(metric: Metric) -> Array:
+    if not isinstance(metric, Factored):
+        return metric
+    import jax.numpy as jnp
+
+    matrix = jnp.matmul(metric.factor.T, metric.factor, precision="highest")
+    return matrix if metric.isotropy is None else matrix + metric.isotropy * np.eye(len(matrix))
 
 
 class Part(BaseEstimator):
     """Its constructor's arguments are its options. Equal parts share their compilations."""
 
+    # Those of `inference.problem` that are written for exactly this class. A subclass does not inherit them.
+    FAST_PATHS: ClassVar[tuple[str, ...]] = ()
+
     @property
-    def is_conjugate(self) -> bool:
-        """Whether it is exactly its half of the paper's model, for which the hand-tuned paths are written."""
-        return False
+    def fast_paths(self) -> tuple[str, ...]:
+        return vars(type(self)).get("FAST_PATHS", ())
 
     def check_settings(self) -> None:
         """Raise a ValueError if an option is invalid."""
@@ -41,11 +68,29 @@ class Prior(Part):
     settings_read: tuple[str, ...] = ()
     # Sites that say nothing beyond the matrix, so that a posterior need not keep their draws.
     raw_sites: ClassVar[tuple[str, ...]] = ()
-    speaks_of_columns: ClassVar[bool] = False
+    weighs_columns: ClassVar[bool] = False
     # (n_columns, D): the standardised columns as functions of a working row, once it has been placed.
     columns: np.ndarray | None = None
 
     def __call__(self, rows: Array, mean: Array, variance: float) -> Array:
+        raise NotImplementedError
+
+    def metric(self, rows: Array, mean: Array, variance: float) -> Metric:
+        """Draw the matrix, or the factor that stands for it."""
+        return self(rows, mean, variance)
+
+    def draw_size(self, n_dims: int) -> int:
+        """Return how many numbers a posterior keeps for each draw."""
+        return packed_size(n_dims)
+
+    @property
+    def learns_scale(self) -> bool:
+        return "prior_variance" not in self.settings_read
+
+    def mean_of_classes(
+        self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: np.ndarray | None, seed: int
+    ) -> np.ndarray:
+        """Return the mean (D, D) that the classes of rows (n, D) suggest. A label of -1 takes no part."""
         raise NotImplementedError
 
     def for_components(self, n_components: int) -> "Prior":
@@ -58,91 +103,90 @@ class Prior(Part):
 
 
 class Likelihood(Part):
-    """A NumPyro function of two squared distances: the log likelihood of a judgement that `near` < `far`.
-
-    A pair is compared with a threshold: a similar one is `near` beside it, and a dissimilar one `far`.
-    """
+    """A NumPyro function of whole trials."""
 
     site: ClassVar[str] = "answer"
-    # If not, the threshold is 0.
-    learns_threshold: ClassVar[bool] = True
+    # Distances are measured against a margin of 1, and not in log odds.
+    has_margin: ClassVar[bool] = False
+    # Whether repeated trials may be merged, and others repeated as padding. A user's counts on the order.
+    ignores_order: ClassVar[bool] = True
+    covariates_read: tuple[str, ...] = ()
 
-    def __call__(self, near: Array, far: Array) -> Array:
+    def of_trials(self, distances: Array, trials: Trials) -> Array:
+        """Return the log likelihood (..., t) of answers (..., t, k), given squared distances (t, m)."""
         raise NotImplementedError
 
-    @property
-    def is_generative(self) -> bool:
-        """Whether the likelihoods of the two possible answers are probabilities, which sum to 1."""
-        return False
+    def possible_answers(self, trials: Trials) -> np.ndarray:
+        """Return every answer (c, k) that one of these trials could have had."""
+        raise NotImplementedError
+
+    def check_trials(self, trials: Trials) -> None:
+        """Raise a ValueError if they are not of its kind."""
+
+    def is_generative(self, trials: Trials) -> bool:
+        """Return whether the likelihoods of the possible answers are probabilities, which sum to 1."""
+        return True
 
     def with_noise(self, rate: float) -> Self | None:
         """Return it with this share of answers given at random, or None if it has no such share to fix."""
         return None
 
-    def under_draws(self, near: np.ndarray, far: np.ndarray, sites: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Return the log likelihood (n, draws) for distances (n, draws) and its sites' draws (draws, ...)."""
+    def under_draws(self, distances: np.ndarray, trials: Trials, sites: Sites) -> np.ndarray:
+        """Return the log likelihood (draws, t), for distances (draws, t, m) and sites (draws, ...).
+
+        A subclass overrides it in NumPy to keep JAX out of queries.
+        """
         import jax
         from numpyro import handlers
 
         from bayesdml.models.tracing import alone
 
-        def one(near: Array, far: Array, sites: dict[str, Array]) -> Array:
-            return handlers.substitute(self, sites)(near[:, None, None], far[:, None, None]).ravel()
+        def one(distances: Array, sites: dict[str, Array]) -> Array:
+            return handlers.substitute(self.of_trials, sites)(
+                distances, jax.tree.map(jax.numpy.asarray, trials)
+            )
 
         with jax.enable_x64(True):
-            return np.asarray(alone(jax.vmap(one, (1, 1, 0), 1))(near, far, dict(sites)))
+            return np.asarray(alone(jax.vmap(one))(distances, dict(sites)))
 
 
-class _UserFunction(Part):
-    def __init__(self, function: Callable[..., Array]) -> None:
-        self.function = function
-        # The function may read variables that change between fits, so each fit compiles it anew.
-        self._identity = object()
+class TwoWay(Likelihood):
+    """A NumPyro function of two squared distances: the log likelihood of a judgement that `near` < `far`.
 
-    def _key(self) -> object:
-        return self._identity
-
-    def __repr__(self) -> str:
-        return getattr(self.function, "__name__", "a function")
-
-
-class UserPrior(_UserFunction, Prior):
-    """The user's NumPyro function from the number of working dimensions to the matrix."""
-
-    def __call__(self, rows: Array, mean: Array, variance: float) -> Array:
-        import jax.numpy as jnp
-
-        matrix = self.function(len(mean))
-        if getattr(matrix, "shape", None) != mean.shape:
-            raise ValueError(
-                f"A prior function takes n_dims and returns a matrix of the shape {mean.shape}; this one "
-                f"returned {getattr(matrix, 'shape', matrix)}."
-            )
-        return (jnp.asarray(matrix) + matrix.T) / 2  # distances see only this part
-
-
-class UserLikelihood(_UserFunction, Likelihood):
-    """The user's NumPyro function from (near, far) to the log likelihood of each comparison."""
+    A lone pair is compared with a threshold: a similar one is `near` beside it, and a dissimilar one `far`.
+    Under a margin the threshold is 0, and otherwise it is learned.
+    """
 
     def __call__(self, near: Array, far: Array) -> Array:
-        values, shape = self.function(near, far), np.broadcast_shapes(near.shape, far.shape)
-        if getattr(values, "shape", None) != shape:
+        raise NotImplementedError
+
+    def of_trials(self, distances: Array, trials: Trials) -> Array:
+        import numpyro
+
+        threshold: Array | float = 0.0
+        if distances.shape[-1] == 1 and not self.has_margin:
+            prior = numpyro.distributions.LogNormal(np.log(_USUAL_THRESHOLD), _THRESHOLD_DOUBT)
+            threshold = numpyro.sample("threshold", prior)
+        covariates = {name: trials.covariates[name] for name in self.covariates_read}
+        return self(*near_and_far(distances, trials, threshold), **covariates)
+
+    def possible_answers(self, trials: Trials) -> np.ndarray:
+        return np.array([[0], [1]])
+
+    def check_trials(self, trials: Trials) -> None:
+        if (
+            trials.pairs.shape[1] > 2
+            or trials.answers.shape[1] > 1
+            or not np.isin(trials.answers, (0, 1)).all()
+        ):
             raise ValueError(
-                "A likelihood function takes the squared distances (near, far) and returns the log "
-                f"likelihood of each comparison, of the shape {shape}; this one returned "
-                f"{getattr(values, 'shape', values)}. Do not sum them or call numpyro.factor."
+                f"{self!r} is a likelihood of two-way choices, which these judgements are not. Leave "
+                "likelihood at 'auto', with inference='laplace', 'svi' or 'nuts'."
             )
-        return values
 
-    @cached_property
-    def is_generative(self) -> bool:
-        import jax
-        from numpyro import handlers
 
-        from bayesdml.models.tracing import alone
-
-        first, second = np.random.default_rng(0).exponential(3, (2, 32, 1, 1))
-        with jax.ensure_compile_time_eval():  # the question may come from a model that is being traced
-            apart = alone(handlers.block(handlers.seed(self, 0)))
-            both = apart(np.vstack([first, second]), np.vstack([second, first]))
-        return bool(np.allclose(np.exp(both).reshape(2, -1).sum(axis=0), 1, atol=1e-4))
+def near_and_far(distances: Array, trials: Trials, threshold: "Array | float") -> tuple[Array, Array]:
+    """Return the distance that each answer calls the smaller, and the other one, in NumPy or JAX."""
+    xp, is_last = distances.__array_namespace__(), trials.answers[..., 0] == 1
+    first, last = distances[..., 0] if distances.shape[-1] == 2 else threshold, distances[..., -1]
+    return xp.where(is_last, last, first), xp.where(is_last, first, last)

@@ -99,6 +99,7 @@ def blmnn_about_tangent(
     numpyro.factor("tangent", -tangent.offset - (tangent.slope * matrix).sum())
     with numpyro.plate("anchor", len(triplets.anchors), subsample_size=subsample_size) as chosen:
         rows, batch = batch_of(rows, triplets, chosen)
+        assert isinstance(batch, Triplets)
         hinges = jnp.maximum(batch.weights * margin(*edge_lengths(matrix, rows, batch)), 0)
         numpyro.factor("hinge", -2 * hinges.sum(axis=(1, 2)))
     return matrix

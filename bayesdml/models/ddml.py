@@ -1,16 +1,19 @@
 """Diversified distance metric learning (Xie 2015) as a NumPyro model of the projection."""
 
-import jax
+from typing import Any
+
 import jax.numpy as jnp
 import numpyro
-import numpyro.distributions as dist
 from jax.experimental.sparse import BCOO
 from scipy import sparse
 
 from bayesdml._settings import check_choice, check_number
 from bayesdml._types import Array
-from bayesdml.models.diversity import ANGLE_MEASURES, log_volume
+from bayesdml.models.likelihoods import Hinge
 from bayesdml.models.measures import MEASURES
+from bayesdml.models.model import Model
+from bayesdml.models.priors import Projection
+from bayesdml.numerics.pairs import balanced_trials
 
 
 def ddml_model(
@@ -53,21 +56,7 @@ def ddml_model(
     """
     check_choice("measure", measure, MEASURES)
     check_number("prior_precision", prior_precision, include_low=True)
-    rows = BCOO.from_scipy_sparse(X) if sparse.issparse(X) else jnp.asarray(X)
-
-    # A masked normal is flat but, unlike ImproperUniform, can be drawn from to start an optimiser.
-    prior = dist.Normal(0, prior_precision**-0.5) if prior_precision else dist.Normal(0, 1).mask(False)
-    projection = jnp.asarray(
-        numpyro.sample("projection", prior.expand((n_components, rows.shape[1])).to_event(2))
-    )
-    with jax.default_matmul_precision("highest"):
-        projected = rows @ projection.T
-        spread = log_volume(projected) if measure == "volume" else ANGLE_MEASURES[measure](projection)
-
-    def squared_distances(pairs: Array) -> jax.Array:
-        first, second = jnp.asarray(pairs).T
-        return jnp.sum((projected[first] - projected[second]) ** 2, axis=1)
-
-    numpyro.factor("similar", -squared_distances(similar).mean())
-    numpyro.factor("dissimilar", -jax.nn.relu(1 - squared_distances(dissimilar)).mean())
-    numpyro.factor("diversity", diversity * spread)
+    rows: Any = BCOO.from_scipy_sparse(X) if sparse.issparse(X) else jnp.asarray(X)
+    model = Model(Projection(n_components, diversity, measure, prior_precision), Hinge())
+    model.metric(rows, balanced_trials(jnp.asarray(similar), jnp.asarray(dissimilar)), jnp.zeros((0, 0)), 0.0)
+    numpyro.factor("constant", 1.0)  # the hinge charges a similar pair 1 + its distance

@@ -1,46 +1,62 @@
-"""The squared distances that triplets compare, in JAX."""
+"""The squared distances that comparisons are about, in JAX."""
 
 import jax
 import jax.numpy as jnp
 
 from bayesdml._types import Array
+from bayesdml.models.base import Factored, Metric
+from bayesdml.numerics.trials import Comparisons, Trials
 from bayesdml.numerics.triplets import Triplets
 
 # A matrix product does about this many inner products in the time that gathering two rows takes for one.
 _PRODUCTS_PER_GATHER = 16
 
 
+@jax.default_matmul_precision("highest")
+def _between(mapped: Array, rows: Array, first: Array, second: Array) -> jax.Array:
+    """Return the distances between the rows at two broadcast arrays of positions, given mapped = rows A."""
+    mapped, rows = jnp.asarray(mapped), jnp.asarray(rows)
+    norms = (mapped * rows).sum(axis=1)
+    if len(rows) ** 2 <= _PRODUCTS_PER_GATHER * second.size:
+        table = norms[:, None] + norms - 2 * mapped @ rows.T
+        return table.ravel()[(first * len(rows) + second).ravel()].reshape(second.shape)
+    return norms[first] + norms[second] - 2 * (mapped[first] * rows[second]).sum(axis=-1)
+
+
+@jax.default_matmul_precision("highest")
 def edge_lengths(matrix: Array, rows: Array, triplets: Triplets) -> tuple[jax.Array, jax.Array]:
     """Return the squared distances from each anchor to its targets (n, k, 1) and impostors (n, 1, m)."""
-    rows, anchors, ends = jnp.asarray(rows), triplets.anchors[:, None], triplets[1:3]
-    mapped = jnp.matmul(rows, matrix, precision="highest")
-    norms = (mapped * rows).sum(axis=1)
-    if len(rows) ** 2 <= _PRODUCTS_PER_GATHER * (ends[0].size + ends[1].size):
-        table = norms[:, None] + norms - 2 * jnp.matmul(mapped, rows.T, precision="highest")
-        near, far = (table.ravel()[(anchors * len(rows) + end).ravel()].reshape(end.shape) for end in ends)
-    elif ends[0].shape[1] == ends[1].shape[1] == 1:
-        # XLA takes several times as long over the same sums with an axis of length 1.
-        own, other = mapped[triplets.anchors], (end.ravel() for end in ends)
-        near, far = (
-            (norms[triplets.anchors] + norms[end] - 2 * (own * rows[end]).sum(axis=1))[:, None]
-            for end in other
-        )
-    else:
-        near, far = (
-            norms[anchors] + norms[end] - 2 * (mapped[anchors] * rows[end]).sum(axis=2) for end in ends
-        )
-    return near[:, :, None], far[:, None, :]
+    ends, n_targets = jnp.concatenate(triplets[1:3], axis=1), triplets.targets.shape[1]
+    lengths = _between(jnp.matmul(rows, matrix), rows, triplets.anchors[:, None], ends)
+    return lengths[:, :n_targets, None], lengths[:, None, n_targets:]
 
 
-def batch_of(rows: Array, triplets: Triplets, chosen: Array) -> tuple[Array, Triplets]:
-    """Return the chosen anchors' triplets, and rows that are no more than a small batch needs."""
-    if len(chosen) == len(triplets.anchors):
-        return rows, triplets
-    batch = jax.tree.map(lambda part: jnp.asarray(part)[chosen], triplets)
-    needed = jnp.concatenate([batch.anchors[:, None], batch.targets, batch.impostors], axis=1)
-    if needed.size >= len(rows):
+@jax.default_matmul_precision("highest")
+def pair_distances(metric: Metric, rows: Array, trials: Trials) -> jax.Array:
+    """Return the squared distances (t, m). Under a factor no (D, D) matrix is formed."""
+    # XLA does not vectorise along a short last axis, so the trials run along that one.
+    first, second = jnp.transpose(trials.pairs).reshape(2, -1)
+    if not isinstance(metric, Factored):
+        return _between(jnp.matmul(rows, metric), rows, first, second).reshape(-1, len(trials.pairs)).T
+    mapped = rows @ jnp.transpose(metric.factor)
+    mapped -= mapped.mean(axis=0)  # dot products lose digits far from the origin
+    distances = _between(mapped, mapped, first, second).reshape(-1, len(trials.pairs)).T
+    if metric.isotropy is None:
+        return distances
+    if (lengths := trials.lengths) is None:
+        lengths = _between(rows, rows, first, second).reshape(-1, len(trials.pairs)).T  # type: ignore[assignment]
+    return distances + metric.isotropy * lengths
+
+
+def batch_of(rows: Array, comparisons: Comparisons, chosen: Array) -> tuple[Array, Comparisons]:
+    """Return the chosen comparisons, and rows that are no more than a small batch needs."""
+    if len(chosen) == len(comparisons.weights):
+        return rows, comparisons
+    batch = jax.tree.map(lambda part: jnp.asarray(part)[chosen], comparisons)
+    positions, renumbered, start = [], {}, 0
+    for name in ("pairs",) if isinstance(batch, Trials) else ("anchors", "targets", "impostors"):
+        positions.append((part := getattr(batch, name)).ravel())
+        renumbered[name], start = start + jnp.arange(part.size).reshape(part.shape), start + part.size
+    if start >= len(rows):
         return rows, batch
-    new = jnp.arange(needed.size).reshape(needed.shape)
-    split = 1 + batch.targets.shape[1]
-    renumbered = batch._replace(anchors=new[:, 0], targets=new[:, 1:split], impostors=new[:, split:])
-    return jnp.asarray(rows)[needed.ravel()], renumbered
+    return jnp.asarray(rows)[jnp.concatenate(positions)], batch._replace(**renumbered)

@@ -1,7 +1,6 @@
 """The built-in likelihoods of a comparison."""
 
 import copy
-from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -10,7 +9,8 @@ from scipy.special import expit, log_expit
 from bayesdml._findings import UnavailableError
 from bayesdml._settings import check_number
 from bayesdml._types import Array
-from bayesdml.models.base import Likelihood
+from bayesdml.models.base import Sites, TwoWay, near_and_far
+from bayesdml.numerics.trials import Trials
 
 # The lapse rate is Beta(1, 9): a tenth on average, and under 30% nineteen times in twenty.
 _ATTENTIVE_ANSWERS = 9.0
@@ -21,7 +21,7 @@ def margin(near: Array, far: Array) -> Array:
     return 1 + near - far
 
 
-class Hinge(Likelihood):
+class Hinge(TwoWay):
     """exp(-2 max(1 + near - far, 0)): Eq. 3 of Wang and Tan (2018). It is no probability of an answer.
 
     On pairs it is DDML's loss: a similar pair is pulled together, and a dissimilar one pushed out to 1.
@@ -33,13 +33,11 @@ class Hinge(Likelihood):
     [-1.0, -0.0]
     """
 
-    site = "hinge"
-    learns_threshold = False
+    site, has_margin = "hinge", True
+    FAST_PATHS = ("hinge",)
 
-    @property
-    def is_conjugate(self) -> bool:
-        """Whether `paper`, `cavi` and `gibbs` can take it."""
-        return type(self) is Hinge
+    def is_generative(self, trials: Trials) -> bool:
+        return False
 
     def __call__(self, near: Array, far: Array) -> Array:
         import jax.numpy as jnp
@@ -47,7 +45,7 @@ class Hinge(Likelihood):
         return -2 * jnp.maximum(margin(near, far), 0)
 
 
-class Logistic(Likelihood):
+class Logistic(TwoWay):
     """A person's choice: P(answer) = lapse_rate / 2 + (1 - lapse_rate) sigmoid(far - near).
 
     Squared distances are thereby in log odds. A pair is compared with a learned "threshold".
@@ -67,11 +65,6 @@ class Logistic(Likelihood):
 
     def __init__(self, *, lapse_rate: float | None = None) -> None:
         self.lapse_rate = lapse_rate
-
-    @property
-    def is_generative(self) -> bool:
-        """True: answers can be simulated, and scored by leave-one-out."""
-        return True
 
     def check_settings(self) -> None:
         """Raise a ValueError if an option is invalid."""
@@ -93,14 +86,20 @@ class Logistic(Likelihood):
         lapse = self.lapse_rate or numpyro.sample("lapse_rate", prior)
         return jax.numpy.log(lapse / 2 + (1 - lapse) * jax.nn.sigmoid(far - near))
 
-    def under_draws(self, near: np.ndarray, far: np.ndarray, sites: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Return the log likelihood (n, draws) for distances (n, draws), in NumPy alone."""
+    def under_draws(self, distances: np.ndarray, trials: Trials, sites: Sites) -> np.ndarray:
+        threshold = drawn(sites, "threshold") if distances.shape[-1] == 1 else 0.0
+        near, far = near_and_far(distances, trials, threshold)
         if self.lapse_rate == 0:
             return log_expit(far - near)
-        lapse = self.lapse_rate or sites.get("lapse_rate")
-        if lapse is None:
-            raise UnavailableError(
-                "The backend returned no draws of the lapse rate. Have it return Draws with "
-                "hyperparameters={'lapse_rate': ...}, or fix the rate with label_noise."
-            )
+        lapse = self.lapse_rate or drawn(sites, "lapse_rate")
         return np.log(lapse / 2 + (1 - lapse) * expit(far - near))
+
+
+def drawn(sites: Sites, name: str) -> np.ndarray:
+    """Return a scalar site's draws as a column (draws, 1)."""
+    if name not in sites:
+        raise UnavailableError(
+            f"The backend returned no draws of the {name.replace('_', ' ')}. Have it return Draws with "
+            f"hyperparameters={{{name!r}: ...}}, or fix a lapse rate with label_noise."
+        )
+    return sites[name][:, None]

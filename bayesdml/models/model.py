@@ -5,13 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdml._types import Array
-from bayesdml.models.base import Likelihood, Prior
+from bayesdml.models.base import Likelihood, Metric, Prior, TwoWay, as_matrix
 from bayesdml.models.likelihoods import Hinge
 from bayesdml.models.priors import Gaussian
-from bayesdml.numerics.triplets import Triplets
-
-# In log odds. It is within a factor of 20 of this, 19 times in 20, like the distances that it is set against.
-_USUAL_THRESHOLD, _THRESHOLD_DOUBT = 3.0, 1.5
+from bayesdml.numerics.trials import Comparisons, Trials, as_trials, is_grouped
 
 
 @dataclass(frozen=True)
@@ -26,13 +23,14 @@ class Model:
     on_pairs: bool = False
 
     @property
-    def is_conjugate(self) -> bool:
-        """Whether it is the paper's, which has a fast pass, a known curvature, and Gaussian conditionals."""
-        return self.prior.is_conjugate and self.likelihood.is_conjugate
+    def fast_path(self) -> str | None:
+        """The name of the code that is written for this very prior and likelihood."""
+        return next((name for name in self.prior.fast_paths if name in self.likelihood.fast_paths), None)
 
     @property
-    def has_threshold(self) -> bool:
-        return self.on_pairs and self.likelihood.learns_threshold
+    def is_conjugate(self) -> bool:
+        """Whether it is the paper's, whose matrix is Gaussian given a latent scale for each triplet."""
+        return self.fast_path == "hinge"
 
     @property
     def columns(self) -> np.ndarray | None:
@@ -44,57 +42,64 @@ class Model:
     def __call__(
         self,
         rows: Array,
-        triplets: Triplets,
+        triplets: Comparisons,
         prior_mean: Array,
         prior_variance: float,
         subsample_size: int | None = None,
         *,
         observed: bool = True,
     ) -> Array:
-        """With observed=False it draws "answer" (n, k, m), which is 1 where it agrees with a triplet."""
+        """With observed=False it draws "answer" (n, k, m), which is 1 where it agrees with a triplet.
+
+        For trials of another kind, "answer" (t,) is a position among the likelihood's `possible_answers`.
+        """
+        return as_matrix(self.metric(rows, triplets, prior_mean, prior_variance, subsample_size, observed))
+
+    def metric(
+        self,
+        rows: Array,
+        comparisons: Comparisons,
+        prior_mean: Array,
+        prior_variance: float,
+        subsample_size: int | None = None,
+        observed: bool = True,
+    ) -> Metric:
+        """The same model, which returns a factor where the prior has one."""
         import jax
         import jax.numpy as jnp
         import numpyro
         import numpyro.distributions as dist
 
-        from bayesdml.models.distances import batch_of, edge_lengths
+        from bayesdml.models.distances import batch_of, edge_lengths, pair_distances
 
+        likelihood, given = self.likelihood, comparisons
         with jax.default_matmul_precision("highest"):
-            matrix = self.prior(jnp.asarray(rows), jnp.asarray(prior_mean), prior_variance)
-        anchors = numpyro.plate("anchor", len(triplets.anchors), subsample_size=subsample_size)
-        with anchors as chosen:
-            rows, batch = batch_of(rows, triplets, chosen)
-        near: Array
-        far: Array
-        near, far = edge_lengths(matrix, rows, batch)
-        if self.has_threshold:
-            threshold = numpyro.sample(
-                "threshold", dist.LogNormal(np.log(_USUAL_THRESHOLD), _THRESHOLD_DOUBT)
+            metric = self.prior.metric(
+                jax.tree.map(jnp.asarray, rows), jnp.asarray(prior_mean), prior_variance
             )
-            near, far = against_threshold(
-                near, far, jax.tree.map(lambda a: jnp.asarray(a)[chosen], triplets), threshold
-            )
-        # XLA does not vectorise along a last axis of length 1, which would double a gradient's time.
-        shape = (-1,) if batch.weights.shape[1:] == (1, 1) else batch.weights.shape
-        log_likelihood = self.likelihood(*((near.ravel(), far.ravel()) if len(shape) == 1 else (near, far)))
-        if not observed and not self.likelihood.is_generative:
-            raise ValueError(
-                f"{self.likelihood!r} gives no probability of an answer; use likelihood='logistic'."
-            )
-        with anchors:
+        if not is_grouped(comparisons):
+            comparisons = as_trials(comparisons, self.on_pairs, jnp)
+        plate = numpyro.plate("anchor", len(comparisons.weights), subsample_size=subsample_size)
+        with plate as chosen:
+            rows, batch = batch_of(rows, comparisons, chosen)
+        if not observed and not likelihood.is_generative(batch):  # type: ignore[arg-type]
+            raise ValueError(f"{likelihood!r} gives no probability of an answer; use likelihood='logistic'.")
+        if isinstance(batch, Trials):
+            if not observed and isinstance(given, Trials):
+                batch = batch._replace(answers=likelihood.possible_answers(batch)[:, None])
+            values = likelihood.of_trials(pair_distances(metric, rows, batch), batch)
+        else:
+            assert isinstance(likelihood, TwoWay)
+            values = likelihood(*edge_lengths(as_matrix(metric), rows, batch))
+        with plate:
             if observed:
-                weighted = batch.weights.reshape(shape) * log_likelihood
-                numpyro.factor(self.likelihood.site, weighted.sum(axis=range(1, len(shape))))
+                numpyro.factor(likelihood.site, (batch.weights * values).sum(axis=range(1, values.ndim)))
+            elif isinstance(given, Trials):
+                numpyro.sample("answer", dist.Categorical(logits=values.T))
             else:
-                chances = jnp.exp(log_likelihood).reshape(batch.weights.shape)
+                chances = jnp.exp(values).reshape(-1, *given.weights.shape[1:])
                 numpyro.sample("answer", dist.Bernoulli(chances).to_event(2))
-        return matrix
-
-
-def against_threshold(near: Array, far: Array, triplets: Triplets, threshold: Array) -> tuple[Array, Array]:
-    """Put the threshold in place of the empty edge of each pair's triplet. All have three dimensions."""
-    is_similar = (triplets.impostors == triplets.anchors[:, None])[:, :, None]
-    return near + ~is_similar * threshold, far + is_similar * threshold
+        return metric
 
 
 PAPER_MODEL = Model(Gaussian(), Hinge())

@@ -7,9 +7,14 @@ import numpy as np
 
 from bayesdml._settings import check_choice, check_flag, check_integer, check_number
 from bayesdml._types import Array
-from bayesdml.models.base import Prior
+from bayesdml.features.relations import rows_at
+from bayesdml.features.scatter import class_root
+from bayesdml.models.base import Factored, Metric, Prior, as_matrix
 from bayesdml.numerics.symmetric import pack, packed_size, unpack
 
+# The classes' own part puts most of its variance between classes, so this multiple of it leaves neighbours at
+# a squared distance of 1 to 2, and a third of the triplets inside the margin for the hinge to work on.
+CLASS_MEAN_SCALE = 3.0
 # Directions beyond these are left to the isotropic part, or to a larger `rank`. Time grows with the rank.
 _USUAL_RANK = 20
 # The standard deviation of a learned scale's logarithm: within a factor of 20 of its guess, 19 times in 20.
@@ -47,6 +52,7 @@ class Gaussian(Prior):
     """
 
     raw_sites = ("gamma", "deviation")
+    FAST_PATHS = ("hinge",)
 
     def __init__(self, *, learn_scale: bool = False) -> None:
         self.learn_scale = learn_scale
@@ -57,9 +63,17 @@ class Gaussian(Prior):
         return ("prior_mean",) if self.learn_scale else ("prior_mean", "prior_variance")
 
     @property
-    def is_conjugate(self) -> bool:
-        """Whether `paper`, `cavi` and `gibbs` can take it."""
-        return type(self) is Gaussian and not self.learn_scale
+    def fast_paths(self) -> tuple[str, ...]:
+        return () if self.learn_scale else super().fast_paths
+
+    def mean_of_classes(
+        self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: np.ndarray | None, seed: int
+    ) -> np.ndarray:
+        """Return a nearly Euclidean matrix plus a multiple of probabilistic LDA's."""
+        part, rng = np.flatnonzero(labels >= 0), np.random.default_rng([seed, 3])
+        groups = None if groups is None else groups[part]
+        root = class_root(rows_at(rows, part), labels[part], weights[part], groups, rng)
+        return CLASS_MEAN_SCALE * root @ root.T
 
     def check_settings(self) -> None:
         """Raise a ValueError if an option is invalid."""
@@ -132,25 +146,67 @@ class LowRank(Prior):
         """Return it for a metric that is cut to this many components."""
         return self if self.rank else copy.copy(self).set_params(rank=n_components)
 
-    def __call__(self, rows: Array, mean: Array, variance: float) -> Array:
-        import jax
-        import numpyro
+    def draw_size(self, n_dims: int) -> int:
+        return min(self.rank or _USUAL_RANK, n_dims) * n_dims
 
-        from bayesdml.models.diversity import ANGLE_MEASURES
+    def __call__(self, rows: Array, mean: Array, variance: float) -> Array:
+        return as_matrix(self._factored(rows, mean))
+
+    def metric(self, rows: Array, mean: Array, variance: float) -> Metric:
+        is_own = type(self).__call__ is LowRank.__call__
+        return self._factored(rows, mean) if is_own else self(rows, mean, variance)
+
+    def _factored(self, rows: Array, mean: Array) -> Factored:
+        import jax
 
         n_dims = len(mean)
-        rank = min(self.rank or _USUAL_RANK, n_dims)
+        rank, unit = min(self.rank or _USUAL_RANK, n_dims), mean.trace() / n_dims
         factor = _sample_normal("factor", rank, n_dims)
-        if self.diversity:
-            numpyro.factor("diversity", self.diversity * ANGLE_MEASURES[self.measure](factor))
+        add_diversity(factor, rows, self.diversity, self.measure)
         # At the median some five directions count; one in twenty priors has one, and as many have all twenty.
         decay = _sample_scale("decay", 0.2, 1.0) if rank > 1 else 0.0
-        shape = (factor.T * jax.nn.softmax(-((decay * (np.arange(rank) + 0.5)) ** 3))) @ factor
-        matrix = _sample_scale() * shape
-        if self.isotropic:
-            # A scale of its own, and not a share of the other: the evidence often pins one and not the other.
-            matrix += _sample_scale("isotropy", _USUAL_ISOTROPY, _ISOTROPY_DOUBT) * np.eye(n_dims)
-        return mean.trace() / n_dims * matrix
+        # Halved as logarithms, since the root of a weight that has underflowed has no gradient.
+        lengths = jax.numpy.exp(jax.nn.log_softmax(-((decay * (np.arange(rank) + 0.5)) ** 3)) / 2)
+        factor = (unit * _sample_scale()) ** 0.5 * lengths[:, None] * factor
+        if not self.isotropic:
+            return Factored(factor)
+        # A scale of its own, and not a share of the other: the evidence often pins one and not the other.
+        return Factored(factor, unit * _sample_scale("isotropy", _USUAL_ISOTROPY, _ISOTROPY_DOUBT))
+
+
+class Projection(Prior):
+    """DDML's prior: A = L' L, for a normal L (rank, D) of fixed precision, times the diversity potential."""
+
+    raw_sites = ("projection",)
+
+    def __init__(self, rank: int, diversity: float, measure: str, precision: float) -> None:
+        self.rank = rank
+        self.diversity = diversity
+        self.measure = measure
+        self.precision = precision
+
+    def metric(self, rows: Array, mean: Array, variance: float) -> Factored:
+        import jax.numpy as jnp
+        import numpyro
+        import numpyro.distributions as dist
+
+        # A masked normal is flat but, unlike ImproperUniform, can be drawn from to start an optimiser.
+        entry = dist.Normal(0, self.precision**-0.5) if self.precision else dist.Normal(0, 1).mask(False)
+        factor = jnp.asarray(
+            numpyro.sample("projection", entry.expand((self.rank, rows.shape[1])).to_event(2))
+        )
+        add_diversity(factor, rows, self.diversity, self.measure)
+        return Factored(factor)
+
+
+def add_diversity(factor: Array, rows: Array, weight: float, measure: str) -> None:
+    import numpyro
+
+    from bayesdml.models.diversity import ANGLE_MEASURES, log_volume
+
+    if weight:
+        spread = log_volume(rows @ factor.T) if measure == "volume" else ANGLE_MEASURES[measure](factor)
+        numpyro.factor("diversity", weight * spread)
 
 
 class Horseshoe(Prior):
@@ -172,7 +228,7 @@ class Horseshoe(Prior):
     """
 
     raw_sites = ("local", "size")
-    speaks_of_columns = True
+    weighs_columns = True
 
     def _key(self) -> object:
         return type(self), None if self.columns is None else (self.columns.shape, self.columns.tobytes())

@@ -4,7 +4,8 @@ import copy
 import inspect
 from typing import TypeVar
 
-from bayesdml.models.base import Likelihood, Part, Prior, UserLikelihood, UserPrior
+from bayesdml.models.base import Likelihood, Part, Prior
+from bayesdml.models.functions import UserLikelihood, UserPrior, required_keywords
 from bayesdml.models.likelihoods import Hinge, Logistic
 from bayesdml.models.priors import Gaussian, Horseshoe, LowRank
 
@@ -39,7 +40,8 @@ def _resolve(
         return copy.copy(value)  # so that a later set_params cannot change a fit
     try:
         if callable(value) and not isinstance(value, Part):
-            inspect.signature(value).bind(*takes)
+            covariates = required_keywords(value) if base is Likelihood else ()
+            inspect.signature(value).bind(*takes, **dict.fromkeys(covariates))
             return wrap(value)
     except TypeError:
         pass

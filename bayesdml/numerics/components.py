@@ -14,9 +14,13 @@ def principal_factor(
     """
     root = tapered_factor(matrix)
     axes = np.linalg.eigh(root @ (rows.T @ rows) @ root.T)[1][:, ::-1]
-    factor = axes.T @ root
-    factor *= np.sign(factor[np.arange(len(factor)), np.abs(factor).argmax(axis=1)])[:, None]
+    factor = with_fixed_signs(axes.T @ root, n_components)
     if n_components is None or n_components >= len(factor):
-        # The rows may span fewer dimensions than were asked for.
-        return np.pad(factor, ((0, (n_components or len(factor)) - len(factor)), (0, 0))), None
+        return factor, None
     return factor[:n_components], np.linalg.pinv(factor, rtol=1e-8)[:, :n_components] @ factor[:n_components]
+
+
+def with_fixed_signs(factor: np.ndarray, n_rows: int | None) -> np.ndarray:
+    """Also pad it to `n_rows` with zeros, since the data may span fewer dimensions than were asked for."""
+    signs = np.sign(factor[np.arange(len(factor)), np.abs(factor).argmax(axis=1)])
+    return np.pad(factor * signs[:, None], ((0, max((n_rows or 0) - len(factor), 0)), (0, 0)))

@@ -140,6 +140,12 @@ def naming_lost_peers() -> Iterator[None]:
         raise
 
 
+def generator_from_key(key: "jax.Array") -> np.random.Generator:
+    import jax
+
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
 def agreed_seed(rng: np.random.Generator) -> int:
     """Draw a seed that is the same in every process, whatever their generators."""
     seed = rng.integers(2**31, dtype=np.int32)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesdml.numerics import approximate, brute, devices, graph
+from bayesdml.numerics import brute, devices, graph, index
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import row_dot
 
@@ -15,6 +15,8 @@ from bayesdml.numerics.symmetric import row_dot
 _BATCH_ROWS = 4096
 # Distances, up to which NumPy has finished before a collective has, and before an accelerator has started.
 _SMALL_SEARCH, _LARGE_SEARCH = 2**20, 2**29
+_SMALL_CLASS = 32  # rows; a search of its own would cost more than dropping its classmates
+_SAMPLE = 8192  # rows of other classes, for a row so deep in its own that any of them will do
 _SPARE = 2  # neighbours beyond those asked for
 
 
@@ -26,8 +28,9 @@ def nearest(rows: np.ndarray, k: int, queries: np.ndarray | None = None) -> np.n
 def nearest_of_other_class(
     rows: np.ndarray, labels: np.ndarray, k: int, queries: np.ndarray | None = None
 ) -> np.ndarray:
-    if queries is None and approximate.applies(rows):
-        return approximate.nearest_of_other_class(rows, labels, k)
+    # faiss serves one machine's CPU. An accelerator, or several machines, keep the exact search.
+    if queries is None and index.is_worthwhile(len(rows)) and devices.is_one_cpu():
+        return _indexed(rows, labels, k)
     return _exact(rows, np.zeros(len(rows), dtype=int), labels, k, queries)
 
 
@@ -101,3 +104,31 @@ def _exact(
     if is_whole and len(rows) >= graph.FEWEST_ROWS and k <= graph.MOST_NEIGHBOURS:
         return graph.nearest(rows, k)
     return brute.among(rows, shared, apart, k, queries)
+
+
+def _indexed(rows: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
+    """Search an index, which finds near rows but not always the nearest."""
+    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+    rows, labels, is_large = rows[order], labels[order], sizes > _SMALL_CLASS
+    lists, found = index.Index(rows, 0), np.empty((len(rows), k), dtype=np.int32)
+    # In this order a class is one range, which the index can skip. Small classes share a longer search.
+    ranges = [
+        range(end - size, end)
+        for size, end in zip(sizes[is_large].tolist(), np.cumsum(sizes)[is_large].tolist(), strict=True)
+    ]
+    searches = [(np.array(own), own, k) for own in ranges]
+    searches.append((np.flatnonzero(~is_large[labels]), range(0), k + int(sizes[~is_large].max(initial=0))))
+    for everyone, barred, count in searches:
+        for block in blocks(len(everyone), count):
+            queries = everyone[block]
+            candidates = lists.candidates(rows[queries], count, barred)
+            candidates[labels[candidates] == labels[queries, None]] = -1
+            first = np.argsort(candidates < 0, axis=1, kind="stable")[:, :k]
+            found[queries] = np.take_along_axis(candidates, first, axis=1)
+    # Deep inside a huge class every list that was searched is its own, so such rows search a sample.
+    if len(short := np.flatnonzero(found[:, -1] < 0)):
+        for part in np.array_split(short, -(-len(short) // _SAMPLE)):
+            sample = np.union1d(part, np.arange(0, len(rows), -(-len(rows) // _SAMPLE)))
+            local = _exact(rows[sample], 0 * sample, labels[sample], k, np.searchsorted(sample, part))
+            found[part] = np.where(local < 0, -1, sample[local])
+    return np.where(found < 0, -1, order[found]).astype(np.int32)[np.argsort(order)]

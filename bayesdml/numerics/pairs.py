@@ -3,6 +3,9 @@
 import numpy as np
 from scipy import sparse
 
+from bayesdml._types import Array
+from bayesdml.numerics.trials import Trials
+
 _BLOCK_ENTRIES = 2**15  # differences are formed in blocks that stay in the processor's cache
 
 
@@ -25,6 +28,13 @@ def _sample_ranges(start: np.ndarray, stop: np.ndarray, count: int, rng: np.rand
     numbers = np.arange(total) if total <= count else np.sort(rng.choice(total, count, replace=False))
     first = np.searchsorted(ends, numbers, side="right")
     return np.stack([first, stop[first] - (ends[first] - numbers)], axis=1)
+
+
+def balanced_trials(similar: Array, dissimilar: Array) -> Trials:
+    """Return them as trials, in NumPy or JAX, with a weight of a half shared among each kind."""
+    counts = np.array([len(similar), len(dissimilar)])
+    pairs = similar.__array_namespace__().concat([similar, dissimilar])
+    return Trials(pairs[:, None], np.repeat([[1], [0]], counts, axis=0), np.repeat(0.5 / counts, counts), {})
 
 
 def squared_distances(Z: np.ndarray, pairs: np.ndarray) -> np.ndarray:

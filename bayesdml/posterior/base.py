@@ -7,6 +7,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bayesdml._lazy import imported
+from bayesdml._types import Features
+from bayesdml.numerics.components import principal_factor
 from bayesdml.numerics.symmetric import pack
 
 if TYPE_CHECKING:
@@ -86,6 +88,19 @@ class Posterior:
     def scored_draws(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray] | None:
         """Return packed draws (n, P) and their log density (n,) up to a constant, if it has a density."""
         return None
+
+    def is_sound(self, n_dims: int) -> bool:
+        """Return whether its mean is finite, or raise a ValueError if that is not (n_dims, n_dims)."""
+        if np.shape(self.mean) != (n_dims, n_dims):
+            raise ValueError(
+                f"A backend must return a bayesdml.inference.Posterior whose mean has the shape "
+                f"{(n_dims, n_dims)}; this one's has the shape {np.shape(self.mean)}."
+            )
+        return bool(np.isfinite(self.mean).all())
+
+    def root(self, rows: Features, n_components: int | None) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the map (n_components, D) that `transform` applies, as `principal_factor` does."""
+        return principal_factor(self.mean, rows, n_components)
 
     def without_rows(self) -> "Posterior":
         """Return the same distribution with no training row in it, or failing that its mean alone."""

@@ -1,13 +1,15 @@
 """A posterior given by draws: Markov chains, or weighted importance samples."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.symmetric import pack_outer, unpack
+from bayesdml.numerics.symmetric import pack, pack_outer, quadratic_form, row_dot, unpack
 from bayesdml.posterior.base import Posterior, Report
 
 
@@ -27,9 +29,14 @@ class Draws(Posterior):
     report: Report = field(default_factory=Report)
     hyperparameters: dict[str, np.ndarray] | None = None
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of chains, and of draws in each."""
+        return self.packed.shape[:2]
+
     @cached_property
     def _mass(self) -> np.ndarray:
-        count = self.packed.shape[0] * self.packed.shape[1]
+        count = math.prod(self.shape)
         return np.full(count, 1 / count) if self.weights is None else self.weights.ravel()
 
     @cached_property
@@ -44,7 +51,14 @@ class Draws(Posterior):
 
     def deviations(self, a: np.ndarray) -> np.ndarray:
         """Return a' (A - mean) a for every draw in order, (n, chain * draw), for rows of a (n, D)."""
-        return pack_outer(a) @ self._centred.T
+        result = np.empty((len(a), len(self._mass)))
+        for block in blocks(len(a), self._centred.shape[1] // 4):
+            result[block] = pack_outer(a[block]) @ self._centred.T
+        return result
+
+    def distances(self, a: np.ndarray) -> np.ndarray:
+        """Return a' A a for every draw, (chain, draw, n)."""
+        return (quadratic_form(a, self.mean)[:, None] + self.deviations(a)).T.reshape(*self.shape, -1)
 
     def chains(self) -> "Draws | None":
         """Return itself if it has no weights, and so is Markov chains."""
@@ -52,14 +66,19 @@ class Draws(Posterior):
 
     def as_draws(self, n: int, rng: np.random.Generator) -> "Draws":
         """Return itself if its draws count equally, or else n of them, chosen by weight."""
-        if not np.ptp(self._mass):
-            return self
-        chosen = np.unravel_index(rng.choice(len(self._mass), (1, n), p=self._mass), self.packed.shape[:2])
+        return self.at(rng.choice(len(self._mass), n, p=self._mass)) if np.ptp(self._mass) else self
+
+    def at(self, flat: np.ndarray) -> "Draws":
+        """Return the draws at these positions in the order of `deviations`, as independent ones."""
+        chosen, weights = np.unravel_index(flat[None], self.shape), np.full((1, len(flat)), 1 / len(flat))
         sites = self.hyperparameters and {name: site[chosen] for name, site in self.hyperparameters.items()}
-        return Draws(self.packed[chosen], np.full((1, n), 1 / n), self.report, sites)
+        return replace(self, **self._at(chosen), weights=weights, hyperparameters=sites)
+
+    def _at(self, chosen: tuple[np.ndarray, ...]) -> dict[str, Any]:
+        return {"packed": self.packed[chosen]}
 
     def _blocks(self, a: np.ndarray) -> Iterator[slice]:
-        return blocks(len(a), max(self._centred.shape))
+        return blocks(len(a), len(self._mass))
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Return n of the draws (n, D, D), chosen at random with replacement."""
@@ -89,3 +108,47 @@ class Draws(Posterior):
             slack = bound[block, None] - (self.deviations(a[block]) - self.deviations(b[block]))
             result[block] = np.heaviside(slack, 0.5) @ self._mass
         return np.minimum(result, 1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FactorDraws(Draws):
+    """Draws of L' L + isotropy I, kept as `factors` (chain, draw, rank, D) and `isotropy` (chain, draw).
+
+    They take rank D numbers each, where a matrix takes D^2 / 2. `packed` is worked out on demand.
+    """
+
+    packed: np.ndarray = field(init=False, repr=False)
+    factors: np.ndarray
+    isotropy: np.ndarray
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name != "packed":
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return pack(self._matrices(np.arange(len(self._mass)))).reshape(*self.shape, -1)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.isotropy.shape
+
+    @cached_property
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        weighted = self.factors * np.sqrt(self._mass).reshape(*self.shape, 1, 1)
+        stacked = weighted.reshape(-1, weighted.shape[-1])
+        return stacked.T @ stacked + self._mass @ self.isotropy.ravel() * np.eye(stacked.shape[1])
+
+    def deviations(self, a: np.ndarray) -> np.ndarray:
+        stacked, result = self.factors.reshape(-1, a.shape[1]), np.outer(row_dot(a, a), self.isotropy)
+        for block in blocks(len(a), len(stacked) // 8):
+            mapped = (a[block] @ stacked.T).reshape(-1, len(self._mass), self.factors.shape[2])
+            result[block] += row_dot(mapped, mapped)
+        return result - (result @ self._mass)[:, None]
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self._matrices(rng.choice(len(self._mass), n, p=self._mass))
+
+    def _at(self, chosen: tuple[np.ndarray, ...]) -> dict[str, Any]:
+        return {"factors": self.factors[chosen], "isotropy": self.isotropy[chosen]}
+
+    def _matrices(self, flat: np.ndarray) -> np.ndarray:
+        factors, isotropy = self._at(np.unravel_index(flat, self.shape)).values()
+        return factors.mT @ factors + isotropy[:, None, None] * np.eye(factors.shape[-1])

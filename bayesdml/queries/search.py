@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesdml._findings import Finding, announce
 from bayesdml._settings import check_integer
-from bayesdml.numerics import neighbours
+from bayesdml.numerics import index, neighbours
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import row_dot
-from bayesdml.queries import index
 from bayesdml.queries.distances import Predictive, are_copies, under_each
 
 _RUNNERS_UP = 20  # a draw seldom lifts a row from further down than this, or than three times k
@@ -66,6 +66,8 @@ class Search:
             self._index = None
         if self._index is None and not self.exact and index.is_worthwhile(len(self.rows)):
             self._index = index.Index(self.mapped(self.rows), self.seed)
+        if not self.exact and index.lacks_faiss(len(self.rows)):
+            announce([Finding("warning", f"{index.NO_FAISS} Or make the gallery with exact=True.")])
         if self._index is None:
             return self._exactly(queries, k)
         found = self._index.candidates(self.mapped(queries), k + _SPARE)

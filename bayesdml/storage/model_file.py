@@ -12,12 +12,12 @@ from numpy.lib import format as npy
 
 from bayesdml import __version__
 from bayesdml._files import read_array_header, replacing
-from bayesdml.storage import format_1
+from bayesdml.storage import format_1, format_2
 from bayesdml.storage.schema.fields import SchemaError
 from bayesdml.storage.schema.model import Document
 from bayesdml.storage.values import Encoder, decode
 
-FORMAT, FORMAT_VERSION = "bayesdml-model", 2
+FORMAT, FORMAT_VERSION = "bayesdml-model", 3
 _HEADER = "header"
 _MOST_HEADER_BYTES, _MOST_ARRAYS = 2**28, 10_000  # far above what a model needs, and quick to refuse
 _T = TypeVar("_T")
@@ -63,6 +63,11 @@ def check_version(version: int) -> None:
         )
 
 
+def upgraded(document: Document, version: int) -> Document:
+    """Return it in the current format. One of format 1 has come as far as format 2 on being read."""
+    return format_2.upgrade(document) if version <= 2 else document
+
+
 def _read_document(archive: zipfile.ZipFile, file_size: int) -> Document:
     members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     foreign = _Refusal("it is an archive, but not a bayesdml model. Give a file written by model.save.")
@@ -84,7 +89,7 @@ def _read_document(archive: zipfile.ZipFile, file_size: int) -> Document:
     document = (format_1.read if header["version"] == 1 else decode)(header["model"], arrays)
     if document["fitted"] is None:
         raise SchemaError("was never fitted")
-    return document
+    return upgraded(document, header["version"])
 
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:

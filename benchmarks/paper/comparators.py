@@ -14,7 +14,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import normalize
 
-from bayesdml.features.space import neighbour_unit
+from bayesdml.features.principal import neighbour_unit
 from bayesdml.numerics.neighbours import nearest_of_other_class, nearest_of_same_class
 from bayesdml.numerics.symmetric import tapered_factor
 

@@ -14,12 +14,12 @@ from sklearn.datasets import load_digits
 from sklearn.svm import LinearSVC
 
 from bayesdml import LMNN, theory
-from bayesdml.evidence.base import Interpretation
-from bayesdml.evidence.labels import Labels
-from bayesdml.evidence.weighting import from_neighbourhoods
-from bayesdml.features.space import WorkingSpace
-from bayesdml.fitting.modelling import make_problem
-from bayesdml.inference.mode import find_mode
+from bayesdml.evidence.classes import Classes
+from bayesdml.evidence.weighting import WEIGHT_BESIDE_CLASSES, from_neighbourhoods
+from bayesdml.features.relations import Relations
+from bayesdml.features.space import Mapped, WorkingSpace
+from bayesdml.fitting.plan import Prepared
+from bayesdml.inference.mode import ModeOptions
 from bayesdml.inference.paper import run_algorithm_1
 from bayesdml.inference.problem import Problem
 from bayesdml.numerics.symmetric import pack_outer, unpack
@@ -42,20 +42,22 @@ def solver(
     """Return a method's own triplets (t, 3) for the labels, and a map from triplets to its raw matrix."""
     model = from_recipe(name)
     settings, space = model._checked_settings(), WorkingSpace(np.zeros(N_DIMS), np.eye(N_DIMS), N_DIMS)
-    labels, sizes = Labels.read(len(y), 0.0, None, y=y), (settings.n_targets, settings.n_impostors)
+    labels, sizes = Classes(y, np.ones(len(y))), (settings.n_targets, settings.n_impostors)
     labelled = from_neighbourhoods(rows[: len(y)], y, np.ones(len(y)), *sizes)
-    clean = settings.design.weigh(rows, labelled).to_indices()[0]
+    weigh = partial(settings.design.weigh, rows, anchor_weight=WEIGHT_BESIDE_CLASSES)
+    clean = weigh(labelled).to_indices()[0]
     # Both runs visit the clean triplets in the same order, so that they differ by the bad one alone.
     rng = np.random.default_rng(0)
     order = np.concatenate([rng.permutation(len(clean) + 1) for _ in range(PASSES)])
 
     def solve(indices: np.ndarray) -> np.ndarray:
-        triplets = settings.design.weigh(rows, Triplets.from_indices(indices))
-        problem = make_problem(settings, space, rows, Interpretation(triplets, labels))
+        triplets = weigh(Triplets.from_indices(indices))
+        mapped, relations = Mapped(space, rows, rows), Relations.none(len(rows))
+        problem = settings.problem(Prepared(mapped, rows, relations, labels, None, triplets, None, (), 0))
         if isinstance(model, LMNN):
             return exact_lmnn(settings.backend.reweighted(problem), model.regularization)
         if name == DEFAULT:
-            return find_mode(problem, tol=_TOL).mean
+            return problem.path.mode(problem, ModeOptions(tol=_TOL)).mean
         visits = order[order < len(indices)]
         return run_algorithm_1(problem, visits[:, None], 1 / (np.arange(len(visits)) + 2)).mean
 

@@ -1,1 +1,1 @@
-"""Finding the mode of the DDML model: its features, objective, two solvers and choice of penalty."""
+"""Finding the mode of the DDML model: its objective, two solvers and choice of penalty."""

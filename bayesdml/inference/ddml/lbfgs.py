@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 
 from bayesdml.inference.ddml.objective import (
+    Minimiser,
     PairProblem,
     Penalty,
     Solution,
@@ -22,37 +23,38 @@ _MIN_RIDGE = 1e-6  # keeps the change of coordinates invertible under a flat pri
 _WINDOW = 5  # steps, since one may gain nothing at a kink
 
 
-class LBFGSSolver:
-    """Minimise the objective for one set of pairs, under any number of penalties."""
+def lbfgs_minimiser(
+    problem: PairProblem, n_components: int, max_iter: int, tol: float, rng: np.random.Generator
+) -> Minimiser:
+    variances, axes, other_variance = _similar_spectrum(problem, rng)
+    probe = rng.standard_normal((min(n_components + 10, len(axes)), len(axes)))
 
-    def __init__(
-        self, problem: PairProblem, n_components: int, max_iter: int, tol: float, rng: np.random.Generator
-    ) -> None:
-        self.problem, self.n_components, self.max_iter, self.tol = problem, n_components, max_iter, tol
-        self.variances, self.axes, self.other_variance = _similar_spectrum(problem, rng)
-        width = problem.X.shape[1]
-        self.probe = rng.standard_normal((min(n_components + 10, width), width))
+    def scatter_power(ridge: float, power: float) -> Callable[[np.ndarray], np.ndarray]:
+        """Return rows -> rows @ (similar-pair scatter + ridge)^power. The map is its own transpose."""
+        elsewhere = (other_variance + ridge) ** power
+        along_axes = (variances + ridge) ** power - elsewhere
+        return lambda rows: elsewhere * rows + ((rows @ axes) * along_axes) @ axes.T
 
-    def __call__(self, penalty: Penalty, guess: np.ndarray | None = None) -> Solution:
+    def minimise(penalty: Penalty, guess: np.ndarray | None) -> Solution:
         # An angle measure is maximised by the final rotation, which changes no other term. Leaving it out
         # until then is exact, and spares L-BFGS its kinks.
         smooth = penalty if penalty.measure == "volume" else penalty._replace(diversity=0.0)
         ridge = max(penalty.prior_precision / 2, _MIN_RIDGE)
-        whiten = self._scatter_power(ridge, -0.5)
+        whiten = scatter_power(ridge, -0.5)
         # Without the volume, a row that has collapsed in the guess is stationary and would stay collapsed.
         if guess is not None and smooth.diversity:
-            start = self._scatter_power(ridge, 0.5)(guess)
+            start = scatter_power(ridge, 0.5)(guess)
         else:
-            start = self._start(whiten, ridge)
+            start = _start(problem, probe, n_components, whiten, ridge)
         values: list[float] = []
 
         def value_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = objective(whiten(flat.reshape(start.shape)), self.problem, smooth)
+            value, gradient = objective(whiten(flat.reshape(start.shape)), problem, smooth)
             return value, whiten(gradient).ravel()
 
         def stop_when_level(intermediate_result: optimize.OptimizeResult) -> None:
             values.append(intermediate_result.fun)
-            if has_levelled_off(values, _WINDOW, self.tol):
+            if has_levelled_off(values, _WINDOW, tol):
                 raise StopIteration
 
         result = optimize.minimize(
@@ -61,7 +63,7 @@ class LBFGSSolver:
             jac=True,
             method="L-BFGS-B",
             callback=stop_when_level,
-            options={"maxiter": self.max_iter, "maxfun": 25 * self.max_iter, "maxcor": 6, "gtol": 1e-10},
+            options={"maxiter": max_iter, "maxfun": 25 * max_iter, "maxcor": 6, "gtol": 1e-10},
         )
         projection = whiten(result.x.reshape(start.shape))
         # A line search that finds no descent (status 2) has reached a kink of the hinge.
@@ -70,27 +72,29 @@ class LBFGSSolver:
             projection = _with_orthogonal_rows(projection)
         return Solution(projection, max(result.nit, 1), converged)
 
-    def _scatter_power(self, ridge: float, power: float) -> Callable[[np.ndarray], np.ndarray]:
-        """Return rows -> rows @ (similar-pair scatter + ridge)^power. The map is its own transpose."""
-        elsewhere = (self.other_variance + ridge) ** power
-        along_axes = (self.variances + ridge) ** power - elsewhere
-        return lambda rows: elsewhere * rows + ((rows @ self.axes) * along_axes) @ self.axes.T
+    return minimise
 
-    def _start(self, whiten: Callable[[np.ndarray], np.ndarray], ridge: float) -> np.ndarray:
-        """Start, in whitened coordinates, along the axes that best part dissimilar from similar pairs."""
-        problem = self.problem
-        near, far = problem.similar_laplacian, problem.dissimilar_laplacian
-        basis = _leading_subspace(lambda rows: whiten(_times_scatter(whiten(rows), problem, far)), self.probe)
-        rows = whiten(basis)
-        projected = problem.project(rows)
-        ratios, mixtures = linalg.eigh(
-            projected.T @ (far @ projected), projected.T @ (near @ projected) + ridge * rows @ rows.T
-        )
-        # No row starts at zero, which is a stationary point.
-        lengths = np.sqrt(np.maximum(1 - 1 / np.maximum(ratios, 1), 0.01))
-        start = (mixtures * lengths).T[::-1][: self.n_components] @ basis
-        rows = whiten(start)
-        return start * (np.linalg.norm(scaled_to_margin(rows, problem)) / np.linalg.norm(rows))
+
+def _start(
+    problem: PairProblem,
+    probe: np.ndarray,
+    n_components: int,
+    whiten: Callable[[np.ndarray], np.ndarray],
+    ridge: float,
+) -> np.ndarray:
+    """Start, in whitened coordinates, along the axes that best part dissimilar from similar pairs."""
+    near, far = problem.similar_laplacian, problem.dissimilar_laplacian
+    basis = _leading_subspace(lambda rows: whiten(_times_scatter(whiten(rows), problem, far)), probe)
+    rows = whiten(basis)
+    projected = problem.project(rows)
+    ratios, mixtures = linalg.eigh(
+        projected.T @ (far @ projected), projected.T @ (near @ projected) + ridge * rows @ rows.T
+    )
+    # No row starts at zero, which is a stationary point.
+    lengths = np.sqrt(np.maximum(1 - 1 / np.maximum(ratios, 1), 0.01))
+    start = (mixtures * lengths).T[::-1][:n_components] @ basis
+    rows = whiten(start)
+    return start * (np.linalg.norm(scaled_to_margin(rows, problem)) / np.linalg.norm(rows))
 
 
 def _times_scatter(rows: np.ndarray, problem: PairProblem, laplacian: sparse.csr_array) -> np.ndarray:

@@ -6,7 +6,7 @@ A pass projects the rows once and then visits the pairs: O(k (entries of X + pai
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -50,11 +50,9 @@ class Solution(NamedTuple):
     converged: bool
 
 
-class Solver(Protocol):
-    """What is costly and independent of the penalty is done once, when the solver is made."""
-
-    def __call__(self, penalty: Penalty, guess: np.ndarray | None = None) -> Solution:
-        """`guess` is the projection (k, d) that solved a similar problem. A solver may ignore it."""
+# From a penalty and a guess, the projection (k, d) that solved a similar problem, which it may ignore. What
+# is costly and independent of the penalty is done once, when the minimiser is made.
+Minimiser = Callable[[Penalty, np.ndarray | None], Solution]
 
 
 def objective(projection: np.ndarray, problem: PairProblem, penalty: Penalty) -> tuple[float, np.ndarray]:

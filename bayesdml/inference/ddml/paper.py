@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesdml.inference.ddml.objective import (
+    Minimiser,
     PairProblem,
     Penalty,
     Solution,
@@ -23,35 +24,33 @@ _GROW, _SHRINK = 1.2, 0.5  # as in Rprop
 _WINDOW = 10  # rounds, which is as many halvings of a step that is too long
 
 
-class PaperSolver:
-    """Minimise the objective for one set of pairs, under any number of penalties."""
+def paper_minimiser(
+    problem: PairProblem, n_components: int, max_iter: int, tol: float, rng: np.random.Generator
+) -> Minimiser:
+    start = scaled_to_margin(rng.standard_normal((n_components, problem.X.shape[1])), problem)
 
-    def __init__(
-        self, problem: PairProblem, n_components: int, max_iter: int, tol: float, rng: np.random.Generator
-    ) -> None:
-        self.problem, self.max_iter, self.tol = problem, max_iter, tol
-        self.start = scaled_to_margin(rng.standard_normal((n_components, problem.X.shape[1])), problem)
-
-    def __call__(self, penalty: Penalty, guess: np.ndarray | None = None) -> Solution:
+    def minimise(penalty: Penalty, guess: np.ndarray | None) -> Solution:
         """The guess is ignored, so that `max_iter` counts every round behind the answer."""
-        best = self.start
-        best_value, best_gradient = objective(best, self.problem, penalty)
+        best = start
+        best_value, best_gradient = objective(best, problem, penalty)
         steps: dict[Callable, float] = {step_norms: _FIRST_STEP, step_directions: _FIRST_STEP}
         values = [best_value]
-        for n_iter in range(1, self.max_iter + 1):
+        for n_iter in range(1, max_iter + 1):
             for move, step in steps.items():
                 # A subgradient step can go uphill, so each block hands on the best point it saw.
                 projection, gradient, before = best, best_gradient, best_value
                 for _ in range(_STEPS_PER_BLOCK):
                     projection = move(projection, gradient, step)
-                    value, gradient = objective(projection, self.problem, penalty)
+                    value, gradient = objective(projection, problem, penalty)
                     if value < best_value:
                         best, best_value, best_gradient = projection, value, gradient
                 steps[move] = min(step * (_GROW if best_value < before else _SHRINK), _MAX_STEP)
             values.append(best_value)
-            if has_levelled_off(values, _WINDOW, self.tol):
+            if has_levelled_off(values, _WINDOW, tol):
                 return Solution(best, n_iter, True)
-        return Solution(best, self.max_iter, False)
+        return Solution(best, max_iter, False)
+
+    return minimise
 
 
 def step_norms(projection: np.ndarray, gradient: np.ndarray, step: float) -> np.ndarray:

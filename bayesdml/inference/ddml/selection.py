@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 
-from bayesdml.inference.ddml.objective import PairProblem, Penalty, Solver
+from bayesdml.inference.ddml.objective import Minimiser, PairProblem, Penalty
 from bayesdml.numerics.pairs import squared_distances
 
-DIVERSITY_GRID = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0)
-PRECISION_GRID = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+GRIDS: dict[str, Sequence[float]] = {
+    "diversity": (0.0, 0.01, 0.03, 0.1, 0.3, 1.0),
+    "prior_precision": (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0),
+}
 FIRST_DIVERSITY = 0.1
 
 _PARTS = 4  # a fit on three of them is close to the fit on all
@@ -30,7 +32,7 @@ class Fold(NamedTuple):
     dissimilar: np.ndarray
 
 
-class Trial(NamedTuple):
+class Attempt(NamedTuple):
     score: float
     threshold: float
     projections: Sequence[np.ndarray] = ()  # one per fold
@@ -39,7 +41,7 @@ class Trial(NamedTuple):
 def first_precision(n_rows: int, n_features: int) -> float:
     """Where the search starts: the fewer rows per feature, the stronger the prior."""
     guess = min((n_features / n_rows) ** 2, 1.0)
-    return min(PRECISION_GRID, key=lambda precision: abs(np.log(precision / guess)))
+    return min(GRIDS["prior_precision"], key=lambda precision: abs(np.log(precision / guess)))
 
 
 def make_folds(
@@ -71,17 +73,17 @@ def make_folds(
     return folds
 
 
-def run_trial(
+def attempt(
     penalty: Penalty,
     problem: PairProblem,
     codes: np.ndarray | None,
-    folds: list[tuple[Fold, Solver]],
-    neighbour: Trial | None,
-) -> Trial:
+    folds: list[tuple[Fold, Minimiser]],
+    neighbour: Attempt | None,
+) -> Attempt:
     """Score by held-out pair AUC, averaged with nearest-neighbour accuracy where there are labels.
 
     Pairs alone are content with a metric that collapses each class, at the cost of the neighbours.
-    Each fold's fit may start from where it ended in the `neighbour` trial.
+    Each fold's fit may start from where it ended in the `neighbour` attempt.
     """
     scores, near, far = [], [], []
     projections: list[np.ndarray] = []
@@ -95,17 +97,17 @@ def run_trial(
             nearest = pairwise_distances_argmin(projected[fold.queries], projected[fold.kept])
             scores.append(np.mean(codes[fold.kept[nearest]] == codes[fold.queries]))
     threshold = best_threshold(np.concatenate(near), np.concatenate(far))
-    return Trial(float(np.mean(scores)), threshold, projections)
+    return Attempt(float(np.mean(scores)), threshold, projections)
 
 
 def climb(
-    start: Penalty, grids: dict[str, Sequence[float]], evaluate: Callable[[Penalty, Trial | None], Trial]
-) -> tuple[Penalty, dict[Penalty, Trial]]:
-    """Walk along one grid at a time while the score rises. Return where that ends, and every trial.
+    start: Penalty, grids: dict[str, Sequence[float]], evaluate: Callable[[Penalty, Attempt | None], Attempt]
+) -> tuple[Penalty, dict[Penalty, Attempt]]:
+    """Walk along one grid at a time while the score rises. Return where that ends, and every attempt.
 
-    `evaluate` also gets the best trial so far to start from, unless that is plain DML, whose rows collapse.
+    `evaluate` also gets the best attempt so far to start from, unless that is plain DML, whose rows collapse.
     """
-    best, trials = start, {start: evaluate(start, None)}
+    best, attempts = start, {start: evaluate(start, None)}
     while True:
         before = best
         for name, grid in grids.items():
@@ -113,13 +115,13 @@ def climb(
                 position = grid.index(getattr(best, name)) + direction
                 while 0 <= position < len(grid):
                     candidate = Penalty(**{**best._asdict(), name: grid[position]})
-                    if candidate not in trials:
-                        trials[candidate] = evaluate(candidate, trials[best] if best.diversity else None)
-                    if trials[candidate].score <= trials[best].score + _MIN_GAIN:
+                    if candidate not in attempts:
+                        attempts[candidate] = evaluate(candidate, attempts[best] if best.diversity else None)
+                    if attempts[candidate].score <= attempts[best].score + _MIN_GAIN:
                         break
                     best, position = candidate, position + direction
         if best == before:
-            return best, trials
+            return best, attempts
 
 
 def best_threshold(near: np.ndarray, far: np.ndarray) -> float:

@@ -1,31 +1,43 @@
 """How a Bayesian fit is saved."""
 
+import numpy as np
+
 from bayesdml._findings import Finding
-from bayesdml.features.kernel import Gaussian, UnitLength
+from bayesdml.features.registry import KERNELS
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.result import Fit
-from bayesdml.storage.schema.fields import Items, Maybe, OneOf, Plain, Record, floats
+from bayesdml.storage.schema.fields import Items, Maybe, OneOf, Plain, Record, SchemaError, Sizes, floats
 from bayesdml.storage.schema.inference import FIT_SETTINGS, PROBLEM, posterior
 from bayesdml.storage.schema.labels import LABELS
 
-_KERNEL = OneOf(
-    cosine=Record(UnitLength),
-    rbf=Record(
-        Gaussian,
-        centre=floats("features"),
-        axes=floats("linear dims", "features"),
-        landmarks=floats("_", "linear dims"),
-        gamma=Plain(float),
-    ),
+# Each map declares its own fields.
+_MAP = OneOf(
+    **{
+        kind.NAME: Record(
+            kind, **{name: floats(*dims) if dims else Plain(float) for name, dims in kind.SHAPES.items()}
+        )
+        for kernel in KERNELS.values()
+        for kind in kernel.MAPS
+    }
 )
 
 
-_SPACE = Record(
+class _Space(Record):
+    def build(self, node: object, sizes: Sizes) -> WorkingSpace:
+        space = super().build(node, sizes)
+        try:
+            space.embed(np.zeros((1, sizes["features"])))
+        except ValueError:
+            raise SchemaError("has maps that do not fit the columns, or one another") from None
+        return space
+
+
+_SPACE = _Space(
     WorkingSpace,
     centre=floats("encoded"),
     axes=floats("axes", "encoded").at("projection"),
     dims=Plain(int, "dims").at("n_dims"),
-    kernel=Maybe(_KERNEL),
+    maps=Items(_MAP),
 )
 
 FIT = Record(

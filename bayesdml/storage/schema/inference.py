@@ -6,16 +6,19 @@ import numpy as np
 import pandas as pd
 
 from bayesdml._lazy import imported
+from bayesdml.evidence.registry import JUDGEMENTS
 from bayesdml.fitting.settings import Settings
 from bayesdml.inference.problem import Problem
 from bayesdml.inference.registry import BACKENDS
-from bayesdml.models.base import Likelihood, Prior, UserLikelihood, UserPrior
+from bayesdml.models.base import Likelihood, Prior
+from bayesdml.models.functions import UserLikelihood, UserPrior
 from bayesdml.models.model import PAPER_MODEL, Model
 from bayesdml.models.registry import LIKELIHOODS, PRIORS
+from bayesdml.numerics.trials import Trials
 from bayesdml.numerics.triplets import Triplets
 from bayesdml.posterior.base import PointEstimate, Posterior, Report
 from bayesdml.posterior.downdated import DowndatedPrior
-from bayesdml.posterior.draws import Draws
+from bayesdml.posterior.draws import Draws, FactorDraws
 from bayesdml.posterior.gaussian import DenseGaussian, StructuredGaussian
 from bayesdml.storage.schema.fields import (
     Array,
@@ -32,64 +35,23 @@ from bayesdml.storage.schema.fields import (
     positions,
 )
 
+_OF_JUDGEMENTS = {kind.likelihood.__name__.lower(): kind.likelihood for kind in JUDGEMENTS.values()}
 # The options objects that a setting may hold, by the name that selects them.
 _OPTIONS = {f"backend {name}": path for name, path in BACKENDS.items()} | {
     f"{seam} {name}": f"{kind.__module__.removeprefix('bayesdml.')}.{kind.__qualname__}"
     for seam, kinds in (
         ("prior", PRIORS | {"function": UserPrior}),
-        ("likelihood", LIKELIHOODS | {"function": UserLikelihood}),
+        ("likelihood", _OF_JUDGEMENTS | LIKELIHOODS | {"function": UserLikelihood}),
     )
     for name, kind in kinds.items()
 }
 _OPTION_NAMES = {f"bayesdml.{path}": name for name, path in _OPTIONS.items()}
 
 
-class _Dormant:
-    """A backend's options, which become an object of their own class at their first use.
-
-    That class may import JAX, which a loaded model needs only to refit.
-    """
-
-    def __init__(self, path: str, values: dict[str, object]) -> None:
-        object.__getattribute__(self, "__dict__").update(values)
-        object.__setattr__(self, "_path", path)
-
-    def __getattribute__(self, name: str) -> Any:
-        if name == "__class__":  # isinstance disbelieves an answer that has changed the type
-            return imported(object.__getattribute__(self, "_path"))
-        return getattr(_woken(self), name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        setattr(_woken(self), name, value)
-
-    def __call__(self, *arguments: object) -> object:
-        return _woken(self)(*arguments)
-
-    def __repr__(self) -> str:
-        return repr(_woken(self))
-
-
-def _woken(options: _Dormant) -> Any:
-    state = object.__getattribute__(options, "__dict__")
-    values = dict(state)
-    if path := values.pop("_path", None):  # unless another thread came first
-        built = imported(path)(**values)
-        state.update(vars(built))
-        object.__setattr__(options, "__class__", type(built))
-        state.pop("_path", None)
-    return options
-
-
 class Setting(Field):
     """A constructor's argument. An options object is saved as its registered name and its own arguments."""
 
     def dump(self, value: Any) -> object:
-        if type(value) is _Dormant:
-            values = dict(object.__getattribute__(value, "__dict__"))
-            return {
-                "options": _OPTION_NAMES[f"bayesdml.{values.pop('_path')}"],
-                "values": SETTINGS.dump(values),
-            }
         if isinstance(value, pd.DataFrame):  # a prior mean, such as the inverse of X.cov()
             return value.to_numpy()
         name = _OPTION_NAMES.get(f"{type(value).__module__}.{type(value).__qualname__}")
@@ -104,8 +66,7 @@ class Setting(Field):
             return node
         if node["options"] not in _OPTIONS:
             raise SchemaError(f"names the unknown {node['options']}")
-        path, values = _OPTIONS[node["options"]], SETTINGS.build(node["values"], sizes)
-        return _Dormant(path, values) if path in BACKENDS.values() else imported(path)(**values)
+        return imported(_OPTIONS[node["options"]])(**SETTINGS.build(node["values"], sizes))
 
 
 SETTINGS = Named(Setting())
@@ -158,10 +119,18 @@ _TRIPLETS = Record(
     weights=floats("anchors", "targets", "impostors"),
 )
 
+_TRIALS = Record(
+    Trials,
+    pairs=positions("trials", "options", "2", below="compared rows"),
+    answers=floats("trials", "_"),
+    weights=floats("trials"),
+    covariates=Named(Array("biuf", "trials")),
+)
+
 PROBLEM = Record(
     Problem,
     rows=floats("compared rows", "dims"),
-    comparisons=OneOf(triplets=_TRIPLETS).at("triplets"),
+    comparisons=OneOf(triplets=_TRIPLETS, trials=_TRIALS).at("triplets"),
     prior_mean=floats("dims", "dims"),
     prior_variance=Plain(float),
     start=Maybe(floats("dims", "dims")),
@@ -207,6 +176,14 @@ def posterior(side: str) -> OneOf:
         draws=Record(
             Draws,
             packed=floats("chains", "draws", packed),
+            weights=Maybe(floats("chains", "draws")),
+            report=_REPORT,
+            hyperparameters=_SITES,
+        ),
+        factors=Record(
+            FactorDraws,
+            factors=floats("chains", "draws", "_", side),
+            isotropy=floats("chains", "draws"),
             weights=Maybe(floats("chains", "draws")),
             report=_REPORT,
             hyperparameters=_SITES,

@@ -1,5 +1,6 @@
 """A fit as ArviZ data: an InferenceData on ArviZ 0.23, and a DataTree on 1.x."""
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -8,14 +9,12 @@ import numpy as np
 from bayesdml import __version__
 from bayesdml._types import Features
 from bayesdml.fitting.result import Fit
+from bayesdml.fitting.settings import Settings
 from bayesdml.inference.limits import check_memory
 from bayesdml.inference.problem import Problem
-from bayesdml.inspection.answers import DRAWS, log_likelihoods
-from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.symmetric import packed_size, quadratic_form, unpack
-from bayesdml.posterior.base import Posterior
+from bayesdml.numerics.symmetric import quadratic_form, unpack
 from bayesdml.posterior.draws import Draws
-from bayesdml.posterior.gaussian import DenseGaussian
+from bayesdml.queries.answers import DRAWS, under_draws
 from bayesdml.queries.distances import Predictive, under_each
 
 if TYPE_CHECKING:
@@ -57,15 +56,16 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
     elif request.matrix:
         check_memory("The matrix's draws", DRAWS * source.posterior.mean.size, "Use posterior_.sample")
         draws = source.posterior.as_draws(DRAWS, rng)
+    is_built_in = isinstance(fit.settings, Settings) and fit.settings.backend.is_built_in
     # What the user's own code did with the prior cannot be seen from here.
-    prior = _prior(fit.problem, fit.seed) if fit.settings.backend.is_built_in else None
+    prior = fit.problem.path.prior(fit.problem, _PRIOR_DRAWS, fit.seed) if is_built_in else None
     groups: dict[str, Group] = {
         "posterior": dict((draws and draws.hyperparameters) or {}),
         "prior": dict((prior and prior.hyperparameters) or {}),
     }
 
     if request.pairs is not None:
-        n_draws = DRAWS if draws is None else draws.packed[..., 0].size
+        n_draws = DRAWS if draws is None else math.prod(draws.shape)
         check_memory("The distances' draws", n_draws * request.pairs[0].shape[0], "Pass fewer pairs")
         a = np.concatenate([block for _, block in fit.space.differences(*request.pairs)])
         groups["posterior"]["distance"] = _as_predicted(
@@ -74,7 +74,7 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
         if prior is not None:
             unfitted = source.under(prior)
             centre = quadratic_form(unfitted.uncertain_part(a), prior.mean)
-            own_draws = None if fit.problem.model.is_conjugate else prior.as_draws(_PRIOR_DRAWS, rng)
+            own_draws = prior if isinstance(prior, Draws) else None
             groups["prior"]["distance"] = np.maximum(centre + _deviations(unfitted, own_draws, a, rng), 0)
     if request.matrix:
         assert draws is not None
@@ -105,31 +105,9 @@ def _has_answers(fit: Fit) -> bool:
     if fit.labels is not None or not len(fit.problem.rows):
         return False
     try:
-        return fit.problem.model.likelihood.is_generative
+        return fit.problem.model.likelihood.is_generative(fit.problem.trials)
     except ValueError:  # a model file does not hold the user's function
         return False
-
-
-def _prior(problem: Problem, seed: int) -> Posterior | None:
-    """Return the model's own prior, if it can be drawn from."""
-    if not problem.model.is_conjugate:
-        return _drawn_prior(problem, seed)
-    size = packed_size(problem.n_dims)
-    return DenseGaussian(problem.prior_mean, np.zeros((size, 0)), np.full(size, problem.prior_variance**0.5))
-
-
-def _drawn_prior(problem: Problem, seed: int) -> Draws | None:
-    import jax
-
-    from bayesdml.inference import latent
-
-    try:
-        if not len(problem.rows) or not all(latent.inspect_prior(problem)):
-            return None
-    except ValueError:  # a model file does not hold the user's function
-        return None
-    z = latent.forward_draws(problem, _PRIOR_DRAWS, jax.random.key(seed))
-    return latent.as_draws(problem, z[None], np.full((1, len(z)), 1 / len(z)))
 
 
 def _deviations(
@@ -141,8 +119,7 @@ def _deviations(
         return np.concatenate([under_each(matrices, a) for _, matrices in source.deviations(DRAWS, rng)])[
             None
         ]
-    parts = [draws.deviations(a[block]) for block in blocks(len(a), draws.packed.shape[2])]
-    return np.concatenate(parts).T.reshape(*draws.packed.shape[:2], -1)
+    return draws.deviations(a).T.reshape(*draws.shape, -1)
 
 
 def _as_predicted(predictive: Predictive, a: np.ndarray, deviations: np.ndarray) -> np.ndarray:
@@ -152,7 +129,7 @@ def _as_predicted(predictive: Predictive, a: np.ndarray, deviations: np.ndarray)
 
 
 def _matrices(draws: Draws, projection: np.ndarray) -> np.ndarray:
-    n_numbers = draws.packed[..., 0].size * projection.shape[1] ** 2
+    n_numbers = math.prod(draws.shape) * projection.shape[1] ** 2
     check_memory("The matrix's draws", n_numbers, "Take fewer from posterior_.sample")
     axes = projection[: len(draws.mean)]
     return axes.T @ unpack(draws.packed) @ axes
@@ -161,28 +138,34 @@ def _matrices(draws: Draws, projection: np.ndarray) -> np.ndarray:
 def _answers(
     problem: Problem, posterior: Draws, prior: Draws | None, rng: np.random.Generator
 ) -> dict[str, Group]:
-    """An answer is 1 if it names the first of its two options in the order of X, or calls a pair similar.
-
-    As given, every judgement names its winner first, which would leave a predictive check nothing to see.
-    """
-    triplets, model = problem.triplets, problem.model
-    observed, weights = triplets.targets[:, 0] < triplets.impostors[:, 0], triplets.weights.ravel()
-    n_numbers = len(weights) * posterior.packed[..., 0].size
+    """A two-way answer is 1 if it names the option that comes first in X, or calls a pair similar."""
+    trials, likelihood = problem.trials, problem.model.likelihood
+    n_numbers = len(trials.weights) * math.prod(posterior.shape)
     check_memory("The log likelihood", n_numbers, "Pass pointwise=False, or merge repeats into weights")
-    groups = {"observed_data": {"answer": observed.astype(np.int8)}, "constant_data": {"weight": weights}}
+    possible = likelihood.possible_answers(trials).astype(np.int8)
+    groups = {
+        "observed_data": {"answer": trials.answers[:, 0].astype(np.int8)},
+        "constant_data": {"weight": trials.weights},
+    }
     for name, draws in (("posterior", posterior), ("prior", prior)):
         if draws is None:
             continue
-        shape = (*draws.packed.shape[:2], len(weights))
-        simulated = np.empty(shape, np.int8)
-        groups[f"{name}_predictive"] = {"answer": simulated}
-        if draws is posterior:
-            groups["log_likelihood"] = {"answer": np.empty(shape)}
-        for block, values in log_likelihoods(model, draws, problem.rows, triplets):
-            values = values.T.reshape(*shape[:2], -1)
-            simulated[..., block] = (rng.random(values.shape) < np.exp(values)) == observed[block]
+        shape = (*draws.shape, len(trials.weights))
+        simulated, own = np.empty(shape, np.int8), np.empty(shape if draws is posterior else 0)
+        for block, (distances, _, sites) in under_draws(draws, problem.rows, trials):
+            others = (trials._replace(answers=np.tile(each, (shape[2], 1))) for each in possible[:-1])
+            below = np.cumsum(
+                [np.exp(likelihood.under_draws(distances, each, sites)) for each in others], axis=0
+            )
+            simulated.reshape(-1, shape[2])[block] = possible[
+                (below < rng.random(below.shape[1:])).sum(axis=0), 0
+            ]
             if draws is posterior:
-                groups["log_likelihood"]["answer"][..., block] = values * weights[block]
+                own.reshape(-1, shape[2])[block] = (
+                    likelihood.under_draws(distances, trials, sites) * trials.weights
+                )
+        groups[f"{name}_predictive"] = {"answer": simulated}
+        groups |= {"log_likelihood": {"answer": own}} if draws is posterior else {}
     return groups
 
 

@@ -6,16 +6,16 @@ import pandas as pd
 from bayesdml._findings import UnavailableError
 from bayesdml.features.columns import Columns
 from bayesdml.fitting.result import Fit
-from bayesdml.inspection.answers import DRAWS
+from bayesdml.queries.answers import equal_draws
 
 
 def feature_relevance(fit: Fit, columns: Columns) -> pd.DataFrame:
     sites = fit.posterior.hyperparameters or {}
-    if not fit.problem.model.prior.speaks_of_columns or "relevance" not in sites:
+    if not fit.problem.model.prior.weighs_columns or "relevance" not in sites:
         raise UnavailableError(
             "feature_relevance_ comes from prior='horseshoe' and a built-in backend; refit."
         )
-    draws = fit.posterior.as_draws(DRAWS, np.random.default_rng(fit.seed))
+    draws = equal_draws(fit)
     assert draws.hyperparameters is not None
     # A category's indicators add up to their column.
     shares = draws.hyperparameters["relevance"].reshape(-1, len(columns.sources))

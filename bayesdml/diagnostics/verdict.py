@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdml.fitting.result import Fit
-from bayesdml.inference.chains import mixing, mixing_problems
+from bayesdml.inference.chains import mixing, mixing_problems, watched_values
 from bayesdml.inference.pareto import MOST_PARETO_K, pareto_k
 from bayesdml.inference.problem import Problem
 from bayesdml.numerics.symmetric import quadratic_form, tapered_factor
-from bayesdml.numerics.triplets import some_edges
+from bayesdml.numerics.trials import some_differences
 from bayesdml.posterior.base import Posterior
 
 _DRAWS = 4000  # Pareto k is then good to about 0.1
@@ -66,10 +66,10 @@ def judge(problem: Problem, posterior: Posterior, calibrated: bool, seed: int) -
     if posterior.caveat:
         notes.append(posterior.caveat)
     elif (chains := posterior.chains()) is not None:
-        if "r_hat" not in figures and chains.packed.shape[1] >= 4:
-            figures["r_hat"], figures["ess"] = mixing(chains.packed)
+        if "r_hat" not in figures and chains.shape[1] >= 4:
+            figures["r_hat"], figures["ess"] = mixing(watched_values(problem, chains))
             problems += mixing_problems(figures["r_hat"], figures["ess"], "Run them for longer.")
-        if len(chains.packed) == 1:
+        if chains.shape[0] == 1:
             notes.append("With one chain, R-hat compares only its two halves. Run several for a real check.")
     else:
         figures |= _pareto_k(problem, posterior, np.random.default_rng(seed))
@@ -91,8 +91,7 @@ def judge(problem: Problem, posterior: Posterior, calibrated: bool, seed: int) -
 
 def _pareto_k(problem: Problem, q: Posterior, rng: np.random.Generator) -> dict[str, float]:
     """Use the approximation as an importance proposal for the exact posterior (Yao et al. 2018)."""
-    # Only in the paper's model is the packed matrix the whole latent vector.
-    can_score = problem.model.is_conjugate and problem.n_dims <= _MOST_PARETO_DIMS and len(problem.rows)
+    can_score = problem.path.is_matrix and problem.n_dims <= _MOST_PARETO_DIMS and len(problem.rows)
     if not can_score or (scored := q.scored_draws(_DRAWS, rng)) is None:
         return {}
     from bayesdml.inference.latent import log_density  # it loads NumPyro
@@ -103,7 +102,9 @@ def _pareto_k(problem: Problem, q: Posterior, rng: np.random.Generator) -> dict[
 def _tapering(fit: Fit) -> Verdict:
     """Queries centre on the mean with its negative eigenvalues zeroed. Say how far that moves a distance."""
     problem, own, spread = fit.problem, fit.posterior, fit.calibrated or fit.posterior
-    if not own.has_spread or not len(edges := some_edges(problem.rows, problem.triplets, _TAPER_TRIPLETS)):
+    if not own.has_spread or not len(
+        edges := some_differences(problem.rows, problem.triplets, _TAPER_TRIPLETS)
+    ):
         return Verdict({}, (), ())
     root = tapered_factor(own.mean)
     moved = quadratic_form(edges, root.T @ root - own.mean)

@@ -1,7 +1,6 @@
-"""An inverted-file index from faiss, which proposes near rows of a large gallery."""
+"""An inverted-file index from faiss, which proposes near rows of a large training set or gallery."""
 
 import math
-import warnings
 from importlib.util import find_spec
 
 import numpy as np
@@ -9,23 +8,25 @@ from sklearn.neighbors import NearestNeighbors
 
 from bayesdml.numerics.symmetric import row_dot
 
-EXACT_LIMIT = 100_000  # rows; up to here an exact search takes milliseconds
+EXACT_LIMIT = 100_000  # rows; an exact search takes milliseconds, or 20 s for all of them
 _ROWS_PER_CENTROID = 40  # faiss's own advice for k-means
 # The lists to search are as many as hold this share of some rows' nearest. The margin is for new rows.
 _RECALL, _TRIAL_ROWS, _TRIAL_NEIGHBOURS = 0.98, 200, 10
+_LISTS_PAST_OWN = 24
+
+
+NO_FAISS = (
+    f"The exact neighbour search is slow above {EXACT_LIMIT:,} rows. Install faiss-cpu (the package's "
+    "`large` extra) to use an index."
+)
+
+
+def lacks_faiss(n_rows: int) -> bool:
+    return n_rows > EXACT_LIMIT and find_spec("faiss") is None
 
 
 def is_worthwhile(n_rows: int) -> bool:
-    if n_rows <= EXACT_LIMIT:
-        return False
-    if find_spec("faiss") is None:
-        warnings.warn(
-            f"An exact search is slow above {EXACT_LIMIT:,} rows. Install faiss-cpu (the package's `large` "
-            "extra) to use an index, or make the gallery with exact=True.",
-            stacklevel=2,
-        )
-        return False
-    return True
+    return n_rows > EXACT_LIMIT and not lacks_faiss(n_rows)
 
 
 class Index:
@@ -62,9 +63,18 @@ class Index:
         self._lists.remove_ids(self._serials[~kept])
         self._serials = self._serials[kept]
 
-    def candidates(self, queries: np.ndarray, k: int) -> np.ndarray:
-        """Return positions (q, k), with -1 where the lists that were searched hold too few rows."""
-        found = self._lists.search(self._narrowed(queries), k)[1]
+    def candidates(self, queries: np.ndarray, k: int, barred: range = range(0)) -> np.ndarray:
+        """Return positions (q, k), with -1 where the lists that were searched hold too few rows.
+
+        The `barred` ones are skipped, in an index from which none was removed.
+        """
+        import faiss
+
+        options, skipped = faiss.SearchParametersIVF(), faiss.IDSelectorRange(barred.start, barred.stop)
+        options.nprobe, others = self._lists.nprobe, faiss.IDSelectorNot(skipped)
+        if barred:  # the other rows lie beyond a query's own cluster
+            options.sel, options.nprobe = others, max(2 * options.nprobe, _LISTS_PAST_OWN)
+        found = self._lists.search(self._narrowed(queries), k, params=options)[1]
         if len(self._serials) == self._n_added:  # none was removed, so serials are positions
             return found
         return np.where(found < 0, -1, np.searchsorted(self._serials, found))

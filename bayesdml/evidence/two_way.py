@@ -1,0 +1,62 @@
+"""Two-way judgements: triplets, quadruplets, and similar and dissimilar pairs."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayesdml.evidence.judgements import Judgements, read_weights, refuse
+from bayesdml.evidence.reading import read_indices
+from bayesdml.numerics.pairs import balanced_trials
+from bayesdml.numerics.trials import Trials
+
+
+class TripletJudgements(Judgements):
+    @classmethod
+    def read(cls, n_rows: int, *, triplets: ArrayLike, weights: ArrayLike | None = None) -> Self:
+        indices = read_indices(triplets, n_rows, 3, "triplets")
+        is_empty = (indices[:, 1] == indices[:, 2]) | (indices[:, 0] == indices[:, 2])
+        advice = "in (anchor, closer, farther), the farther row must differ from the other two"
+        refuse(is_empty, "triplets", indices, advice)
+        counts = read_weights(weights, len(indices), "triplet")
+        return cls(Trials.of_choices(indices[:, [[0, 1], [0, 2]]], 1, counts))
+
+
+class QuadrupletJudgements(Judgements):
+    @classmethod
+    def read(cls, n_rows: int, *, quadruplets: ArrayLike, weights: ArrayLike | None = None) -> Self:
+        indices = read_indices(quadruplets, n_rows, 4, "quadruplets")
+        near, far = indices[:, :2], indices[:, 2:]
+        is_empty = (far[:, 0] == far[:, 1]) | (np.sort(near) == np.sort(far)).all(axis=1)
+        advice = "in (a, b, c, d), the farther pair (c, d) must be two rows, and not the pair (a, b)"
+        refuse(is_empty, "quadruplets", indices, advice)
+        counts = read_weights(weights, len(indices), "quadruplet")
+        return cls(Trials.of_choices(indices.reshape(-1, 2, 2), 1, counts))
+
+
+class PairJudgements(Judgements):
+    @classmethod
+    def read(
+        cls,
+        n_rows: int,
+        *,
+        similar: ArrayLike | None = None,
+        dissimilar: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> Self:
+        if similar is None or dissimilar is None:
+            raise ValueError("Give both similar and dissimilar pairs: one kind alone fixes no distance.")
+        alike = read_indices(similar, n_rows, 2, "similar")
+        unlike = read_indices(dissimilar, n_rows, 2, "dissimilar")
+        refuse(unlike[:, 0] == unlike[:, 1], "dissimilar", unlike, "a row is at distance 0 from itself")
+        counts = read_weights(weights, len(alike) + len(unlike), "similar pair, then each dissimilar pair")
+        return cls(balanced_trials(alike, unlike)._replace(weights=counts))
+
+    def arguments_at(self, given: Mapping[str, Any], chosen: np.ndarray) -> dict[str, Any]:
+        some = self.trials.take(chosen)
+        pairs = {
+            name: some.pairs[some.answers[:, 0] == answer, 0]
+            for answer, name in enumerate(("dissimilar", "similar"))
+        }
+        return super().arguments_at({name: given[name] for name in given.keys() - pairs}, chosen) | pairs

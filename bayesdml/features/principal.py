@@ -1,0 +1,103 @@
+"""The usual working space: weighted columns, their principal axes, and a unit set by neighbour distances."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from sklearn.decomposition import PCA
+
+from bayesdml._types import Features
+from bayesdml.features.relations import rows_at
+from bayesdml.features.scaling import dense, scaled, snapped
+from bayesdml.features.space import Mapped, WorkingSpace
+from bayesdml.features.useful_axes import with_useful_axes
+from bayesdml.numerics import neighbours
+from bayesdml.numerics.blocks import blocks
+from bayesdml.numerics.symmetric import row_dot
+
+_UNIT_NEIGHBOURS = 5  # the middle of the ten that triplets reach
+_UNIT_QUERIES = 4096  # enough to fix the unit to about 1%
+_SEARCH_SIZE = 10  # as for the default triplets, whose compilation is then shared
+_SPARE_AXES = 100  # a half of the rows seldom finds a leading axis further down
+_DIRECT_PCA_SIDE = 1500  # an exact decomposition then takes under a second
+_NEGLIGIBLE_VARIANCE = 1e-12  # of the first axis's: rounding error
+
+
+def principal_space(
+    X: Features,
+    centre: np.ndarray,
+    weights: np.ndarray,
+    max_dims: int,
+    spare_axes: bool,
+    seed: int,
+    labels: np.ndarray | None = None,
+) -> WorkingSpace:
+    """Return the space, as yet without its unit. Class `labels` let a useful quiet direction in."""
+    wanted = max_dims + max(max_dims, _SPARE_AXES)
+    axes, variances = _principal_axes(X, centre, weights, wanted, seed)
+    n_dims = min(max_dims, len(axes))
+    if labels is not None and n_dims < len(axes):
+        axes = with_useful_axes(X, centre, weights, labels, axes, variances, n_dims)
+    return WorkingSpace(centre, axes[: wanted if spare_axes else n_dims] * weights, n_dims)
+
+
+def in_neighbour_units(space: WorkingSpace, rows: np.ndarray, ordinary: np.ndarray, seed: int) -> Mapped:
+    """Rescale the rows, in place, until the `ordinary` ones' neighbours are at a distance of about 1."""
+    unit = neighbour_unit(rows_at(rows, ordinary)[:, : space.n_dims], np.random.default_rng(seed))
+    rows /= unit
+    return Mapped(replace(space, projection=space.projection / unit), rows, for_searching(space, rows))
+
+
+def for_searching(space: WorkingSpace, rows: np.ndarray) -> np.ndarray:
+    return snapped(rows[:, : space.n_dims].copy())
+
+
+def _principal_axes(
+    X: Features, centre: np.ndarray, weights: np.ndarray, wanted: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return axes (K, n_features) of X * weights and their variances: `wanted`, or all that come free."""
+    used = np.flatnonzero(weights)
+    n_rows, n_columns = X.shape[0], len(used)
+    count = min(wanted, n_rows - 1, n_columns)
+    is_narrow = n_columns <= min(n_rows, _DIRECT_PCA_SIDE)
+    if sparse.issparse(X) and count < min(n_rows, n_columns) // 2:
+        data, solver = scaled(X[:, used], weights[used]), "covariance_eigh" if is_narrow else "arpack"
+    else:
+        data = dense(X) - centre
+        data *= weights
+        data = data if n_columns == X.shape[1] else data.take(used, axis=1)
+        is_small = min(n_rows, n_columns) <= max(_DIRECT_PCA_SIDE, 2 * count)
+        solver = "covariance_eigh" if is_narrow else "full" if is_small else "randomized"
+    if solver in ("covariance_eigh", "full") and isinstance(data, np.ndarray):
+        count = min(n_rows - 1, n_columns)
+    pca = PCA(count, svd_solver=solver, copy=False, random_state=seed).fit(data)
+    real = pca.explained_variance_ > _NEGLIGIBLE_VARIANCE * pca.explained_variance_[0]
+    axes = np.zeros((real.sum(), X.shape[1]))
+    axes[:, used] = pca.components_[real]
+    return axes, pca.explained_variance_[real] * (1 - 1 / n_rows)
+
+
+def neighbour_unit(rows: np.ndarray, rng: np.random.Generator) -> float:
+    """Return the root mean squared distance from a row to its five nearest distinct neighbours."""
+    radius = np.sqrt(row_dot(rows, rows).mean())
+    if radius == 0:
+        return 1.0
+    # Two random coordinates tell rows apart, and rounding them merges repeats that differ in the last bit.
+    marks = np.round(rows @ rng.normal(size=(rows.shape[1], 2)) / radius, 8)
+    distinct = np.sort(np.unique(marks[:, 0] + 1j * marks[:, 1], return_index=True)[1])
+    if len(distinct) < 2:
+        return float(radius)
+    rows = (rows if len(distinct) == len(rows) else rows[distinct]) / radius
+    queries = rng.permutation(len(rows))[:_UNIT_QUERIES]
+    k = min(_UNIT_NEIGHBOURS, len(rows) - 1)
+    # A first guess at the unit lets the search choose a precision that resolves neighbours.
+    guess = np.sqrt(np.median([np.partition(_lengths_from(rows, row), k)[k] for row in queries[:5]]))
+    rows /= guess
+    found = neighbours.nearest(rows, _SEARCH_SIZE, queries)[:, :k]
+    lengths = neighbours.squared_lengths(rows, queries, found).mean(axis=1)
+    # Capped, so that a few outliers do not set the unit.
+    return float(radius * guess * np.sqrt(np.minimum(lengths, 5 * np.median(lengths)).mean()))
+
+
+def _lengths_from(rows: np.ndarray, row: int) -> np.ndarray:
+    return np.concatenate([((rows[block] - rows[row]) ** 2).sum(axis=1) for block in blocks(*rows.shape)])

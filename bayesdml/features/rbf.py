@@ -1,0 +1,125 @@
+"""`kernel="rbf"`: from linear working rows to those of a Gaussian kernel, once the classes are settled.
+
+A thousand kernel features each say little, so their principal axes would lose most of what they know. With
+classes, the working axes are instead those of the prior mean in `scatter`, taken over all of them.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from bayesdml.features import kernel, scatter
+from bayesdml.features.maps import Affine, FeatureMap, Kernel
+from bayesdml.features.principal import neighbour_unit
+from bayesdml.features.scaling import is_clear_gain
+from bayesdml.features.space import WorkingSpace
+from bayesdml.numerics.blocks import blocks
+from bayesdml.numerics.symmetric import row_dot
+
+_MOST_LANDMARKS = 1000  # a fit's cost grows as their square; a third as many cost a point of mAP
+_LINEAR_DIMS = 100  # the kernel is built on this many principal axes, even if the metric has fewer dimensions
+# Over the total variance. Images and sensor data suit the widest, and a few curved columns a narrower one.
+_GAMMAS = (0.5, 2.0, 8.0, 32.0)
+_TRIAL_ROWS, _TRIAL_LANDMARKS = 1600, 300  # enough to tell widths apart, at a tenth of the cost
+_MOST_ROWS = 20_000  # whose kernel features take 180 MB; the scatter of more is the same
+_LINEAR_SHARE = 0.1  # of the kernel features' variance, that the linear ones get beside them
+_FOR_ROWS = (0.0, 1.0, 2.0, 4.0)  # on new rows a kernel's discriminants shrink, so they may weigh more
+
+
+@dataclass(frozen=True, eq=False)
+class Landmarks(FeatureMap):
+    """The rows, then exp(-gamma d^2) to each landmark. The first part keeps apart rows far from them all."""
+
+    landmarks: np.ndarray
+    gamma: float
+    NAME = "landmarks"
+    SHAPES: ClassVar = {"landmarks": ("_", "_"), "gamma": ()}
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        return np.hstack([X, kernel.similarities(X, self.landmarks, self.gamma)])
+
+    @property
+    def n_landmarks(self) -> int:
+        return len(self.landmarks)
+
+
+class RBF(Kernel):
+    MAPS, makes_features = (Affine, Landmarks), True
+
+    def n_features(self, n_rows: int, n_columns: int) -> int:
+        return min(n_rows, _MOST_LANDMARKS)
+
+    def linear_dims(self, max_dims: int) -> int:
+        return max(max_dims, _LINEAR_DIMS)
+
+    def after_labels(
+        self,
+        linear: WorkingSpace,
+        rows: np.ndarray,
+        labels: np.ndarray | None,
+        groups: np.ndarray | None,
+        n_dims: int | None,
+        seed: int,
+    ) -> WorkingSpace:
+        """Return a space whose spare axes are the linear ones."""
+        rng, width = np.random.default_rng([seed, 5]), rows.shape[1]
+        some = rng.permutation(len(rows))[:_MOST_ROWS]
+        rows, variance = rows[some], row_dot(rows, rows).mean()
+        if labels is not None:
+            labels, groups = labels[some], None if groups is None else groups[some]
+        gamma = (
+            _GAMMAS[1] if labels is None else _best_gamma(rows / np.sqrt(variance), labels, groups, rng)
+        ) / variance
+        features = Landmarks(rows[:_MOST_LANDMARKS], gamma)
+        encoded = features(rows)
+        centre = encoded.mean(axis=0)
+        encoded -= centre
+        whitening = kernel.nystroem_map(features.landmarks, gamma)
+        for block in blocks(*encoded.shape):
+            encoded[block, width:] = encoded[block, width:] @ whitening
+        scale = np.sqrt(_LINEAR_SHARE * row_dot(encoded[:, width:], encoded[:, width:]).mean() / variance)
+        encoded[:, :width] *= scale
+        if labels is None:
+            root = np.eye(encoded.shape[1])
+        else:
+            root = scatter.class_root(encoded, labels, np.ones(len(labels)), groups, rng, width, _FOR_ROWS)
+        mapped = encoded @ root
+        variances, axes = np.linalg.eigh(mapped.T @ mapped)
+        axes = axes[:, variances > 1e-10 * variances[-1]][:, ::-1][:, :n_dims]
+        axes = (
+            block_diag(scale * np.eye(width), whitening) @ (root @ axes) / neighbour_unit(mapped @ axes, rng)
+        )
+        centre[:width] = 0  # so that the spare axes are the linear rows themselves
+        maps = (*linear.maps, Affine(linear.centre, linear.projection[:width]), features)
+        return WorkingSpace(centre, np.vstack([axes.T, np.eye(width, len(centre))]), axes.shape[1], maps)
+
+
+def _best_gamma(
+    rows: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator
+) -> float:
+    """Narrow the kernel for as long as its discriminants rank held-out rows clearly better."""
+    rows, labels, groups = (
+        rows[:_TRIAL_ROWS],
+        labels[:_TRIAL_ROWS],
+        None if groups is None else groups[:_TRIAL_ROWS],
+    )
+    folds, landmarks = list(scatter.folds(labels, groups, rng)), rows[:_TRIAL_LANDMARKS]
+
+    def merits(gamma: float) -> np.ndarray:
+        features = kernel.similarities(rows, landmarks, gamma) @ kernel.nystroem_map(landmarks, gamma)
+        roots = (scatter.roots(features[kept], labels[kept], np.ones(kept.sum()), 1)[1] for kept, _ in folds)
+        distances = (
+            scatter.squared_distances(features[held] @ root)
+            for root, (_, held) in zip(roots, folds, strict=True)
+        )
+        return np.concatenate(
+            [scatter.merits(each, labels[held]) for each, (_, held) in zip(distances, folds, strict=True)]
+        )
+
+    best, best_merits = _GAMMAS[0], merits(_GAMMAS[0]) if folds else None
+    for gamma in _GAMMAS[1:] if folds else ():
+        if is_clear_gain((found := merits(gamma)) - best_merits):
+            best, best_merits = gamma, found
+    return best

@@ -1,0 +1,7 @@
+"""The names that select a kernel."""
+
+from bayesdml.features.cosine import Cosine
+from bayesdml.features.maps import Kernel
+from bayesdml.features.rbf import RBF
+
+KERNELS: dict[str, Kernel] = {"rbf": RBF(), "cosine": Cosine()}

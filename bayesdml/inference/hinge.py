@@ -1,0 +1,195 @@
+"""The fast path of the paper's model: its mode and its curvature, in NumPy."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from bayesdml._settings import is_auto
+from bayesdml._types import Key
+from bayesdml.inference.mode import ROUNDING, SMOOTHING, ModeOptions, descend
+from bayesdml.inference.paths import Path, Whitening
+from bayesdml.inference.problem import Problem
+from bayesdml.models.hinge_pass import hinge_loss
+from bayesdml.models.likelihoods import margin
+from bayesdml.models.model import Model
+from bayesdml.numerics.blocks import blocks
+from bayesdml.numerics.symmetric import pack, pack_outer, packed_size, quadratic_form, unpack
+from bayesdml.numerics.triplets import Triplets, edges, indices_at
+from bayesdml.posterior.base import PointEstimate, Posterior
+from bayesdml.posterior.gaussian import DenseGaussian, StructuredGaussian
+
+if TYPE_CHECKING:
+    from bayesdml.inference.laplace import Laplace
+
+_GUESSING_ANCHORS = 2000  # enough for a preconditioner
+_CURVATURE_TRIPLETS = 400_000  # more would change the Hessian by under 1%
+_BLUR_TRIPLETS, _BLUR_ROUNDS = 2000, 2  # they fix the smoothing to about a tenth
+_DENSE_LIMIT = 90  # the Hessian then takes 130 MB
+
+
+class HingePath(Path):
+    runs_jax, is_matrix = False, True
+
+    def mode(self, problem: Problem, options: ModeOptions = ModeOptions()) -> PointEstimate:  # noqa: B008
+        return find_mode(problem, options)
+
+    def unused_options(self, runs_chains: bool) -> tuple[str, ...]:
+        return ()
+
+    def check_laplace(self, backend: "Laplace", model: Model, n_dims: int) -> None:
+        if _DENSE_LIMIT < n_dims <= backend.max_dense_dims:
+            raise ValueError(
+                f"A dense Laplace covariance is limited to {_DENSE_LIMIT} dimensions, but there are "
+                f"{n_dims}. Lower max_dense_dims to get the structured one, or lower max_dims."
+            )
+
+    def laplace(self, problem: Problem, backend: "Laplace", key: Key) -> Posterior:
+        peak, options = backend.mode(problem), backend.mode_options
+        if is_auto(backend.smoothing) and not peak.report.problems:
+            peak, options = _towards_the_mean(problem, peak, options)
+        if problem.n_dims <= backend.max_dense_dims:
+            factor = inverse_root(hessian(problem, peak.mean, options.smoothing))
+            return DenseGaussian(peak.mean, factor, report=peak.report)
+        return replace(_structured(problem, peak.mean, options.smoothing), report=peak.report)
+
+    def gaussian_at_mode(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+        return pack(problem.mode.mean), inverse_root(hessian(problem, problem.mode.mean))
+
+    def whitening(self, problem: Problem, is_dense: bool) -> Whitening:
+        entries, diagonal = hessian_blocks(problem, problem.mode.mean)
+        i, j = np.triu_indices(problem.n_dims)
+        scales = np.where(i == j, diagonal[i, j], entries[i, j]) ** -0.5
+        joint = np.flatnonzero((i == j) | is_dense)
+        block = self.gaussian_at_mode(problem)[1] if is_dense else inverse_root(diagonal)
+        return Whitening(pack(problem.mode.mean), scales, joint, block)
+
+    def prior(self, problem: Problem, n_draws: int, seed: int) -> Posterior:
+        size = packed_size(problem.n_dims)
+        return DenseGaussian(
+            problem.prior_mean, np.zeros((size, 0)), np.full(size, problem.prior_variance**0.5)
+        )
+
+
+def prior_energy(problem: Problem, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return minus the Gaussian prior's log density (...), up to a constant, and its gradient (..., D, D)."""
+    offset = matrix - problem.prior_mean
+    return (offset**2).sum(axis=(-2, -1)) / (2 * problem.prior_variance), offset / problem.prior_variance
+
+
+def find_mode(problem: Problem, options: ModeOptions) -> PointEstimate:
+    """Return it by preconditioned L-BFGS on the fast pass."""
+    # In float32 the line search would give up on rounding noise before it reached so fine a tolerance.
+    loss = hinge_loss(problem.rows, problem.triplets, is_exact=options.tol <= 10 * ROUNDING)
+    start = problem.prior_mean if problem.start is None else problem.start
+    step_sizes = _curvature_guess(problem) ** -0.5
+
+    def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+        matrix = start + step_sizes * unpack(x)
+        (value, gradient), (energy, pull) = loss(matrix, options.smoothing), prior_energy(problem, matrix)
+        return value + float(energy), pack(step_sizes * (gradient + pull))
+
+    x, report = descend(objective, packed_size(problem.n_dims), options, problem.progress)
+    return PointEstimate(start + step_sizes * unpack(x), report)
+
+
+def _curvature_guess(problem: Problem) -> np.ndarray:
+    """Guess the Hessian's diagonal from the spread of triplet edges along each working axis."""
+    anchors, targets, impostors, weights = problem.triplets
+    some = slice(None, None, max(1, len(anchors) // _GUESSING_ANCHORS))
+    starts = problem.rows[anchors[some]]
+    spread = sum((starts - problem.rows[ends[some, 0]]) ** 2 for ends in (targets, impostors)) / 2
+    spread = np.minimum(spread, np.quantile(spread, 0.9, axis=0)).mean(axis=0)
+    return 1 / problem.prior_variance + weights.sum(dtype=float) * np.outer(spread, spread)
+
+
+def _towards_the_mean(
+    problem: Problem, peak: PointEstimate, options: ModeOptions
+) -> tuple[PointEstimate, ModeOptions]:
+    """At a Gaussian's best mean the gradient vanishes on average, and averaging rounds off each hinge."""
+    if (smoothing := _blur(problem, peak.mean)) <= SMOOTHING:
+        return peak, options
+    moved = find_mode(replace(problem, start=peak.mean), options := options._replace(smoothing=smoothing))
+    trace = np.concatenate([peak.report.trace, moved.report.trace])
+    report = replace(moved.report, n_iter=peak.report.n_iter + moved.report.n_iter, trace=trace)
+    return replace(moved, report=report), options
+
+
+def _structured(problem: Problem, matrix: np.ndarray, smoothing: float) -> StructuredGaussian:
+    entries, diagonal = hessian_blocks(problem, matrix, smoothing)
+    return StructuredGaussian(matrix, (1 - np.eye(problem.n_dims)) / (2 * entries), inverse_root(diagonal))
+
+
+def _blur(problem: Problem, matrix: np.ndarray) -> float:
+    """Return the smoothing that blurs the hinge as much as the Gaussian at this smoothing does.
+
+    Rounding off over h averages over a uniform shift of the margin, of standard deviation h / sqrt 3.
+    """
+    present = np.flatnonzero(problem.triplets.weights)
+    if not len(present):
+        return SMOOTHING
+    some = present[np.random.default_rng(0).integers(len(present), size=_BLUR_TRIPLETS)]
+    some = present if len(present) <= _BLUR_TRIPLETS else some
+    indices, weights = indices_at(problem.triplets, some), problem.triplets.weights.ravel()[some]
+    thinned = replace(problem, triplets=Triplets.from_indices(indices, weights * len(present) / len(some)))
+    a, b = edges(problem.rows, indices)
+    gaps, smoothing = np.abs(margin(quadratic_form(a, matrix), quadratic_form(b, matrix))), SMOOTHING
+    for _ in range(_BLUR_ROUNDS):
+        q = _structured(thinned, matrix, smoothing)
+        variances = q.variance(a) + q.variance(b) - 2 * q.covariance(a, b)
+        reach = np.sqrt(3 * np.maximum(variances, 0))
+        # Only the triplets that draws carry across the corner feel the blur.
+        felt = weights * (gaps < reach)
+        if not felt.any():
+            break
+        smoothing = max(np.quantile(reach, 0.5, weights=felt, method="inverted_cdf"), SMOOTHING)
+    return float(smoothing)
+
+
+def inverse_root(precision: np.ndarray) -> np.ndarray:
+    """Return F such that F F' is the inverse of the precision."""
+    return solve_triangular(np.linalg.cholesky(precision), np.eye(len(precision)), lower=True).T
+
+
+def hessian(problem: Problem, matrix: np.ndarray, smoothing: float = SMOOTHING) -> np.ndarray:
+    """Return the smoothed objective's Hessian (P, P) in the packed matrix."""
+    indices, curvature = _on_the_margin(problem, matrix, smoothing)
+    result = np.eye(packed_size(problem.n_dims)) / problem.prior_variance
+    for block in blocks(len(indices), min(len(result), 512)):
+        a, b = edges(problem.rows, indices[block])
+        x = (pack_outer(a) - pack_outer(b)) * np.sqrt(curvature[block, None])
+        result += x.T @ x
+    return result
+
+
+def hessian_blocks(
+    problem: Problem, matrix: np.ndarray, smoothing: float = SMOOTHING
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the Hessian's own entry (D, D) for each packed off-diagonal, and its block for the diagonal."""
+    indices, curvature = _on_the_margin(problem, matrix, smoothing)
+    entries, diagonal = np.zeros((2, problem.n_dims, problem.n_dims))
+    for block in blocks(len(indices), 4 * problem.n_dims):
+        a, b = (edge * curvature[block, None] ** 0.25 for edge in edges(problem.rows, indices[block]))
+        aa, ab, bb = a * a, a * b, b * b
+        entries += 2 * (aa.T @ aa - 2 * (ab.T @ ab) + bb.T @ bb)
+        aa -= bb
+        diagonal += aa.T @ aa
+    return entries + 1 / problem.prior_variance, diagonal + np.eye(problem.n_dims) / problem.prior_variance
+
+
+def _on_the_margin(problem: Problem, matrix: np.ndarray, smoothing: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the triplets on the rounded corner, and their curvatures. Large sets are thinned evenly."""
+    stride = -(-problem.triplets.weights.size // _CURVATURE_TRIPLETS)
+    triplets = problem.triplets.take(slice(None, None, stride))
+    near, far = (_distances(problem.rows, triplets.anchors, ends, matrix) for ends in triplets[1:3])
+    on_corner = (np.abs(margin(near[:, :, None], far[:, None, :])) < smoothing) & (triplets.weights > 0)
+    thinning = len(problem.triplets.anchors) / len(triplets.anchors)
+    curvature = thinning * triplets.weights[on_corner].astype(float) / smoothing
+    return indices_at(triplets, np.flatnonzero(on_corner)), curvature
+
+
+def _distances(rows: np.ndarray, anchors: np.ndarray, ends: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    parts = blocks(len(anchors), 4 * ends.shape[1] * len(matrix))
+    offsets = ((rows[ends[part]] - rows[anchors[part], None]).reshape(-1, len(matrix)) for part in parts)
+    return np.concatenate([quadratic_form(a, matrix) for a in offsets]).reshape(ends.shape)

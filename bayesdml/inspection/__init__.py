@@ -1,1 +1,0 @@
-"""One fit under inspection: its verdict, and its draws for ArviZ."""
