@@ -14,7 +14,7 @@ _HOMES = {
     "DDML": "estimators.ddml",
     "LMNN": "estimators.lmnn",
     "LongAnswers": "evidence.crowd",
-    "compare_inference": "diagnostics.compare",
+    "compare_inference": "estimators.comparison",
     "load": "estimators.loading",
 }
 __all__ = ["BLMNN", "DDML", "LMNN", "BLMNNClassifier", "LongAnswers", "compare_inference", "load"]
@@ -23,9 +23,9 @@ alias_old_modules()
 watch_forks()
 
 if TYPE_CHECKING:
-    from bayesdml.diagnostics.compare import compare_inference
     from bayesdml.estimators.blmnn import BLMNN
     from bayesdml.estimators.classifier import BLMNNClassifier
+    from bayesdml.estimators.comparison import compare_inference
     from bayesdml.estimators.ddml import DDML
     from bayesdml.estimators.lmnn import LMNN
     from bayesdml.estimators.loading import load

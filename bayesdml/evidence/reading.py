@@ -36,7 +36,7 @@ def read_labels(
         found = f"the label is blank in {blank.sum():,} of {n_rows:,} rows, first at row {blank.argmax()}."
         if log is None:
             raise ValueError(f"y: {found} Drop such rows, or label them.")
-        log.warn(f"{found} They are kept as unlabelled rows; unlabeled='' says that this is meant.")
+        log.warn(f"{found} They are kept as unlabelled rows; BLMNN(unlabeled='') says that is meant.")
     if (missing := pd.isna(labels) & ~marked).any():
         raise ValueError(
             f"y has a missing label (NaN) at row {missing.argmax()}. Drop such rows, "
