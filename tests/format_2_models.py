@@ -1,66 +1,12 @@
-"""The models of fixtures/format_2, and what is asked of them. Run as a script, it writes that folder."""
+"""What is asked of the models in fixtures/format_2."""
 
-import json
-import pickle
-import shutil
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bayesdml import BLMNN, DDML, LMNN, BLMNNClassifier, load
-
 FOLDER = Path(__file__).parent / "fixtures" / "format_2"
-N_ROWS, N_CLASSES, N_QUERIES = 64, 8, 4
-
-
-def simulate():
-    rng, y = np.random.default_rng(0), np.arange(N_ROWS) % N_CLASSES
-    X = (3 * rng.normal(size=(N_CLASSES, 3))[y] + rng.normal(size=(N_ROWS, 3))).round(2)
-    words = np.array(["late", "again", "paid", "in", "full", "asked", "for", "credit"])
-    table = pd.DataFrame(
-        {
-            "size": np.where(np.arange(N_ROWS) % 9 == 1, np.nan, X[:, 0]),
-            "amount": [f"${value:,.2f}" for value in np.exp(4 + X[:, 1])],
-            "region": np.array(["north", "süd", "west"])[np.digitize(X[:, 2], [-1, 1])],
-            "since": (np.datetime64("2020-01-01") + rng.integers(999, size=N_ROWS)).astype(str),
-            "note": [" ".join(rng.choice(words, 4)) for _ in y],
-        }
-    )
-    return X, table, y
-
-
-def fit_models():
-    """Return each model with the arguments of its `save`."""
-    from bayesdml.inference import NUTS, Paper
-
-    X, table, y = simulate()
-    rng = np.random.default_rng(1)
-    crowd = np.where(rng.random((N_ROWS, 3)) < 0.2, rng.integers(N_CLASSES, size=(N_ROWS, 3)), y[:, None])
-    crowd = pd.DataFrame(crowd, columns=["ann", "bo", "cy"]).mask(rng.random(crowd.shape) < 0.2)
-    first = np.arange(N_ROWS)
-    mate, other = (first + N_CLASSES) % N_ROWS, (first + rng.integers(1, N_CLASSES, N_ROWS)) % N_ROWS
-    triplets, pairs = (
-        np.c_[first, mate, other],
-        {"similar": np.c_[first, mate], "dissimilar": np.c_[first, other]},
-    )
-    default, brief = BLMNN().fit(X, y, groups=first // 2), NUTS(num_warmup=50, num_samples=20, num_chains=2)
-    models = {
-        "default": default,
-        "table": BLMNNClassifier(max_dims=4).fit(table, np.array(list("abcdefgh"))[y]),
-        "rbf": BLMNN(kernel="rbf", max_dims=4, calibrate=False).fit(X, y),
-        "cosine": BLMNN("map", kernel="cosine").fit(X, y),
-        "crowd": BLMNNClassifier().fit(X, answers=crowd),
-        "paper": BLMNN(Paper(n_steps=200), calibrate=False).fit(X, y),
-        "triplets": BLMNN().fit(X, triplets=triplets).calibrate_matching(X, y),
-        "quadruplets": BLMNN(brief, prior="horseshoe").fit(X, quadruplets=triplets[:, [0, 1, 0, 2]]),
-        "pairs": BLMNN(prior="low_rank").fit(X, **pairs),
-        "ddml": DDML(2).fit(table, y),
-        "lmnn": LMNN().fit(X, y),
-        "gallery": default.gallery(X[::2] + 0.1, [f"person {each}" for each in y[::2]]),
-    }
-    return {name: (model, {}) for name, model in models.items()} | {"light": (default, {"rows": False})}
+N_QUERIES = 4
 
 
 def all_answers(model, queries, table):
@@ -106,24 +52,3 @@ def all_answers(model, queries, table):
 
 def read_queries(folder):
     return np.loadtxt(folder / "queries.txt"), pd.read_csv(folder / "queries.csv")
-
-
-def write(folder):
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    X, table, _ = simulate()
-    np.savetxt(folder / "queries.txt", X[:N_QUERIES] + 0.3, "%.2f")
-    table[:N_QUERIES].to_csv(folder / "queries.csv", index=False)
-    expected = {}
-    for name, (model, options) in fit_models().items():
-        model.save(folder / f"{name}.npz", **options)
-        source = load(folder / f"{name}.npz") if options else model
-        expected[name] = all_answers(source, *read_queries(folder))
-        if name in ("crowd", "gallery"):
-            (folder / f"{name}.pickle").write_bytes(pickle.dumps(model))
-    (folder / "answers.json").write_text(json.dumps(expected))
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    write(FOLDER)

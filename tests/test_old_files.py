@@ -93,7 +93,8 @@ def test_every_kind_of_model_of_format_2_opens(name):
 def test_loading_and_every_query_import_no_jax():
     script = """
 import sys
-from format_2_models import FOLDER, all_answers, load, read_queries
+from format_2_models import FOLDER, all_answers, read_queries
+from bayesdml import load
 
 paths = [*FOLDER.glob("*.npz"), *FOLDER.parent.glob("format_1/**/*.npz")]
 for path in paths:

@@ -198,4 +198,6 @@ def test_a_new_kind_of_trial_takes_a_reader_a_likelihood_and_a_line_in_the_regis
     assert np.diag(model.get_mahalanobis_matrix()).argsort().tolist() == [2, 1, 0]
     data = model.to_arviz()
     agrees = data["posterior_predictive"]["answer"] == data["observed_data"]["answer"]
-    assert agrees.mean() == pytest.approx(np.exp(data["log_likelihood"]["answer"]).mean(), abs=0.01)
+    assert agrees.values.mean() == pytest.approx(
+        np.exp(data["log_likelihood"]["answer"].values).mean(), abs=0.01
+    )

@@ -48,7 +48,7 @@ class Fit:
 
     def frozen(self) -> "Fit":
         """Make the arrays that users can reach read-only, since later answers depend on them."""
-        parts = *self.problem.triplets, self.problem.rows, self.problem.prior_mean, self.space.projection
+        parts = [*self.problem.triplets, self.problem.rows, self.problem.prior_mean, self.space.projection]
         for posterior in (self.posterior, self.calibrated or self.posterior):
             parts += (posterior.mean, *vars(posterior).values(), *(posterior.hyperparameters or {}).values())
         for array in parts:
