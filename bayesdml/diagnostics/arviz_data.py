@@ -13,6 +13,7 @@ from bayesdml.fitting.settings import Settings
 from bayesdml.inference.limits import check_memory
 from bayesdml.inference.problem import Problem
 from bayesdml.numerics.symmetric import quadratic_form, unpack
+from bayesdml.numerics.trials import is_grouped
 from bayesdml.posterior.draws import Draws
 from bayesdml.queries.answers import DRAWS, under_draws
 from bayesdml.queries.distances import Predictive, under_each
@@ -102,7 +103,7 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
 
 def _has_answers(fit: Fit) -> bool:
     """Triplets from labels are not observations, so leaving one out would say nothing."""
-    if fit.labels is not None or not len(fit.problem.rows):
+    if fit.labels is not None or is_grouped(fit.problem.triplets) or not len(fit.problem.rows):
         return False
     try:
         return fit.problem.model.likelihood.is_generative(fit.problem.trials)

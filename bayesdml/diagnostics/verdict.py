@@ -4,10 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesdml.features.scaling import is_clear_gain
+from bayesdml.fitting.benefit import held_out_scores
 from bayesdml.fitting.result import Fit
+from bayesdml.fitting.settings import Settings
 from bayesdml.inference.chains import mixing, mixing_problems, watched_values
 from bayesdml.inference.pareto import MOST_PARETO_K, pareto_k
 from bayesdml.inference.problem import Problem
+from bayesdml.numerics import devices
 from bayesdml.numerics.symmetric import quadratic_form, tapered_factor
 from bayesdml.numerics.trials import some_differences
 from bayesdml.posterior.base import Posterior
@@ -18,6 +22,7 @@ _MOST_PARETO_DIMS = 32
 _TAPER_TRIPLETS, _TAPER_DRAWS = 250, 200  # each figure is then good to a few percent
 # In standard deviations. A 90% interval that is moved this far covers 87%.
 _MOST_TAPER_SHIFT = 0.5
+_NEGLIGIBLE_LOSS = 0.01  # the refit has three quarters of the evidence, and so is a little worse than the fit
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +33,8 @@ class Verdict:
     ----------
     diagnostics : named figures, such as "r_hat", "ess", "divergences" and "pareto_k". "taper_shift" is
         how many standard deviations tapering moves a distance by, at the upper decile, and "indefinite" is
-        the share of draws with a negative eigenvalue.
+        the share of draws with a negative eigenvalue. "held_out_learned" and "held_out_plain" score held-out
+        retrieval from 0 to 1, under a refit and under the plain distance on the scaled columns.
     problems : reasons not to trust the fit, each with its remedy
     notes : what else to know when reading its error bars
     """
@@ -55,10 +61,31 @@ class Verdict:
 def diagnose(fit: Fit) -> Verdict:
     """Judge the backend's run, and add what the other stages found."""
     run = judge(fit.problem, fit.posterior, fit.calibrated is not None, fit.seed)
-    taper = _tapering(fit)
-    problems = (*(each.message for each in fit.findings if each.is_problem), *run.problems, *taper.problems)
-    notes = (*(each.message for each in fit.findings if not each.is_problem), *run.notes, *taper.notes)
-    return Verdict(run.diagnostics | taper.diagnostics, tuple(dict.fromkeys(problems)), notes)
+    parts = run, _tapering(fit), _benefit(fit)
+    problems = [each.message for each in fit.findings if each.is_problem]
+    notes = [each.message for each in fit.findings if not each.is_problem]
+    return Verdict(
+        {name: value for part in parts for name, value in part.diagnostics.items()},
+        tuple(dict.fromkeys(problems + [text for part in parts for text in part.problems])),
+        (*notes, *(text for part in parts for text in part.notes)),
+    )
+
+
+def _benefit(fit: Fit) -> Verdict:
+    """A refit that is known to be cheap and free of side effects says whether learning helped."""
+    is_cheap = isinstance(fit.settings, Settings) and not fit.settings.backend.is_random(fit.problem.model)
+    if not is_cheap or devices.is_distributed() or (scores := held_out_scores(fit)) is None:
+        return Verdict({}, (), ())
+    (learned, plain), losses = scores.mean(axis=1), scores[1] - 1.0 * scores[0]
+    figures = {"held_out_learned": float(learned), "held_out_plain": float(plain)}
+    if not is_clear_gain(losses - _NEGLIGIBLE_LOSS):
+        return Verdict(figures, (), ())
+    message = (
+        f"The learned metric retrieves held-out rows worse than the plain distance does: {learned:.1%} "
+        f"against {plain:.1%}. Keep the plain distance, or check the evidence, and leave the prior and "
+        "n_components unset."
+    )
+    return Verdict(figures, (message,), ())
 
 
 def judge(problem: Problem, posterior: Posterior, calibrated: bool, seed: int) -> Verdict:
@@ -102,9 +129,9 @@ def _pareto_k(problem: Problem, q: Posterior, rng: np.random.Generator) -> dict[
 def _tapering(fit: Fit) -> Verdict:
     """Queries centre on the mean with its negative eigenvalues zeroed. Say how far that moves a distance."""
     problem, own, spread = fit.problem, fit.posterior, fit.calibrated or fit.posterior
-    if not own.has_spread or not len(
-        edges := some_differences(problem.rows, problem.triplets, _TAPER_TRIPLETS)
-    ):
+    if not own.has_spread or problem.model.fast_path == "choices":  # whose mean is a square
+        return Verdict({}, (), ())
+    if not len(edges := some_differences(problem.rows, problem.triplets, _TAPER_TRIPLETS)):
         return Verdict({}, (), ())
     root = tapered_factor(own.mean)
     moved = quadratic_form(edges, root.T @ root - own.mean)

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesdml._findings import Finding, announce
-from bayesdml._settings import as_generator
+from bayesdml._settings import as_generator, is_auto
 from bayesdml._types import TableLike
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.validation import read_training
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.reading import read_groups
 from bayesdml.evidence.registry import read_evidence
-from bayesdml.fitting.advice import columns_to_log
+from bayesdml.fitting.advice import columns_to_log, lost_spread
 from bayesdml.fitting.processes import fit_together
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import Settings
@@ -48,6 +48,7 @@ def learning(
             old, new = (np.asarray(each.encoded_names) for each in (before, estimator._columns_))
             start = start if np.array_equal(old, new) else None
         evidence = read_evidence(rows.shape[0], settings.fixed_rate, options.get("unlabeled"), **arguments)
+        settings = settings.for_input(rows, evidence)
         settings.check_input(rows, evidence)
         if start is not None and settings.feature_kernel.makes_features:
             start, of_columns = None, (*of_columns, _NO_WARM_START)
@@ -69,6 +70,8 @@ def learning(
             read_groups(groups, rows.shape[0]),
         )
         advice = columns_to_log(rows, fit, estimator._columns_.encoded_names)
+        if is_auto(settings.max_dims) and estimator._columns_.are_plain:
+            advice += lost_spread(rows, fit)
         fit = replace(
             fit,
             findings=(*of_columns, *(each._replace(kind="note") for each in early), *fit.findings, *advice),

@@ -25,6 +25,10 @@ class Evidence(ABC):
         """Return a class index per row, with -1 for none, if it speaks of classes."""
         return None
 
+    def units(self) -> np.ndarray | None:
+        """Number the sets of rows that must stay together when it is split, if there are any."""
+        return None
+
     @abstractmethod
     def judge(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Judge:
         """Return what scores a choice of column weights for rows X (n, n_features) with this mean."""

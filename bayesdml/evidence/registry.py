@@ -5,6 +5,7 @@ from typing import Any
 
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.labels import Labels
+from bayesdml.evidence.matches import Matches
 from bayesdml.evidence.two_way import PairJudgements, QuadrupletJudgements, TripletJudgements
 
 # By the argument that selects them.
@@ -21,6 +22,8 @@ def read_evidence(n_rows: int, fixed_rate: float | None, unlabeled: object, **ar
     kind = next((name for name in (*JUDGEMENTS, "answers") if name in given), "y")
     if kind not in JUDGEMENTS and (misplaced := given.keys() & {"weights", "covariates"}):
         raise ValueError(f"{min(misplaced)} go with judgements, and not with labels; leave them out.")
+    if given.keys() - {"weights"} == {"similar"}:
+        return Matches.read(n_rows, **given)
     covariates = given.pop("covariates", {})
     read: Any = (
         JUDGEMENTS[kind].read if kind in JUDGEMENTS else Labels.read if kind == "y" else Labels.read_answers

@@ -46,7 +46,9 @@ class PairJudgements(Judgements):
         weights: ArrayLike | None = None,
     ) -> Self:
         if similar is None or dissimilar is None:
-            raise ValueError("Give both similar and dissimilar pairs: one kind alone fixes no distance.")
+            raise ValueError(
+                "Give both similar and dissimilar pairs, or for matches alone only similar and weights."
+            )
         alike = read_indices(similar, n_rows, 2, "similar")
         unlike = read_indices(dissimilar, n_rows, 2, "dissimilar")
         refuse(unlike[:, 0] == unlike[:, 1], "dissimilar", unlike, "a row is at distance 0 from itself")

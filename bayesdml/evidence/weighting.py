@@ -23,6 +23,10 @@ _MOST_ANCHORS = 20_000
 _LONG_EDGE = 10.0
 
 
+def weight_beside_classes(n_anchors: int) -> float:
+    return WEIGHT_BESIDE_CLASSES * min(1, _MOST_FULL_ANCHORS / n_anchors)
+
+
 @dataclass(frozen=True)
 class TripletDesign:
     """The settings that shape triplets. A `weight` of None shares a fixed one among each anchor's."""
@@ -33,12 +37,23 @@ class TripletDesign:
     drop_satisfied: bool = False
 
     def of_classes(
-        self, rows: np.ndarray, classes: Classes, class_mean: np.ndarray | None = None
+        self,
+        rows: np.ndarray,
+        classes: Classes,
+        class_mean: np.ndarray | None = None,
+        searched: np.ndarray | None = None,
     ) -> Triplets:
-        """Choose and weigh triplets among rows (n, D), beside the prior mean if the classes gave one."""
+        """Choose triplets among the `searched` rows, and weigh them beside any prior mean from classes."""
         is_adapted = class_mean is not None and self.weight is None
         sizes, most = (self.n_targets, self.n_impostors), _MOST_ANCHORS if is_adapted else None
-        triplets = from_neighbourhoods(rows, classes.labels, classes.confidence, *sizes, classes.groups, most)
+        triplets = from_neighbourhoods(
+            rows if searched is None else searched,
+            classes.labels,
+            classes.confidence,
+            *sizes,
+            classes.groups,
+            most,
+        )
         if not triplets.weights.any():
             raise NoComparisonsError(
                 "No triplet can be formed: that takes a class with at least two rows, and a row of another "
@@ -46,7 +61,7 @@ class TripletDesign:
             )
         if class_mean is None or not is_adapted:
             return self.weigh(rows, triplets)
-        anchor_weight = WEIGHT_BESIDE_CLASSES * min(1, _MOST_FULL_ANCHORS / len(triplets.anchors))
+        anchor_weight = weight_beside_classes(len(triplets.anchors))
         return without_hopeless(
             rows @ tapered_factor(class_mean).T, self.weigh(rows, triplets, anchor_weight)
         )

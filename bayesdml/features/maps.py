@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from bayesdml._types import Features
+from bayesdml.features.scaling import dense
+from bayesdml.numerics.symmetric import unit_rows
 
 if TYPE_CHECKING:
     from bayesdml.features.space import WorkingSpace
@@ -46,6 +48,20 @@ class Affine(FeatureMap):
         return sparse.csr_array((X - shift) @ self.axes.T)
 
 
+@dataclass(frozen=True, eq=False)
+class UnitAfter(FeatureMap):
+    """X - centre, divided by its length after the learned map. It is dense."""
+
+    centre: np.ndarray
+    components: np.ndarray
+    NAME = "angular"
+    SHAPES: ClassVar = {"centre": ("inputs",), "components": ("_", "inputs")}
+
+    def __call__(self, X: Features) -> np.ndarray:
+        centred = dense(X) - self.centre
+        return unit_rows(centred, centred @ self.components.T)
+
+
 class Kernel:
     """What a value of `kernel=` adds to a fit. This one adds nothing."""
 
@@ -54,6 +70,8 @@ class Kernel:
     first_maps: tuple[FeatureMap, ...] = ()
     # Whether `after_labels` makes features that no other fit shares, along the axes of their own prior mean.
     makes_features = False
+    # Whether the model compares the angles between rows.
+    is_angular = False
 
     def n_features(self, n_rows: int, n_columns: int) -> int:
         """Return the most features that the metric can act on."""
@@ -74,3 +92,9 @@ class Kernel:
     ) -> "WorkingSpace":
         """Return the space that the metric is learned in, given independent rows (n, D) of the linear one."""
         return linear
+
+    def after_fit(
+        self, linear: "WorkingSpace", rows: np.ndarray, factor: np.ndarray
+    ) -> tuple["WorkingSpace", np.ndarray]:
+        """Return the space that queries use and the rows (n, K) in it, given the learned map (_, D)."""
+        return linear, rows

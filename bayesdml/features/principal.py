@@ -19,6 +19,9 @@ _UNIT_NEIGHBOURS = 5  # the middle of the ten that triplets reach
 _UNIT_QUERIES = 4096  # enough to fix the unit to about 1%
 _SEARCH_SIZE = 10  # as for the default triplets, whose compilation is then shared
 _SPARE_AXES = 100  # a half of the rows seldom finds a leading axis further down
+_SEARCHED_DIMS = (
+    200  # the others hardly change which rows are near, and the label model is no better for them
+)
 _DIRECT_PCA_SIDE = 1500  # an exact decomposition then takes under a second
 _NEGLIGIBLE_VARIANCE = 1e-12  # of the first axis's: rounding error
 
@@ -31,10 +34,18 @@ def principal_space(
     spare_axes: bool,
     seed: int,
     labels: np.ndarray | None = None,
+    is_complete: bool = False,
 ) -> WorkingSpace:
-    """Return the space, as yet without its unit. Class `labels` let a useful quiet direction in."""
+    """Return the space, as yet without its unit. Class `labels` let a useful quiet direction in.
+
+    If it `is_complete`, it also has the directions in which these rows do not vary, though new ones may.
+    """
     wanted = max_dims + max(max_dims, _SPARE_AXES)
     axes, variances = _principal_axes(X, centre, weights, wanted, seed)
+    if is_complete and len(axes) < np.count_nonzero(weights):
+        others = np.zeros((np.count_nonzero(weights) - len(axes), len(weights)))
+        others[:, weights > 0] = np.linalg.qr(axes[:, weights > 0].T, mode="complete")[0][:, len(axes) :].T
+        axes = np.vstack([axes, others])
     n_dims = min(max_dims, len(axes))
     if labels is not None and n_dims < len(axes):
         axes = with_useful_axes(X, centre, weights, labels, axes, variances, n_dims)
@@ -43,13 +54,13 @@ def principal_space(
 
 def in_neighbour_units(space: WorkingSpace, rows: np.ndarray, ordinary: np.ndarray, seed: int) -> Mapped:
     """Rescale the rows, in place, until the `ordinary` ones' neighbours are at a distance of about 1."""
-    unit = neighbour_unit(rows_at(rows, ordinary)[:, : space.n_dims], np.random.default_rng(seed))
+    unit = neighbour_unit(rows_at(rows[:, : space.n_dims], ordinary), np.random.default_rng(seed))
     rows /= unit
     return Mapped(replace(space, projection=space.projection / unit), rows, for_searching(space, rows))
 
 
 def for_searching(space: WorkingSpace, rows: np.ndarray) -> np.ndarray:
-    return snapped(rows[:, : space.n_dims].copy())
+    return snapped(rows[:, : min(space.n_dims, _SEARCHED_DIMS)].copy())
 
 
 def _principal_axes(
@@ -87,16 +98,15 @@ def neighbour_unit(rows: np.ndarray, rng: np.random.Generator) -> float:
     distinct = np.sort(np.unique(marks[:, 0] + 1j * marks[:, 1], return_index=True)[1])
     if len(distinct) < 2:
         return float(radius)
-    rows = (rows if len(distinct) == len(rows) else rows[distinct]) / radius
-    queries = rng.permutation(len(rows))[:_UNIT_QUERIES]
-    k = min(_UNIT_NEIGHBOURS, len(rows) - 1)
+    near = rows_at(rows[:, :_SEARCHED_DIMS], distinct) / radius
+    queries = rng.permutation(len(near))[:_UNIT_QUERIES]
+    k = min(_UNIT_NEIGHBOURS, len(near) - 1)
     # A first guess at the unit lets the search choose a precision that resolves neighbours.
-    guess = np.sqrt(np.median([np.partition(_lengths_from(rows, row), k)[k] for row in queries[:5]]))
-    rows /= guess
-    found = neighbours.nearest(rows, _SEARCH_SIZE, queries)[:, :k]
-    lengths = neighbours.squared_lengths(rows, queries, found).mean(axis=1)
+    near /= np.sqrt(np.median([np.partition(_lengths_from(near, row), k)[k] for row in queries[:5]])) or 1
+    found = neighbours.nearest(near, _SEARCH_SIZE, queries)[:, :k]
+    lengths = neighbours.squared_lengths(rows, distinct[queries], distinct[found]).mean(axis=1)
     # Capped, so that a few outliers do not set the unit.
-    return float(radius * guess * np.sqrt(np.minimum(lengths, 5 * np.median(lengths)).mean()))
+    return float(np.sqrt(np.minimum(lengths, 5 * np.median(lengths)).mean()))
 
 
 def _lengths_from(rows: np.ndarray, row: int) -> np.ndarray:

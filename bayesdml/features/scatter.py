@@ -114,12 +114,17 @@ def squared_distances(rows: np.ndarray) -> np.ndarray:
     return norms[:, None] + norms - 2 * rows @ rows.T
 
 
-def merits(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return each row's average precision among the others, plus a bonus if its nearest is a classmate."""
+def precisions(distances: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's average precision among the others, and whether its nearest is a classmate."""
     np.fill_diagonal(distances, np.inf)
     hits = labels[np.argsort(distances, axis=1)[:, :-1]] == labels[:, None]
-    precisions = np.cumsum(hits, axis=1, dtype=np.float32) / np.arange(1, len(labels), dtype=np.float32)
-    return (precisions * hits).sum(axis=1) / hits.sum(axis=1) + _RECALL_WORTH * hits[:, 0]
+    shares = np.cumsum(hits, axis=1, dtype=np.float32) / np.arange(1, len(labels), dtype=np.float32)
+    return (shares * hits).sum(axis=1) / hits.sum(axis=1), hits[:, 0]
+
+
+def merits(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    average, is_found = precisions(distances, labels)
+    return average + _RECALL_WORTH * is_found
 
 
 def _likely_best(multiples: np.ndarray, scores: list[list[np.ndarray]], rng: np.random.Generator) -> float:

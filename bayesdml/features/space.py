@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesdml._types import Features
-from bayesdml.features.maps import Affine, FeatureMap
+from bayesdml.features.maps import Affine, FeatureMap, UnitAfter
 from bayesdml.features.scaling import dense
 from bayesdml.numerics.blocks import blocks
 
@@ -55,6 +55,8 @@ class WorkingSpace:
 
     def label_inputs(self, X: Features, rows: np.ndarray) -> tuple[Features, np.ndarray]:
         """Return the features and the working rows that the label model was fitted on."""
+        if self.maps and isinstance(unit := self.maps[-1], UnitAfter):
+            return X, Affine(unit.centre, self.projection[: self.n_dims])(X)
         return (
             (X, rows[:, self.linear_axes]) if self.n_landmarks else (self.encode(X), rows[:, : self.n_dims])
         )
@@ -81,8 +83,9 @@ def through(maps: tuple[FeatureMap, ...], X: Features) -> Features:
 class Mapped(NamedTuple):
     """A space with the training rows (n, K) in it.
 
-    `searched` are the same rows, dense and rounded, where neighbours are looked for. `reweigh` maps the
-    positions of some rows to the (K, K) change of coordinates that their own column weights would make.
+    `searched` are the same rows, dense, rounded and not too wide, where neighbours are looked for.
+    `reweigh` maps the positions of some rows to the (K, K) change of coordinates that their own column
+    weights would make.
     """
 
     space: WorkingSpace

@@ -158,8 +158,8 @@ def _offsets(rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
 def _as_matrices(whole: Fit, sample: np.ndarray) -> Callable[[Map], np.ndarray]:
     """Return what turns a refit's map into its matrix (K, K). Under a kernel that is a least-squares fit."""
     basis = inverse = np.eye(sample.shape[1])
-    if whole.space.n_landmarks:
-        own, n_spare = sample[:, : whole.space.n_dims], sample.shape[1] - whole.space.n_dims
+    if whole.space.n_landmarks or whole.problem.model.is_angular:
+        own, n_spare = sample[:, : whole.space.n_dims].astype(float), sample.shape[1] - whole.space.n_dims
         inverse = np.pad(np.linalg.pinv(own - own.mean(axis=0), rtol=1e-3), ((0, n_spare), (0, 0)))
         basis = sample
 

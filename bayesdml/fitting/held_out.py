@@ -52,12 +52,8 @@ def of_fit(whole: Fit, origin: np.ndarray | float = 0.0) -> Callable[[], HeldOut
     """
     if whole.labels is None or whole.rows is None or whole.labels.verdicts is None:
         return partial(_unavailable, _NO_CLASSES if whole.labels is None else _NO_ROWS)
-    rng, verdicts = np.random.default_rng([whole.seed, 3]), whole.labels.verdicts
-    # A row and its copy would pass for a pair of one class, and make all real ones look far apart.
-    is_copy = False if verdicts.first_copy is None else verdicts.first_copy != np.arange(whole.rows.shape[0])
-    chosen = sample_rows(np.where(is_copy, -1, verdicts.inferred), rng)
-    rows, labels = whole.rows[chosen], verdicts.inferred[chosen]
-    groups = None if whole.groups is None else np.unique(whole.groups[chosen], return_inverse=True)[1]
+    rng = np.random.default_rng([whole.seed, 3])
+    rows, labels, groups = labelled_sample(whole, rng)
     whole = replace(whole, rows=None, problem=replace(whole.problem, rows=whole.problem.rows[:0].copy()))
 
     def hold_out() -> HeldOut:
@@ -71,6 +67,17 @@ def of_fit(whole: Fit, origin: np.ndarray | float = 0.0) -> Callable[[], HeldOut
         return _hold_out(mapped, labels, groups, refit, own, whole.settings.progress)
 
     return hold_out
+
+
+def labelled_sample(whole: Fit, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Return a bounded number of a fit's working rows, with their inferred classes and their groups."""
+    assert whole.rows is not None and whole.labels is not None and whole.labels.verdicts is not None
+    verdicts = whole.labels.verdicts
+    # A row and its copy would pass for a pair of one class, and make all real ones look far apart.
+    is_copy = False if verdicts.first_copy is None else verdicts.first_copy != np.arange(whole.rows.shape[0])
+    chosen = sample_rows(np.where(is_copy, -1, verdicts.inferred), rng)
+    groups = None if whole.groups is None else np.unique(whole.groups[chosen], return_inverse=True)[1]
+    return whole.rows[chosen], verdicts.inferred[chosen], groups
 
 
 def _unavailable(reason: str) -> HeldOut:

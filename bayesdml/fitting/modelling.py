@@ -12,6 +12,8 @@ from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.classes import Classes
 from bayesdml.evidence.judgements import Judgements
+from bayesdml.evidence.matches import Matches
+from bayesdml.evidence.pooling import pools_of_classes, pools_of_matches
 from bayesdml.evidence.weighting import TripletDesign
 from bayesdml.features import scaling
 from bayesdml.features.principal import in_neighbour_units, principal_space
@@ -22,7 +24,9 @@ from bayesdml.inference.base import Solver
 from bayesdml.inference.problem import Problem
 from bayesdml.models.base import Likelihood, TwoWay
 from bayesdml.models.model import Model
-from bayesdml.models.priors import CLASS_MEAN_SCALE
+from bayesdml.models.priors import CLASS_MEAN_SCALE, ClassMeanPrior
+from bayesdml.models.softmax import Softmax
+from bayesdml.numerics.pools import Pools
 from bayesdml.numerics.symmetric import quadratic_form
 from bayesdml.numerics.trials import Comparisons, Trials, as_triplets
 from bayesdml.numerics.triplets import Triplets
@@ -37,6 +41,7 @@ _USUAL_PRIOR_VARIANCE = 0.1
 _PAPER_EPSILON = 0.01  # section V-B of the paper
 # The first guess at the squared distance between two rows, in log odds: most answers are then sure.
 _USUAL_DISTANCE = 4.0
+_TYPICAL_ROWS = 5000  # they fix a mean distance to a few percent
 _MOST_WEIGHED_FEATURES = 2000  # recovering their weights then takes a few seconds
 
 
@@ -46,6 +51,11 @@ def check_evidence(likelihood: Likelihood, evidence: Evidence) -> None:
         raise ValueError(
             f"The likelihood {likelihood!r} takes {missing[0]!r}. Fit it on judgements, with "
             f"covariates={{{missing[0]!r}: values}}."
+        )
+    if isinstance(evidence, Matches) and not isinstance(likelihood, Softmax):
+        raise ValueError(
+            f"Matches alone are choices among many rows, which {likelihood!r} cannot weigh. Leave likelihood "
+            "at 'auto', or give dissimilar pairs too."
         )
     if isinstance(evidence, Judgements):
         likelihood.check_trials(evidence.trials)
@@ -63,7 +73,9 @@ def linear_space(
     has_spares = not (evidence.is_independent or evidence.is_screened or kernel.makes_features)
     n_dims = kernel.linear_dims(settings.most_dims(X, evidence) or X.shape[1])
     classes = own.classes_of_rows() if settings.follows_classes else None
-    space = principal_space(some, centre, weights, n_dims, has_spares, seed, classes)
+    space = principal_space(
+        some, centre, weights, n_dims, has_spares, seed, classes, settings.keeps_every_direction(X, evidence)
+    )
     if not kernel.makes_features:  # before the slow stages
         _check_backend(settings.backend, settings.model(evidence), X.shape[0], space.n_dims)
     mapped = in_neighbour_units(space, space.embed(X), relations.ordinary, seed)
@@ -80,14 +92,19 @@ def compare(
 ) -> tuple[Comparisons, np.ndarray | None]:
     if isinstance(evidence, Judgements):
         return evidence.trials, None
+    model, rng, mean = settings.model(evidence), np.random.default_rng([seed, 9]), None
+    if isinstance(evidence, Matches):
+        return pools_of_matches(evidence, rng, settings.design.weight), None
     assert isinstance(evidence, Classes)
-    rows, mean = mapped.searched, None
+    is_narrow = mapped.searched.shape[1] == mapped.space.n_dims
+    rows = mapped.searched if is_narrow else mapped.rows[:, : mapped.space.n_dims]
     if settings.follows_classes and settings.feature_kernel.makes_features:
         mean = CLASS_MEAN_SCALE * np.eye(rows.shape[1])
-    elif settings.follows_classes:
-        prior = settings.model().prior
-        mean = prior.mean_of_classes(rows, evidence.labels, evidence.confidence, evidence.groups, seed)
-    return settings.design.of_classes(rows, evidence, mean), mean
+    elif settings.follows_classes and isinstance(model.prior, ClassMeanPrior):
+        mean = model.prior.mean_of_classes(rows, evidence.labels, evidence.confidence, evidence.groups, seed)
+    if isinstance(model.likelihood, Softmax):
+        return pools_of_classes(evidence, rng, settings.design.weight), mean
+    return settings.design.of_classes(rows, evidence, mean, mapped.searched), mean
 
 
 def make_problem(settings: "Settings", prepared: Prepared) -> Problem:
@@ -101,7 +118,7 @@ def make_problem(settings: "Settings", prepared: Prepared) -> Problem:
         comparisons = comparisons._replace(
             weights=comparisons.weights * (design.weight or 1), covariates=read
         )
-        if isinstance(model.likelihood, TwoWay) and not read:
+        if isinstance(model.likelihood, TwoWay) and not read and not model.is_angular:
             model = replace(model, on_pairs=comparisons.pairs.shape[1] == 1)
             compared, triplets = as_triplets(rows, comparisons)
             comparisons = replace(design, weight=1.0).weigh(compared, triplets)
@@ -140,6 +157,7 @@ def _prior_mean(settings: "Settings", space: WorkingSpace, class_mean: np.ndarra
 
 
 def _typical_distance(rows: np.ndarray, matrix: np.ndarray) -> float:
+    rows = rows[:: -(-len(rows) // _TYPICAL_ROWS)]
     distance = 2 * float(quadratic_form(rows - rows.mean(axis=0), matrix).mean())
     if not distance > 0:
         raise ValueError("prior_mean puts the rows of X at distance 0; give a matrix that tells them apart.")
@@ -177,16 +195,16 @@ def _require_every_column(settings: "Settings", space: WorkingSpace) -> None:
 def remarks(settings: "Settings", prepared: Prepared, problem: Problem) -> tuple[Finding, ...]:
     model, evidence, messages = problem.model, prepared.evidence, []
     unused = _changed_options(settings.backend, model)
-    unused += ["warm_start"] * (problem.start is not None and model.fast_path is None)
+    unused += ["warm_start"] * (problem.start is not None and not problem.path.reads_start)
     unused += ["prior_variance"] * (not is_auto(settings.prior_variance) and model.prior.learns_scale)
-    unused += ["drop_satisfied"] * (settings.drop_satisfied and isinstance(problem.triplets, Trials))
+    unused += ["drop_satisfied"] * (settings.drop_satisfied and not isinstance(problem.triplets, Triplets))
+    if isinstance(problem.triplets, Pools) or (evidence.is_independent and not model.is_conjugate):
+        counts = ("n_targets", "n_impostors")
+        unused += [name for name in counts if getattr(settings, name) != getattr(TripletDesign, name)]
     if isinstance(evidence, Judgements):
         unused += ["groups"] * (prepared.relations.groups is not None)
         covariates = evidence.trials.covariates.keys() - set(model.likelihood.covariates_read)
         unused += [f"covariates[{name!r}]" for name in sorted(covariates)]
-        if model.fast_path is None:
-            counts = ("n_targets", "n_impostors")
-            unused += [name for name in counts if getattr(settings, name) != getattr(TripletDesign, name)]
         if settings.fixed_rate and not model.likelihood.with_noise(settings.fixed_rate):
             messages.append(
                 f"label_noise has no effect on judgements under {model.likelihood!r}. With "

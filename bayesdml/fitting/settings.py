@@ -13,6 +13,7 @@ from bayesdml._settings import check_choice, check_flag, check_integer, check_nu
 from bayesdml._types import Array, Features
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.judgements import Judgements
+from bayesdml.evidence.matches import Matches
 from bayesdml.evidence.weighting import TripletDesign
 from bayesdml.features.maps import Kernel
 from bayesdml.features.registry import KERNELS
@@ -29,12 +30,13 @@ from bayesdml.models.likelihoods import Hinge
 from bayesdml.models.model import Model
 from bayesdml.models.priors import Gaussian, LowRank
 from bayesdml.models.registry import resolve_likelihood, resolve_prior
+from bayesdml.models.softmax import NearMean, Softmax
 from bayesdml.numerics.trials import Comparisons
 
 PriorSetting: TypeAlias = str | Prior | Callable[[int], Array]
 LikelihoodSetting: TypeAlias = str | Likelihood | Callable[..., Array]
 
-_USUAL_DIMS = 100
+_USUAL_DIMS, _DIMS_OF_THE_WIDEST = 100, 1000
 # A fit holds some thirty (D, D) matrices, and calibration a few of twice that side.
 _MOST_DIMS = 4096
 
@@ -85,27 +87,66 @@ class Settings(Plan):
         return _USUAL_DIMS if isinstance(self.max_dims, str) else self.max_dims
 
     def most_dims(self, X: Features, evidence: Evidence) -> int | None:
+        if not is_auto(self.max_dims):
+            return self.dims_unless_identity
+        if self._chooses(evidence):
+            return None if X.shape[1] <= _MOST_DIMS else _DIMS_OF_THE_WIDEST
         # Items without features have no leading axes: keeping 100 of them would blur the items together.
-        is_featureless = is_auto(self.max_dims) and evidence.is_independent and _is_identity(X)
-        return None if is_featureless else self.dims_unless_identity
+        return None if evidence.is_independent and _is_identity(X) else _USUAL_DIMS
+
+    def keeps_every_direction(self, X: Features, evidence: Evidence) -> bool:
+        """Whether the metric also covers those in which the rows do not vary, at the prior mean's weight."""
+        has_mean = isinstance(self.model(evidence).prior, NearMean) or (
+            self.follows_classes and not evidence.is_independent
+        )
+        is_whole = self.most_dims(X, evidence) is None and X.shape[1] <= _MOST_DIMS
+        return has_mean and is_whole and not self.feature_kernel.makes_features
+
+    def _chooses(self, evidence: Evidence | None) -> bool:
+        """Whether it has one of the options for embeddings."""
+        is_softmax = isinstance(self.likelihood, Softmax) or self.likelihood == "softmax"
+        return is_softmax or self.feature_kernel.is_angular or isinstance(evidence, Matches)
+
+    def for_input(self, X: Features, evidence: Evidence) -> "Settings":
+        """Return them with the prior that "auto" stands for on wide rows, whose entries outnumber answers."""
+        is_wide = evidence.is_independent and X.shape[1] > _USUAL_DIMS and not _is_identity(X)
+        model, is_unset = (
+            self.model(evidence),
+            is_auto(self.prior) and is_auto(self.prior_mean) and is_auto(self.prior_variance),
+        )
+        if (
+            is_wide
+            and is_unset
+            and "choices" in model.likelihood.fast_paths
+            and not self.feature_kernel.makes_features
+        ):
+            return replace(self, prior=NearMean())
+        return self
 
     def model(self, evidence: Evidence | None = None) -> Model:
-        """Return the model for these judgements, or else for triplets that are derived from labels."""
-        likelihood: Likelihood = Hinge()
-        if not is_auto(self.likelihood):
-            likelihood = resolve_likelihood(self.likelihood)
-        elif isinstance(evidence, Judgements) and (
-            self.backend.is_general or not issubclass(evidence.likelihood, TwoWay)
-        ):
-            likelihood = evidence.likelihood()
-        if isinstance(evidence, Judgements) and self.fixed_rate is not None:
+        """Return the model for this evidence, or else for labels."""
+        likelihood = self._likelihood(evidence)
+        if isinstance(evidence, Judgements | Matches) and self.fixed_rate is not None:
             likelihood = likelihood.with_noise(self.fixed_rate) or likelihood
-        prior = self._prior(likelihood)
-        return Model(prior.for_components(self.n_components) if self.n_components else prior, likelihood)
+        prior = self._prior(likelihood, evidence)
+        prior = prior.for_components(self.n_components) if self.n_components else prior
+        return Model(prior, likelihood, is_angular=self.feature_kernel.is_angular)
 
-    def _prior(self, likelihood: Likelihood) -> Prior:
+    def _likelihood(self, evidence: Evidence | None) -> Likelihood:
+        if not is_auto(self.likelihood):
+            return resolve_likelihood(self.likelihood)
+        if not isinstance(evidence, Judgements):
+            return Softmax() if self._chooses(evidence) else Hinge()
+        takes_its_own = self.backend.is_general or self._chooses(evidence)
+        return (
+            evidence.likelihood() if takes_its_own or not issubclass(evidence.likelihood, TwoWay) else Hinge()
+        )
+
+    def _prior(self, likelihood: Likelihood, evidence: Evidence | None) -> Prior:
         if not (isinstance(self.prior, str) and self.prior in ("auto", "gaussian")):
             return resolve_prior(self.prior)
+        if is_auto(self.prior) and is_auto(self.prior_variance) and self._chooses(evidence):
+            return NearMean()
         if likelihood.has_margin:
             return Gaussian()
         if is_auto(self.prior) and is_auto(self.prior_mean) and is_auto(self.prior_variance):
@@ -134,13 +175,13 @@ class Settings(Plan):
     def check(self) -> None:
         """Raise a ValueError for any setting that is invalid whatever the data."""
         self.backend.check_settings()
+        if self.kernel is not None:
+            check_choice("kernel, if not None,", self.kernel, KERNELS)
         self._check_prior()
         _ = self.fixed_rate, self.design
         check_flag("calibrate", self.calibrate)
         check_flag("progress", self.progress)
         check_choice("column_scaling", self.column_scaling, ("auto", "standard", "none"))
-        if self.kernel is not None:
-            check_choice("kernel, if not None,", self.kernel, KERNELS)
         if self.max_dims is not None and not is_auto(self.max_dims):
             check_integer("max_dims, if not 'auto' or None,", self.max_dims)
         if self.n_components is not None:
@@ -160,7 +201,13 @@ class Settings(Plan):
             raise ValueError(f"prior_mean has no effect on {prior!r}; leave it out, or use prior='gaussian'.")
         if prior.learns_scale and self._has_zero_mean():
             raise ValueError(f"{prior!r} learns a multiple of prior_mean, so that cannot be 0.")
-        if self.kernel is not None and (prior.weighs_columns or self.has_matrix_mean):
+        if self.feature_kernel.is_angular and isinstance(prior, Gaussian):
+            raise ValueError(
+                "kernel='angular' needs lengths, which the Gaussian prior's indefinite matrices do not give. "
+                "Leave prior and prior_variance at 'auto'."
+            )
+        is_replaced = self.kernel is not None and not self.feature_kernel.is_angular
+        if is_replaced and (prior.weighs_columns or self.has_matrix_mean):
             name = "A matrix as prior_mean" if self.has_matrix_mean else repr(prior)
             raise ValueError(f"{name} speaks of the columns of X, which a kernel replaces. Set kernel=None.")
 
@@ -198,19 +245,31 @@ class Settings(Plan):
         return bool(self.calibrate) and not evidence.is_independent
 
     def for_refit(self, whole: Fit) -> tuple["Settings", HeadStart | None]:
-        plan = replace(self, column_scaling="none", calibrate=False, progress=False)
-        if self.feature_kernel.makes_features:
-            return plan, None
-        (model, mean), n_dims = (whole.problem.model, self.prior_mean), whole.space.n_dims
-        prior, spare = copy.copy(model.prior), (0, len(whole.space.projection) - n_dims)
-        if prior.columns is not None:
-            prior.columns = np.pad(prior.columns, ((0, 0), spare))
-        if self.has_matrix_mean:
-            mean = np.pad(whole.problem.prior_mean, spare)
-        plan = replace(
-            plan, prior=prior, likelihood=model.likelihood, prior_mean=mean, max_dims=n_dims, kernel=None
+        model, n_dims, width = whole.problem.model, whole.space.n_dims, len(whole.space.projection)
+        plan, prior = (
+            replace(self, column_scaling="none", calibrate=False, progress=False),
+            copy.copy(model.prior),
         )
-        return plan, whole.head_start._replace(axes=np.eye(n_dims, len(whole.space.projection)))
+        if isinstance(prior, NearMean) and "spread" in (sites := whole.posterior.hyperparameters or {}):
+            # A refit's weights are boosted, which would mislead it.
+            prior.spread = float(np.median(sites["spread"]))
+        if self.feature_kernel.makes_features:
+            return replace(plan, prior=prior), None
+        if prior.columns is not None:
+            prior.columns = np.pad(prior.columns, ((0, 0), (0, width - n_dims)))
+        plan = replace(
+            plan,
+            prior=prior,
+            likelihood=model.likelihood,
+            prior_mean=np.pad(whole.problem.prior_mean, (0, width - n_dims))
+            if self.has_matrix_mean
+            else self.prior_mean,
+            max_dims=None if n_dims == width else n_dims,
+            kernel=self.kernel if model.is_angular else None,
+        )
+        return plan, whole.head_start._replace(
+            axes=np.eye(n_dims, width)
+        ) if whole.problem.path.reads_start else None
 
 
 def _is_identity(X: Features) -> bool:

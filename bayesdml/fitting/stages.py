@@ -15,7 +15,7 @@ from bayesdml.evidence.base import Evidence
 from bayesdml.features.extremes import clipped
 from bayesdml.features.principal import for_searching
 from bayesdml.features.relations import Relations, rows_at
-from bayesdml.features.scaling import checked_moments
+from bayesdml.features.scaling import checked_moments, snapped
 from bayesdml.features.space import Mapped, through
 from bayesdml.fitting import screening
 from bayesdml.fitting.calibration import calibrate
@@ -50,7 +50,7 @@ def prepare(
     plan: Plan, X: Features, evidence: Evidence, seed: int, groups: np.ndarray | None = None
 ) -> Prepared:
     X = through(plan.feature_kernel.first_maps, X)
-    relations = _screen(X, evidence, groups)
+    relations = _screen(X, evidence, evidence.units() if groups is None else groups)
     winsorised = clipped(X, relations.extreme)
     mapped, relations = _linear_space(plan, winsorised, evidence, relations, seed)
     evidence, labels, of_labels = infer_classes(
@@ -91,11 +91,14 @@ def finish(plan: Plan, prepared: Prepared, start: HeadStart | None = None, part_
         factor, kept = PointEstimate(np.eye(space.n_dims)).root(ordinary, plan.n_components)
         failures.append(_NO_DIRECTION)
     findings = (*prepared.findings, *plan.remarks(prepared, problem), *failures)
-    groups = relations.independent_units()
+    groups, (space, rows) = (
+        relations.independent_units(),
+        plan.feature_kernel.after_fit(space, prepared.rows, factor),
+    )
     result = Fit(
         plan,
         space,
-        prepared.rows,
+        rows,
         problem,
         posterior,
         factor,
@@ -157,7 +160,7 @@ def _kernel_space(
         return linear
     rows, classes, groups = (
         None if each is None else each[relations.ordinary]
-        for each in (linear.searched, evidence.classes_of_rows(), relations.groups)
+        for each in (snapped(linear.rows.copy()), evidence.classes_of_rows(), relations.groups)
     )
     assert rows is not None
     space = plan.feature_kernel.after_labels(

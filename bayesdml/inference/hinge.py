@@ -1,5 +1,6 @@
 """The fast path of the paper's model: its mode and its curvature, in NumPy."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,7 @@ _DENSE_LIMIT = 90  # the Hessian then takes 130 MB
 
 
 class HingePath(Path):
-    runs_jax, is_matrix = False, True
+    runs_jax, is_matrix, reads_start = False, True, True
 
     def mode(self, problem: Problem, options: ModeOptions = ModeOptions()) -> PointEstimate:  # noqa: B008
         return find_mode(problem, options)
@@ -168,14 +169,24 @@ def hessian_blocks(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the Hessian's own entry (D, D) for each packed off-diagonal, and its block for the diagonal."""
     indices, curvature = _on_the_margin(problem, matrix, smoothing)
-    entries, diagonal = np.zeros((2, problem.n_dims, problem.n_dims))
-    for block in blocks(len(indices), 4 * problem.n_dims):
-        a, b = (edge * curvature[block, None] ** 0.25 for edge in edges(problem.rows, indices[block]))
+    parts = blocks(len(indices), 4 * problem.n_dims)
+    contrasts = (
+        [edge * curvature[part, None] ** 0.25 for edge in edges(problem.rows, indices[part])]
+        for part in parts
+    )
+    entries, diagonal = curvature_blocks(contrasts, problem.n_dims)
+    return entries + 1 / problem.prior_variance, diagonal + np.eye(problem.n_dims) / problem.prior_variance
+
+
+def curvature_blocks(contrasts: Iterable[Sequence[np.ndarray]], n_dims: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return those two parts of the sum of x x', for x = pack(aa' - bb'), over differences a, b (n, D)."""
+    entries, diagonal = np.zeros((2, n_dims, n_dims))
+    for a, b in contrasts:
         aa, ab, bb = a * a, a * b, b * b
         entries += 2 * (aa.T @ aa - 2 * (ab.T @ ab) + bb.T @ bb)
         aa -= bb
         diagonal += aa.T @ aa
-    return entries + 1 / problem.prior_variance, diagonal + np.eye(problem.n_dims) / problem.prior_variance
+    return entries, diagonal
 
 
 def _on_the_margin(problem: Problem, matrix: np.ndarray, smoothing: float) -> tuple[np.ndarray, np.ndarray]:

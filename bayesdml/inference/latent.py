@@ -23,6 +23,7 @@ from bayesdml.models.model import Model
 from bayesdml.models.tracing import alone
 from bayesdml.numerics import devices
 from bayesdml.numerics.pairs import squared_distances
+from bayesdml.numerics.pools import Pools
 from bayesdml.numerics.symmetric import pack
 from bayesdml.numerics.trials import Comparisons, is_grouped
 from bayesdml.posterior.draws import Draws, FactorDraws
@@ -65,7 +66,8 @@ def on_device(problem: Problem, comparisons: Comparisons | None = None) -> Model
     """
     real, comparisons = jnp.result_type(float), comparisons or distinct(problem)
     count = len(comparisons.weights)
-    order = np.arange(devices.padded_rows(count) if problem.model.likelihood.ignores_order else count) % count
+    is_padded = problem.model.likelihood.ignores_order and not isinstance(comparisons, Pools)
+    order = np.arange(devices.padded_rows(count) if is_padded else count) % count
     shared = comparisons._replace(weights=(comparisons.weights.T / np.bincount(order)).T)
     repeated = jax.tree.map(
         lambda part: part[order].astype(real if part.dtype.kind == "f" else part.dtype), shared

@@ -38,6 +38,7 @@ class Path:
     runs_jax: ClassVar[bool] = True
     # Whether that vector is the packed matrix and no more.
     is_matrix: ClassVar[bool] = False
+    reads_start: ClassVar[bool] = False
 
     def mode(self, problem: Problem, options: ModeOptions = ModeOptions()) -> PointEstimate:  # noqa: B008
         from bayesdml.inference import approximation, latent

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
     from bayesdml.inference.paths import Path
 
 # By the name that a prior and a likelihood both declare.
-_PATHS = {None: "inference.paths.Path", "hinge": "inference.hinge.HingePath"}
+_PATHS = {
+    None: "inference.paths.Path",
+    "hinge": "inference.hinge.HingePath",
+    "choices": "inference.choices.ChoicePath",
+}
 ModelArgs: TypeAlias = tuple[Array, Comparisons, Array, float]
 
 

@@ -27,7 +27,7 @@ class ClassPredictor:
 
         They are averaged over several lists (q, k) of each row's neighbours.
         """
-        counts = self.gaussians.counts
+        counts, rows = self.gaussians.counts, rows[:, : len(self.gaussians.whitening)]
         share, gaussian = counts / counts.sum(), self.gaussians.predict(rows)
         kernel = None if self.kernel is None else self.kernel.predict(rows)
         trees = None if self.forest is None or X is None else self.forest.predict(dense(X))

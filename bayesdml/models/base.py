@@ -14,7 +14,7 @@ from bayesdml.numerics.symmetric import packed_size
 from bayesdml.numerics.trials import Trials
 
 # In log odds. It is within a factor of 20 of this, 19 times in 20, like the distances that it is set against.
-_USUAL_THRESHOLD, _THRESHOLD_DOUBT = 3.0, 1.5
+USUAL_THRESHOLD, THRESHOLD_DOUBT = 3.0, 1.5
 
 Sites: TypeAlias = Mapping[str, np.ndarray]
 
@@ -86,12 +86,6 @@ class Prior(Part):
     @property
     def learns_scale(self) -> bool:
         return "prior_variance" not in self.settings_read
-
-    def mean_of_classes(
-        self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: np.ndarray | None, seed: int
-    ) -> np.ndarray:
-        """Return the mean (D, D) that the classes of rows (n, D) suggest. A label of -1 takes no part."""
-        raise NotImplementedError
 
     def for_components(self, n_components: int) -> "Prior":
         """Return it for a metric that is cut to this many components."""
@@ -165,7 +159,7 @@ class TwoWay(Likelihood):
 
         threshold: Array | float = 0.0
         if distances.shape[-1] == 1 and not self.has_margin:
-            prior = numpyro.distributions.LogNormal(np.log(_USUAL_THRESHOLD), _THRESHOLD_DOUBT)
+            prior = numpyro.distributions.LogNormal(np.log(USUAL_THRESHOLD), THRESHOLD_DOUBT)
             threshold = numpyro.sample("threshold", prior)
         covariates = {name: trials.covariates[name] for name in self.covariates_read}
         return self(*near_and_far(distances, trials, threshold), **covariates)

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 
 from bayesdml._types import Array
 from bayesdml.models.base import Factored, Metric
+from bayesdml.numerics.pools import Pools
+from bayesdml.numerics.symmetric import SHORTEST
 from bayesdml.numerics.trials import Comparisons, Trials
 from bayesdml.numerics.triplets import Triplets
 
@@ -48,13 +50,32 @@ def pair_distances(metric: Metric, rows: Array, trials: Trials) -> jax.Array:
     return distances + metric.isotropy * lengths
 
 
+@jax.default_matmul_precision("highest")
+def pool_distances(matrix: Array, rows: Array, pools: Pools) -> jax.Array:
+    """Return the squared distances (p, a, b) from each anchor to each option of its pool."""
+    rows = jnp.asarray(rows)
+    mapped = rows @ matrix
+    norms = (mapped * rows).sum(axis=1)
+    dots = mapped[pools.anchors] @ rows[pools.options].mT
+    return norms[pools.anchors][:, :, None] + norms[pools.options][:, None, :] - 2 * dots
+
+
+@jax.default_matmul_precision("highest")
+def on_sphere(matrix: Array, rows: Array) -> tuple[jax.Array, jax.Array]:
+    """Return the rows, scaled until each has their mean squared length under the matrix, and that."""
+    rows = jnp.asarray(rows)
+    norms = (rows @ matrix * rows).sum(axis=1)
+    length = norms.sum() / rows.any(axis=1).sum()  # padded rows are zero
+    return rows * jnp.sqrt(length / jnp.maximum(norms, SHORTEST))[:, None], length
+
+
 def batch_of(rows: Array, comparisons: Comparisons, chosen: Array) -> tuple[Array, Comparisons]:
     """Return the chosen comparisons, and rows that are no more than a small batch needs."""
     if len(chosen) == len(comparisons.weights):
         return rows, comparisons
     batch = jax.tree.map(lambda part: jnp.asarray(part)[chosen], comparisons)
     positions, renumbered, start = [], {}, 0
-    for name in ("pairs",) if isinstance(batch, Trials) else ("anchors", "targets", "impostors"):
+    for name in sorted({"pairs", "anchors", "targets", "impostors", "options"}.intersection(batch._fields)):
         positions.append((part := getattr(batch, name)).ravel())
         renumbered[name], start = start + jnp.arange(part.size).reshape(part.shape), start + part.size
     if start >= len(rows):

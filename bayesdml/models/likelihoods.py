@@ -13,7 +13,7 @@ from bayesdml.models.base import Sites, TwoWay, near_and_far
 from bayesdml.numerics.trials import Trials
 
 # The lapse rate is Beta(1, 9): a tenth on average, and under 30% nineteen times in twenty.
-_ATTENTIVE_ANSWERS = 9.0
+ATTENTIVE_ANSWERS = 9.0
 
 
 def margin(near: Array, far: Array) -> Array:
@@ -63,6 +63,8 @@ class Logistic(TwoWay):
     0.95
     """
 
+    FAST_PATHS = ("choices",)
+
     def __init__(self, *, lapse_rate: float | None = None) -> None:
         self.lapse_rate = lapse_rate
 
@@ -77,14 +79,19 @@ class Logistic(TwoWay):
 
     def __call__(self, near: Array, far: Array) -> Array:
         import jax
-        import numpyro
 
         if self.lapse_rate == 0:
             return jax.nn.log_sigmoid(far - near)
-        # The same distribution as the Beta, whose sampler takes seconds to compile.
-        prior = numpyro.distributions.Kumaraswamy(1.0, _ATTENTIVE_ANSWERS)
-        lapse = self.lapse_rate or numpyro.sample("lapse_rate", prior)
+        lapse = self.sample_lapse_rate()
         return jax.numpy.log(lapse / 2 + (1 - lapse) * jax.nn.sigmoid(far - near))
+
+    def sample_lapse_rate(self) -> "Array | float":
+        import numpyro
+
+        # The same distribution as the Beta, whose sampler takes seconds to compile.
+        return self.lapse_rate or numpyro.sample(
+            "lapse_rate", numpyro.distributions.Kumaraswamy(1.0, ATTENTIVE_ANSWERS)
+        )
 
     def under_draws(self, distances: np.ndarray, trials: Trials, sites: Sites) -> np.ndarray:
         threshold = drawn(sites, "threshold") if distances.shape[-1] == 1 else 0.0

@@ -1,6 +1,6 @@
 """A model: a prior times a likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from bayesdml._types import Array
 from bayesdml.models.base import Likelihood, Metric, Prior, TwoWay, as_matrix
 from bayesdml.models.likelihoods import Hinge
 from bayesdml.models.priors import Gaussian
+from bayesdml.models.softmax import Softmax
+from bayesdml.numerics.pools import Pools
 from bayesdml.numerics.trials import Comparisons, Trials, as_trials, is_grouped
 
 
@@ -15,12 +17,15 @@ from bayesdml.numerics.trials import Comparisons, Trials, as_trials, is_grouped
 class Model:
     """A NumPyro model that takes `Problem.model_args`, and returns the matrix.
 
-    With `on_pairs`, a target or impostor that is its own anchor stands for the threshold.
+    With `on_pairs`, a target or impostor that is its own anchor stands for the threshold. If it
+    `is_angular`, distances are between rows scaled to one length under the matrix. That length, squared, is
+    1 / "temperature", and is divided out of the matrix that it returns.
     """
 
     prior: Prior
     likelihood: Likelihood
     on_pairs: bool = False
+    is_angular: bool = field(default=False, repr=False)
 
     @property
     def fast_path(self) -> str | None:
@@ -70,7 +75,13 @@ class Model:
         import numpyro
         import numpyro.distributions as dist
 
-        from bayesdml.models.distances import batch_of, edge_lengths, pair_distances
+        from bayesdml.models.distances import (
+            batch_of,
+            edge_lengths,
+            on_sphere,
+            pair_distances,
+            pool_distances,
+        )
 
         likelihood, given = self.likelihood, comparisons
         with jax.default_matmul_precision("highest"):
@@ -79,6 +90,10 @@ class Model:
             )
         if not is_grouped(comparisons):
             comparisons = as_trials(comparisons, self.on_pairs, jnp)
+        result = metric
+        if self.is_angular:
+            rows, length = on_sphere(metric := as_matrix(metric), rows)
+            result = metric * numpyro.deterministic("temperature", 1 / length)
         plate = numpyro.plate("anchor", len(comparisons.weights), subsample_size=subsample_size)
         with plate as chosen:
             rows, batch = batch_of(rows, comparisons, chosen)
@@ -88,6 +103,11 @@ class Model:
             if not observed and isinstance(given, Trials):
                 batch = batch._replace(answers=likelihood.possible_answers(batch)[:, None])
             values = likelihood.of_trials(pair_distances(metric, rows, batch), batch)
+        elif isinstance(batch, Pools):
+            assert isinstance(likelihood, Softmax)
+            if not observed:
+                raise ValueError("Choices among a pool of rows cannot be simulated; use triplets.")
+            values = likelihood.of_pools(pool_distances(as_matrix(metric), rows, batch), batch)
         else:
             assert isinstance(likelihood, TwoWay)
             values = likelihood(*edge_lengths(as_matrix(metric), rows, batch))
@@ -99,7 +119,7 @@ class Model:
             else:
                 chances = jnp.exp(values).reshape(-1, *given.weights.shape[1:])
                 numpyro.sample("answer", dist.Bernoulli(chances).to_event(2))
-        return metric
+        return result
 
 
 PAPER_MODEL = Model(Gaussian(), Hinge())

@@ -18,24 +18,37 @@ CLASS_MEAN_SCALE = 3.0
 # Directions beyond these are left to the isotropic part, or to a larger `rank`. Time grows with the rank.
 _USUAL_RANK = 20
 # The standard deviation of a learned scale's logarithm: within a factor of 20 of its guess, 19 times in 20.
-_SCALE_DOUBT = 1.5
+SCALE_DOUBT = 1.5
 # Beside a scale of 1. So vague that it can vanish, as it must to cover a metric that is truly of low rank.
 _USUAL_ISOTROPY, _ISOTROPY_DOUBT = 0.02, 3.0
 
 
-def _sample_scale(name: str = "scale", median: float = 1.0, doubt: float = _SCALE_DOUBT) -> Array:
+def sample_scale(name: str = "scale", median: float = 1.0, doubt: float = SCALE_DOUBT) -> Array:
     import numpyro
 
     return numpyro.sample(name, numpyro.distributions.LogNormal(np.log(median), doubt))
 
 
-def _sample_normal(name: str, *shape: int) -> Array:
+def sample_normal(name: str, *shape: int) -> Array:
     import numpyro
 
     return numpyro.sample(name, numpyro.distributions.Normal().expand(shape).to_event())
 
 
-class Gaussian(Prior):
+class ClassMeanPrior(Prior):
+    """A prior around a mean, which classes can supply."""
+
+    def mean_of_classes(
+        self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: np.ndarray | None, seed: int
+    ) -> np.ndarray:
+        """Return a nearly Euclidean matrix (D, D) plus a multiple of PLDA's. Label -1 takes no part."""
+        part, rng = np.flatnonzero(labels >= 0), np.random.default_rng([seed, 3])
+        groups = None if groups is None else groups[part]
+        root = class_root(rows_at(rows, part), labels[part], weights[part], groups, rng)
+        return CLASS_MEAN_SCALE * root @ root.T
+
+
+class Gaussian(ClassMeanPrior):
     """Independent Gaussian entries around `prior_mean`: the paper's prior. Its draws may be indefinite.
 
     Parameters
@@ -66,15 +79,6 @@ class Gaussian(Prior):
     def fast_paths(self) -> tuple[str, ...]:
         return () if self.learn_scale else super().fast_paths
 
-    def mean_of_classes(
-        self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: np.ndarray | None, seed: int
-    ) -> np.ndarray:
-        """Return a nearly Euclidean matrix plus a multiple of probabilistic LDA's."""
-        part, rng = np.flatnonzero(labels >= 0), np.random.default_rng([seed, 3])
-        groups = None if groups is None else groups[part]
-        root = class_root(rows_at(rows, part), labels[part], weights[part], groups, rng)
-        return CLASS_MEAN_SCALE * root @ root.T
-
     def check_settings(self) -> None:
         """Raise a ValueError if an option is invalid."""
         check_flag("learn_scale", self.learn_scale)
@@ -87,8 +91,8 @@ class Gaussian(Prior):
             return unpack(numpyro.sample("gamma", entries.to_event(1)))
         size = packed_size(len(mean))
         unit = ((mean**2).sum() / size) ** 0.5
-        deviation = _sample_scale("spread", doubt=1.0) * unit * unpack(_sample_normal("deviation", size))
-        return _sample_scale() * (mean + deviation)
+        deviation = sample_scale("spread", doubt=1.0) * unit * unpack(sample_normal("deviation", size))
+        return sample_scale() * (mean + deviation)
 
 
 class LowRank(Prior):
@@ -161,17 +165,17 @@ class LowRank(Prior):
 
         n_dims = len(mean)
         rank, unit = min(self.rank or _USUAL_RANK, n_dims), mean.trace() / n_dims
-        factor = _sample_normal("factor", rank, n_dims)
+        factor = sample_normal("factor", rank, n_dims)
         add_diversity(factor, rows, self.diversity, self.measure)
         # At the median some five directions count; one in twenty priors has one, and as many have all twenty.
-        decay = _sample_scale("decay", 0.2, 1.0) if rank > 1 else 0.0
+        decay = sample_scale("decay", 0.2, 1.0) if rank > 1 else 0.0
         # Halved as logarithms, since the root of a weight that has underflowed has no gradient.
         lengths = jax.numpy.exp(jax.nn.log_softmax(-((decay * (np.arange(rank) + 0.5)) ** 3)) / 2)
-        factor = (unit * _sample_scale()) ** 0.5 * lengths[:, None] * factor
+        factor = (unit * sample_scale()) ** 0.5 * lengths[:, None] * factor
         if not self.isotropic:
             return Factored(factor)
         # A scale of its own, and not a share of the other: the evidence often pins one and not the other.
-        return Factored(factor, unit * _sample_scale("isotropy", _USUAL_ISOTROPY, _ISOTROPY_DOUBT))
+        return Factored(factor, unit * sample_scale("isotropy", _USUAL_ISOTROPY, _ISOTROPY_DOUBT))
 
 
 class Projection(Prior):
@@ -247,7 +251,7 @@ class Horseshoe(Prior):
         columns = np.eye(len(mean)) if self.columns is None else self.columns.copy()
         count, varies = len(columns), columns.any(axis=1)
         # Centred, since backends work on logarithms: there the evidence pins `size`, and no funnel forms.
-        overall = _sample_scale(doubt=2 * _SCALE_DOUBT) ** 0.5
+        overall = sample_scale(doubt=2 * SCALE_DOUBT) ** 0.5
         local = numpyro.sample("local", dist.HalfCauchy(overall).expand([count]).to_event())
         weights = numpyro.sample("size", dist.HalfNormal(local).to_event()) ** 2 * varies
         numpyro.deterministic("relevance", weights / weights.sum())

@@ -8,9 +8,10 @@ from bayesdml.models.base import Likelihood, Part, Prior
 from bayesdml.models.functions import UserLikelihood, UserPrior, required_keywords
 from bayesdml.models.likelihoods import Hinge, Logistic
 from bayesdml.models.priors import Gaussian, Horseshoe, LowRank
+from bayesdml.models.softmax import Softmax
 
 PRIORS: dict[str, type[Prior]] = {"gaussian": Gaussian, "low_rank": LowRank, "horseshoe": Horseshoe}
-LIKELIHOODS: dict[str, type[Likelihood]] = {"hinge": Hinge, "logistic": Logistic}
+LIKELIHOODS: dict[str, type[Likelihood]] = {"hinge": Hinge, "logistic": Logistic, "softmax": Softmax}
 
 Kind = TypeVar("Kind", bound=Part)
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from bayesdml._types import Array
 
 Values = TypeVar("Values", bound="Array")
+SHORTEST = 1e-12  # squared length, in working units: a row at the centre has no angle, and stays there
 
 
 def packed_size(n_dims: int) -> int:
@@ -72,3 +73,8 @@ def tapered_factor(matrix: np.ndarray) -> np.ndarray:
     """Return L (D, D) such that L' L is the matrix with its negative eigenvalues zeroed (section V-A)."""
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * np.sqrt(np.maximum(values, 0))).T
+
+
+def unit_rows(rows: np.ndarray, mapped: np.ndarray) -> np.ndarray:
+    """Divide each row by the length of its image in `mapped`."""
+    return rows / np.sqrt(np.maximum(row_dot(mapped, mapped), SHORTEST))[:, None]

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from bayesdml.numerics.pools import Pools
 from bayesdml.numerics.triplets import Triplets, indices_at
 
 
@@ -62,7 +63,7 @@ class Trials(NamedTuple):
 
 
 # Two-way choices are held as `Triplets`, which is what the hinge's fast path and users' backends read.
-Comparisons: TypeAlias = Triplets | Trials
+Comparisons: TypeAlias = Triplets | Trials | Pools
 
 
 def as_triplets(rows: np.ndarray, trials: Trials) -> tuple[np.ndarray, Triplets]:
@@ -86,6 +87,7 @@ def as_trials(comparisons: Comparisons, on_pairs: bool, xp: ModuleType = np) -> 
     """Undo `as_triplets`, in NumPy or JAX. Grouped triplets are no observations, and cannot be given."""
     if isinstance(comparisons, Trials):
         return comparisons
+    assert isinstance(comparisons, Triplets)
     near, far = comparisons.targets[:, 0], comparisons.impostors[:, 0]
     ends = xp.stack([xp.maximum(near, far), xp.minimum(near, far)][on_pairs:], axis=1)
     pairs = xp.stack([xp.broadcast_to(comparisons.anchors[:, None], ends.shape), ends], axis=2)
@@ -93,7 +95,7 @@ def as_trials(comparisons: Comparisons, on_pairs: bool, xp: ModuleType = np) -> 
 
 
 def is_grouped(comparisons: Comparisons) -> bool:
-    """Whether each anchor has several triplets, which then share their distances."""
+    """Whether they come in groups that share their distances, and so are no observations one by one."""
     return comparisons.weights.shape[1:] not in ((), (1, 1))
 
 
@@ -103,6 +105,8 @@ def some_differences(rows: np.ndarray, comparisons: Comparisons, n: int) -> np.n
     spaced = present[np.linspace(0, len(present) - 1, min(n, len(present))).astype(int)]
     if isinstance(comparisons, Trials):
         pairs = comparisons.pairs[spaced].reshape(-1, 2)
+    elif isinstance(comparisons, Pools):
+        pairs = comparisons.chosen_pairs(spaced)
     else:
         pairs = indices_at(comparisons, spaced)[:, [0, 1, 0, 2]].reshape(-1, 2)
     found = np.unique(rows[pairs[:, 0]] - rows[pairs[:, 1]], axis=0)

@@ -8,11 +8,14 @@ from scipy.special import ndtr, ndtri
 
 from bayesdml._lazy import imported
 from bayesdml._types import Features
+from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.components import principal_factor
 from bayesdml.numerics.symmetric import pack
 
 if TYPE_CHECKING:
     from bayesdml.posterior.draws import Draws
+
+_MOST_DRAWN, _FEWEST_DRAWS = 2**26, 50  # entries of drawn matrices: 256 MB, once they are packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +84,16 @@ class Posterior:
         return None
 
     def as_draws(self, n: int, rng: np.random.Generator) -> "Draws":
-        """Return draws of equal weight, with the hyperparameters': its own, or else n independent ones."""
-        packed = pack(self.sample(n, rng))[None]
-        return imported("posterior.draws.Draws")(packed, np.full((1, n), 1 / n))
+        """Return draws of equal weight, with the hyperparameters': its own, or up to n independent ones."""
+        n = min(n, max(_FEWEST_DRAWS, _MOST_DRAWN // self.mean.size))
+        parts = [
+            pack(self.sample(block.stop - block.start, rng)) for block in blocks(n, self.mean.size // 16)
+        ]
+        held = {name: site for name, site in (self.hyperparameters or {}).items() if np.shape(site) == (1, 1)}
+        sites = {name: np.repeat(site, n, axis=1) for name, site in held.items()} or None
+        return imported("posterior.draws.Draws")(
+            np.concatenate(parts)[None], np.full((1, n), 1 / n), hyperparameters=sites
+        )
 
     def scored_draws(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray] | None:
         """Return packed draws (n, P) and their log density (n,) up to a constant, if it has a density."""

@@ -67,6 +67,7 @@ class StructuredGaussian(Posterior):
     diagonal_factor : (D, R); the diagonal's covariance is diagonal_factor @ diagonal_factor.T
     shift : (D, D) or None, a matrix that is added times one standard normal number
     basis : (D, D) or None. The three above describe E, where A = mean + basis @ E @ basis.T.
+    hyperparameters : None, or the values (1, 1) at which the model's other sites are held
     """
 
     mean: np.ndarray
@@ -75,6 +76,7 @@ class StructuredGaussian(Posterior):
     shift: np.ndarray | None = None
     report: Report = field(default_factory=Report)
     basis: np.ndarray | None = None
+    hyperparameters: dict[str, np.ndarray] | None = None
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         n_dims, rank = self.diagonal_factor.shape

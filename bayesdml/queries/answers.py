@@ -65,4 +65,7 @@ def under_draws(
         table = np.hstack([some.distances(rows[pairs[part, 0]] - rows[pairs[part, 1]])[0] for part in parts])
         for block in blocks(len(table), which.size):
             sites = {name: site[0, block] for name, site in (some.hyperparameters or {}).items()}
-            yield slice(first + block.start, first + block.stop), (table[block][:, which], trials, sites)
+            yield (
+                slice(first + block.start, first + block.stop),
+                (table[block][:, which] / np.reshape(sites.get("temperature", 1), (-1, 1, 1)), trials, sites),
+            )

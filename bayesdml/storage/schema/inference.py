@@ -14,6 +14,8 @@ from bayesdml.models.base import Likelihood, Prior
 from bayesdml.models.functions import UserLikelihood, UserPrior
 from bayesdml.models.model import PAPER_MODEL, Model
 from bayesdml.models.registry import LIKELIHOODS, PRIORS
+from bayesdml.models.softmax import NearMean
+from bayesdml.numerics.pools import Pools
 from bayesdml.numerics.trials import Trials
 from bayesdml.numerics.triplets import Triplets
 from bayesdml.posterior.base import PointEstimate, Posterior, Report
@@ -40,7 +42,7 @@ _OF_JUDGEMENTS = {kind.likelihood.__name__.lower(): kind.likelihood for kind in 
 _OPTIONS = {f"backend {name}": path for name, path in BACKENDS.items()} | {
     f"{seam} {name}": f"{kind.__module__.removeprefix('bayesdml.')}.{kind.__qualname__}"
     for seam, kinds in (
-        ("prior", PRIORS | {"function": UserPrior}),
+        ("prior", PRIORS | {"near_mean": NearMean, "function": UserPrior}),
         ("likelihood", _OF_JUDGEMENTS | LIKELIHOODS | {"function": UserLikelihood}),
     )
     for name, kind in kinds.items()
@@ -93,13 +95,18 @@ FIT_SETTINGS = Record(
 )
 
 
-def _model(prior: Any, columns: np.ndarray | None, likelihood: Any, on_pairs: bool) -> Model:
+def _model(
+    prior: Any, columns: np.ndarray | None, likelihood: Any, on_pairs: bool, is_angular: bool
+) -> Model:
     """A user's own subclass comes out of a model file as the placeholder of a function."""
     prior = prior if isinstance(prior, Prior) else UserPrior(prior)
     if columns is not None:
         prior.columns = columns
     return Model(
-        prior, likelihood if isinstance(likelihood, Likelihood) else UserLikelihood(likelihood), on_pairs
+        prior,
+        likelihood if isinstance(likelihood, Likelihood) else UserLikelihood(likelihood),
+        on_pairs,
+        is_angular,
     )
 
 
@@ -109,6 +116,7 @@ _MODEL = Record(
     columns=Maybe(floats("_", "dims")),
     likelihood=Setting(),
     on_pairs=Plain(bool),
+    angular=Plain(bool).at("is_angular").otherwise(False),
 )
 
 _TRIPLETS = Record(
@@ -127,10 +135,18 @@ _TRIALS = Record(
     covariates=Named(Array("biuf", "trials")),
 )
 
+_POOLS = Record(
+    Pools,
+    anchors=positions("pools", "anchors", below="compared rows"),
+    options=positions("pools", "options", below="compared rows"),
+    roles=Array("i", "pools", "anchors", "options"),
+    weights=floats("pools", "anchors"),
+)
+
 PROBLEM = Record(
     Problem,
     rows=floats("compared rows", "dims"),
-    comparisons=OneOf(triplets=_TRIPLETS, trials=_TRIALS).at("triplets"),
+    comparisons=OneOf(triplets=_TRIPLETS, trials=_TRIALS, pools=_POOLS).at("triplets"),
     prior_mean=floats("dims", "dims"),
     prior_variance=Plain(float),
     start=Maybe(floats("dims", "dims")),
@@ -171,6 +187,7 @@ def posterior(side: str) -> OneOf:
             diagonal_factor=floats(side, "_"),
             shift=Maybe(matrix),
             basis=Maybe(matrix),
+            hyperparameters=_SITES,
             report=_REPORT,
         ),
         draws=Record(
