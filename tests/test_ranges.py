@@ -57,3 +57,11 @@ def test_ordinary_rows_draw_no_warning(data):
     batches = [X, *X[:, None], *(X[y == label] for label in set(y)), *np.array_split(X, len(X) // 5)]
     assert not any(len(ranges.far_columns(batch)) for batch in batches)
     assert not len(ranges.far_columns(X[[X[:, 0].argmax()] * 50]))  # one row, however often
+
+
+def test_a_common_value_is_in_range_however_far_from_the_rest():
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(1000, 1, 900) * (rng.random(900) < 0.7))[:, None]
+    ranges = Ranges.fit(rows)
+    assert not len(ranges.far_columns(np.zeros((3, 1))))
+    assert len(ranges.far_columns(rows[:50] * 100))

@@ -42,7 +42,9 @@ class Ranges:
             is_known = (np.abs(ordered - median[:, None]) > 0).sum(axis=1) >= _FEWEST_DEPARTURES
             values = np.sort(_distinct(ordered))
             sizes = np.sort(np.where(values == 0, np.nan, np.abs(values)))
-            low, high = (_quantile(values, share) for share in (0.01, 0.99))
+            # A common value, such as 0, is one among the distinct ones, and may be far from the rest.
+            low = np.minimum(_quantile(values, 0.01), _quantile(ordered, 0.01))
+            high = np.maximum(_quantile(values, 0.99), _quantile(ordered, 0.99))
             found = np.array([low / 2 + high / 2, high - low, _TINY_SHARE * _quantile(sizes, 0.1)])
         return cls(*np.where(is_known & np.isfinite(found).all(axis=0), found, 0))
 

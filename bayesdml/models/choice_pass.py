@@ -76,7 +76,8 @@ def batches_of(comparisons: Pools | Trials) -> list[Batch]:
     # Beside a lone pair, the first option is the threshold.
     return [
         Batch(
-            *part.pairs.transpose(2, 0, 1),
+            part.pairs[..., 0],
+            part.pairs[..., 1],
             np.where(np.arange(max(n_pairs, 2)) == part.answers, CHOSEN, ALTERNATIVE),
             part.weights,
         )
