@@ -13,6 +13,7 @@ from bayesdml._progress import progress_bar
 from bayesdml._settings import as_generator, check_integer, check_number
 from bayesdml._types import Features, RandomState, TableLike
 from bayesdml.evidence.judgements import Judgements
+from bayesdml.evidence.matches import Matches
 from bayesdml.fitting.calibration import MIN_ROWS
 
 if TYPE_CHECKING:
@@ -38,9 +39,10 @@ def check_coverage(
     """Fit copies of a BLMNN on disjoint parts of the evidence, and count how often each fit's intervals
     contain the average distance over the fits.
 
-    The result describes training sets of about 1 / n_sets of the evidence. With labels, a tenth of the rows,
-    500 at most, is held out to make the pairs. Judgements are split among fits that share the rows. Their
-    intervals also hold the prior's doubt, which all the fits share, so small sets cover more than nominal.
+    The result describes training sets of about 1 / n_sets of the evidence. With labels or matches, a tenth
+    of the rows, 500 at most, is held out to make the pairs. Judgements are split among fits that share the
+    rows. Their intervals also hold the prior's doubt, which all the fits share, so small sets cover more
+    than nominal.
 
     Parameters
     ----------
@@ -53,7 +55,7 @@ def check_coverage(
         The intervals' nominal probabilities.
     random_state : int, generator or None
     **judgements
-        In place of y, as in `BLMNN.fit`: triplets, quadruplets, or similar and dissimilar, with weights.
+        In place of y, as in `BLMNN.fit`: triplets, quadruplets, similar with or without dissimilar, and weights.
 
     Returns
     -------
@@ -76,6 +78,8 @@ def check_coverage(
     rows, evidence = clone(estimator)._read(X, y=y, **judgements)
     if isinstance(evidence, Judgements):
         queries, sets = _sets_of_judgements(rows, evidence, judgements, n_sets, rng)
+    elif isinstance(evidence, Matches):
+        queries, sets = _sets_of_matches(rows, evidence, n_sets, rng)
     elif judgements:
         raise ValueError(f"check_coverage takes labels y or judgements, but not {min(judgements)}.")
     else:
@@ -103,6 +107,26 @@ def _sets_of_rows(
     order = rng.permutation(len(labels))
     parts = order[n_queries:][: n_sets * size].reshape(n_sets, size)
     return X[order[:n_queries]], [{"X": X[part], "y": labels[part]} for part in parts]
+
+
+def _sets_of_matches(
+    X: Features, matches: Matches, n_sets: int, rng: np.random.Generator
+) -> tuple[Features, list[dict[str, Features]]]:
+    """Rows that are joined by matches stay together."""
+    units = matches.units()
+    order = rng.permutation(units.max() + 1)
+    held, rest = np.split(order, [int(_QUERY_SHARE * len(order))])
+    parts = [np.flatnonzero(np.isin(units, part)) for part in np.array_split(rest, n_sets)]
+    sets = [matches.subset(part) for part in parts]
+    if (size := min(np.count_nonzero(each.weights) for each in sets)) < _FEWEST_JUDGEMENTS:
+        raise ValueError(
+            f"The matches leave only {size} for one of {n_sets} training sets, and each needs "
+            f"{_FEWEST_JUDGEMENTS}. Lower n_sets (3 at least), or add matches."
+        )
+    return X[rng.permutation(np.flatnonzero(np.isin(units, held)))[:_MOST_QUERIES]], [
+        {"X": X[part], "similar": each.pairs, "weights": each.weights}
+        for part, each in zip(parts, sets, strict=True)
+    ]
 
 
 def _sets_of_judgements(

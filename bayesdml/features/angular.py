@@ -15,9 +15,8 @@ class Angular(Kernel):
         self, linear: WorkingSpace, rows: np.ndarray, factor: np.ndarray
     ) -> tuple[WorkingSpace, np.ndarray]:
         unit = UnitAfter(linear.centre, factor @ linear.projection[: linear.n_dims])
-        scaled = np.empty(
-            rows.shape, np.float32
-        )  # the problem keeps the rows too, so this copy is a small one
+        # The problem keeps the rows too, so this copy is a narrow one.
+        scaled = np.empty(rows.shape, np.float32)
         for block in blocks(*rows.shape):
             scaled[block] = unit_rows(rows[block], rows[block, : linear.n_dims] @ factor.T)
         return WorkingSpace(0 * linear.centre, linear.projection, linear.n_dims, (unit,)), scaled

@@ -18,7 +18,7 @@ from bayesdml.fitting.plan import Prepared
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.spread import Split, spread_of
 from bayesdml.numerics import devices, neighbours
-from bayesdml.numerics.symmetric import row_dot
+from bayesdml.numerics.symmetric import angle_terms, row_dot, unit_rows
 from bayesdml.posterior.base import Posterior
 
 MIN_ROWS = 30  # a half then has a row's ten targets and some impostors
@@ -26,6 +26,8 @@ _FEWEST_GROUPS = 4  # with fewer, every split is much the same
 _SMALL_CLASS, _MANY_CLASSES = 12, 20  # a quarter then has three rows of each class, or five classes
 # Halves say how large the variance is, and quarters how fast it falls with more rows.
 _HALVINGS = (1, 1, 1, 1, 2, 2, 2, 2)
+# A distance averages over so many entries of a wider metric that a third of them fix its variance.
+_WIDE = 200
 # Larger sets are cut into smaller parts, which cost less and are still large enough to behave like the whole.
 _LARGEST_HALF = 10_000
 # Rows that neither half sees: a tenth, but enough to form pairs, and no more than fix a variance to 10%.
@@ -61,6 +63,7 @@ def calibrate(whole: Fit, prepared: Prepared, refit: Refit) -> Fit:
     """Return the whole fit with its calibration, which is put off until it is needed where that is safe."""
     ordinary = prepared.relations.ordinary
     halvings = _choose_halves(whole.seed, prepared.evidence, prepared.relations, prepared.mapped.reweigh)
+    halvings = halvings[::3] if whole.space.n_dims > _WIDE else halvings
     # Only the backends that run in NumPy are known to be safe in threads, and at any later time.
     is_safe = not whole.settings.solver(prepared).is_random(whole.problem.model) and not devices.are_several()
     in_threads = is_safe and len(ordinary) > _THREADED_ROWS
@@ -140,15 +143,18 @@ def _split(
         return None
     own = snapped(probes[:, : whole.space.n_dims] @ whole.factor.T)
     partners = np.append(neighbours.nearest(own, 1)[:, 0], np.roll(np.arange(len(probes)), 1))
+    is_angular, mapped = whole.problem.model.is_angular, [apply(probes) for apply in maps]
+    mapped = [unit_rows(each, each) for each in mapped] if is_angular else mapped
     expected, first, second = (
-        row_dot(offsets, offsets)
-        for offsets in (_offsets(each, partners) for each in (own, *(apply(probes) for apply in maps)))
+        row_dot(offsets, offsets) for offsets in (_offsets(each, partners) for each in (own, *mapped))
     )
     # Fewer rows lie further apart, so a part's unit differs from the whole's.
     scale = np.sqrt(2) * expected.sum() / max((first + second).sum(), 1e-300)
     gap, share = matrix_of(maps[0]) - matrix_of(maps[1]), 2 / sum(1 / part.share for part in pair.parts)
     count()
-    return Split(scale * gap, _offsets(probes, partners), scale * (first - second), share)
+    offsets = _offsets(probes, partners)
+    terms = angle_terms(offsets, probes[partners], expected) if is_angular else (offsets, 0 * offsets)
+    return Split(scale * gap, np.array(terms), scale * (first - second), share)
 
 
 def _offsets(rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
@@ -157,14 +163,15 @@ def _offsets(rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
 
 def _as_matrices(whole: Fit, sample: np.ndarray) -> Callable[[Map], np.ndarray]:
     """Return what turns a refit's map into its matrix (K, K). Under a kernel that is a least-squares fit."""
-    basis = inverse = np.eye(sample.shape[1])
-    if whole.space.n_landmarks or whole.problem.model.is_angular:
+    basis, inverse = np.eye(sample.shape[1]), None
+    if whole.space.n_landmarks:
         own, n_spare = sample[:, : whole.space.n_dims].astype(float), sample.shape[1] - whole.space.n_dims
         inverse = np.pad(np.linalg.pinv(own - own.mean(axis=0), rtol=1e-3), ((0, n_spare), (0, 0)))
         basis = sample
 
     def matrix(apply: Map) -> np.ndarray:
-        root = inverse @ apply(basis)
+        root = apply(basis) - apply(0 * basis[:1])
+        root = root if inverse is None else inverse @ root
         return root @ root.T
 
     return matrix

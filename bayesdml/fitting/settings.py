@@ -250,9 +250,10 @@ class Settings(Plan):
             replace(self, column_scaling="none", calibrate=False, progress=False),
             copy.copy(model.prior),
         )
-        if isinstance(prior, NearMean) and "spread" in (sites := whole.posterior.hyperparameters or {}):
-            # A refit's weights are boosted, which would mislead it.
-            prior.spread = float(np.median(sites["spread"]))
+        sites = whole.posterior.hyperparameters or {}
+        if isinstance(prior, NearMean) and {"spread", "scale"} <= sites.keys():
+            # A refit's weights are boosted, which would mislead both.
+            prior = NearMean(float(np.median(sites["spread"])), float(np.median(sites["scale"])))
         if self.feature_kernel.makes_features:
             return replace(plan, prior=prior), None
         if prior.columns is not None:

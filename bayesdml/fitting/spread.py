@@ -12,7 +12,8 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from bayesdml.fitting.result import Fit
-from bayesdml.numerics.symmetric import quadratic_form
+from bayesdml.models.softmax import NearMean
+from bayesdml.numerics.symmetric import contrast_variance
 from bayesdml.posterior.gaussian import StructuredGaussian
 
 _LEVEL = 0.95  # the Gaussian stands in for Student's t, and agrees with it on the central 90% interval
@@ -23,7 +24,8 @@ _TIE_BREAK = 1e-4  # of the mean weight: enough to order the axes that the metri
 class Split(NamedTuple):
     """The difference `gap` (K, K) between two refits over the root of 2, which varies as one of them does.
 
-    `probes` (2 m, K) are differences between rows that neither saw, m near pairs and then m random ones.
+    `probes` (2, 2 m, K) are a and b for pairs of rows that neither saw, m near ones and then m random ones,
+    whose squared distance moves as a' A a - b' A b does. Unless it is an angle, b is 0.
     `seen` (2 m,) is how much the two refits disagree on their squared distances, on the same scale. Each
     refit had this `share` of the whole fit's independent units.
     """
@@ -41,14 +43,18 @@ def spread_of(whole: Fit, splits: list[Split], rows: np.ndarray) -> StructuredGa
     basis, inverse = _diagonalising(metric, rows)
     gaps = np.array([inverse @ split.gap @ inverse.T for split in splits])
     weights = np.einsum("sii->si", gaps).copy()
-    probes = [(split.probes @ basis) ** 2 for split in splits]
-    unexplained = [split.seen - a @ own for split, a, own in zip(splits, probes, weights, strict=True)]
+    probes = [split.probes @ basis for split in splits]
+    unexplained = [
+        split.seen - (a**2 - b**2) @ own for split, (a, b), own in zip(splits, probes, weights, strict=True)
+    ]
 
     shares = np.array([split.share for split in splits])
+    # A metric that only the rows move from its mean varies no less for having more of them.
+    least = 0.0 if isinstance(whole.problem.model.prior, NearMean) else 0.5
     squares = gaps**2 * (1 - np.eye(len(metric)))
-    shrinking = shares ** _power(shares, [np.mean(each**2) for each in unexplained])
+    shrinking = shares ** _power(shares, [np.mean(each**2) for each in unexplained], least)
     entries = np.tensordot(shrinking, squares, 1) / len(splits)
-    implied = quadratic_form(np.concatenate(probes), 2 * entries)
+    implied = np.concatenate([contrast_variance(a, b, 2 * entries) for a, b in probes])
     seen = np.concatenate([factor * each**2 for factor, each in zip(shrinking, unexplained, strict=True)])
     if implied.any():
         entries *= np.mean(seen[implied > 0] / implied[implied > 0])
@@ -72,11 +78,11 @@ def _diagonalising(metric: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np
     return (axes / lengths) @ turn, (root @ turn).T
 
 
-def _power(shares: np.ndarray, variances: list[float]) -> float:
+def _power(shares: np.ndarray, variances: list[float], least: float) -> float:
     """Return p, where variance falls as rows ** -p. It is 1 in the limit, and less for small classes.
 
-    Below a half, the quarters are so small that their metrics have lost their shape, and say nothing of it.
+    Below `least`, the quarters are so small that their metrics have lost their shape, and say nothing of it.
     """
     if np.ptp(np.log(shares)) < 0.3 or min(variances) <= 0:
         return 1.0
-    return float(np.clip(-np.polyfit(np.log(shares), np.log(variances), 1)[0], 0.5, 1))
+    return float(np.clip(-np.polyfit(np.log(shares), np.log(variances), 1)[0], least, 1))

@@ -6,6 +6,7 @@ X -> screening -> feature map -> labels -> comparisons -> model -> backend -> po
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from bayesdml._findings import Finding
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
 from bayesdml.features.extremes import clipped
+from bayesdml.features.maps import UnitAfter
 from bayesdml.features.principal import for_searching
 from bayesdml.features.relations import Relations, rows_at
 from bayesdml.features.scaling import checked_moments, snapped
@@ -110,16 +112,22 @@ def finish(plan: Plan, prepared: Prepared, start: HeadStart | None = None, part_
         groups,
     )
     if plan.calibrates(prepared.evidence) and posterior.has_spread:
-        return calibrate(result, prepared, partial(refit, result))
+        return calibrate(result, prepared, partial(refit, result, keep_lengths=True))
     return result
 
 
 def refit(
-    whole: Fit, rows: Features, evidence: Evidence, seed: int, change: np.ndarray | None = None
+    whole: Fit,
+    rows: Features,
+    evidence: Evidence,
+    seed: int,
+    change: np.ndarray | None = None,
+    keep_lengths: bool = False,
 ) -> Callable[[Features], np.ndarray]:
     """Learn from some of a fit's working rows (n, K), and return the map that this gives any such rows.
 
-    `change` is a square matrix that the linear ones among their axes go through first.
+    `change` is a square matrix that the linear ones among their axes go through first. With `keep_lengths`
+    an angular map stops short of its last step, and so is affine.
     """
 
     def features(rows: Features) -> Features:
@@ -128,6 +136,9 @@ def refit(
 
     plan, start = whole.settings.for_refit(whole)
     again = fit(plan, features(rows), evidence, seed, start, part_of=whole)
+    if keep_lengths and again.problem.model.is_angular:
+        unit = cast(UnitAfter, again.space.maps[-1])
+        return lambda rows: (features(rows) - unit.centre) @ unit.components.T
     return lambda rows: again.space.encode(features(rows)) @ again.components.T
 
 

@@ -22,7 +22,13 @@ from bayesdml.models.model import Model
 from bayesdml.models.priors import SCALE_DOUBT
 from bayesdml.models.softmax import SPREAD_DOUBT, USUAL_SPREAD, NearMean
 from bayesdml.numerics.pools import Pools
-from bayesdml.numerics.symmetric import pack, quadratic_form, tapered_factor, unpack
+from bayesdml.numerics.symmetric import (
+    Packing,
+    contrast_variance,
+    packed_size,
+    quadratic_form,
+    tapered_factor,
+)
 from bayesdml.posterior.base import PointEstimate, Posterior, Report
 from bayesdml.posterior.gaussian import StructuredGaussian
 
@@ -33,6 +39,7 @@ _SAMPLE = 3000  # rows or anchors, which fix the axes and each entry's curvature
 # A round sets the spread anew. Held-out scores are flat over a factor of 2, so this change ends them.
 _MOST_ROUNDS, _SETTLED = 6, 0.15
 _FIRST_LAPSE_RATE = 0.05
+_ROUGHER = 10  # two refits differ by far more than that leaves undone
 # `tol` is in nats per parameter, and few of them count. Each that does stands for this many.
 _PARAMETERS_PER_EFFECTIVE = 20
 
@@ -77,19 +84,16 @@ class _Search:
         lapse_rate = (
             _FIRST_LAPSE_RATE if likelihood.lapse_rate is None else max(likelihood.lapse_rate, 1e-300)
         )
-        scalars = np.array([0, logit(lapse_rate), np.log(USUAL_THRESHOLD)])
-        is_free = np.array(
-            [
-                True,
-                likelihood.lapse_rate is None,
-                (choices := ChoicePass(problem.rows, comparisons, problem.model.is_angular)).has_threshold,
-            ]
-        )
+        scalars = np.array([np.log(prior.scale or 1), logit(lapse_rate), np.log(USUAL_THRESHOLD)])
+        choices = ChoicePass(problem.rows, comparisons, problem.model.is_angular)
+        is_free = np.array([prior.scale is None, likelihood.lapse_rate is None, choices.has_threshold])
         self = cls(
             problem, choices, sample, root, 0 * root, scalars, is_free, prior.spread or USUAL_SPREAD, Report()
         )
+        if is_refit := bool(prior.spread and prior.scale):
+            options = options._replace(tol=_ROUGHER * options.tol)
         # The first round starts from a guess at the scale, so its curvature is only a guess too.
-        for round_number in range(_MOST_ROUNDS):
+        for round_number in range(1 if is_refit else _MOST_ROUNDS):
             curvature, leverages = self._curvature()
             before = self.spread
             if round_number and prior.spread is None:
@@ -139,12 +143,7 @@ class _Search:
         np.fill_diagonal(entries, diagonal.diagonal())
         curvature = np.maximum(entries, 0) * self._gains * self.choices.thinning(_SAMPLE)
         variances = (self._gains / (curvature + self.spread**-2)).astype(self.choices.dtype)
-        leverages = [
-            quadratic_form(a * a, variances)
-            - 2 * quadratic_form(a * b, variances)
-            + quadratic_form(b * b, variances)
-            for a, b in contrasts
-        ]
+        leverages = [contrast_variance(a, b, variances) for a, b in contrasts]
         return curvature, np.maximum(sum(leverages), 0, dtype=float)
 
     def _n_effective(self, leverages: np.ndarray) -> float:
@@ -157,40 +156,41 @@ class _Search:
         return float(np.sqrt(squares / (self._n_effective(leverages) + prior_count)))
 
     def _descend(self, curvature: np.ndarray, leverages: np.ndarray, options: ModeOptions) -> None:
-        start, first, precision, length = self.deviation, self.scalars, self.spread**-2, self._length
-        steps, identity, thinning = (
-            (curvature + precision) ** -0.5,
-            np.eye(len(start)),
-            self.choices.thinning(_SAMPLE),
+        first, precision, length, dtype = self.scalars, self.spread**-2, self._length, self.choices.dtype
+        start, turn, axes, steps = (
+            each.astype(dtype)
+            for each in (self.deviation, self._turn, self.root, (curvature + precision) ** -0.5)
         )
         scalar_steps = self.is_free * np.array([1, 4, 1]) / np.sqrt(self.choices.total_weight + 1)
+        thinning, packing = self.choices.thinning(_SAMPLE), Packing(len(start))
 
         def unpacked(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return start + steps * unpack(x[3:]), np.clip(
-                first + scalar_steps * x[:3], [-30, -np.inf, -30], 30
-            )
+            scalars = np.clip(first + scalar_steps * x[:3], [-30, -np.inf, -30], 30)
+            return steps * packing.unpack(x[3:]).astype(dtype), scalars
 
         def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-            deviation, scalars = unpacked(x)
-            root, now = self.root @ (identity + deviation), self._constrained(scalars, length)
+            step, scalars = unpacked(x)
+            root, deviation, now = axes @ (turn + step), start + step, self._constrained(scalars, length)
             loss, of_matrix, of_scalars = self.choices.loss(root @ root.T, now)
-            half = self.root.T @ of_matrix @ root
+            half = axes.T @ (of_matrix.astype(dtype) @ root)
             # A larger scale narrows the posterior, which the evidence charges for.
             narrowing = leverages * np.exp(2 * (scalars[0] - first[0]))
             energy, pulls = _scalar_priors(scalars)
-            energy += thinning * np.log1p(narrowing).sum() / 2 + precision * np.sum(deviation**2) / 2
+            energy += (
+                thinning * np.log1p(narrowing).sum() / 2 + precision * np.sum(deviation**2, dtype=float) / 2
+            )
             pulls += of_scalars * [now.scale, now.lapse_rate * (1 - now.lapse_rate), now.threshold]
             pulls[0] += self._n_effective(narrowing)
-            return loss + energy, np.append(
-                scalar_steps * pulls, pack(steps * (half + half.T + precision * deviation))
-            )
+            of_entries = packing.pack(steps * (half + half.T + precision * deviation))
+            return loss + energy, np.append(scalar_steps * pulls, of_entries)
 
-        size = 3 + len(pack(start))
+        size = 3 + packed_size(len(start))
         counted = min(size, _PARAMETERS_PER_EFFECTIVE * (self._n_effective(leverages) + 1))
         x, report = descend(
             objective, size, options._replace(tol=options.tol * counted / size), self.problem.progress
         )
-        self.deviation, self.scalars = unpacked(x)
+        step, self.scalars = unpacked(x)
+        self.deviation = self.deviation + step
         self.report = replace(
             report,
             n_iter=self.report.n_iter + report.n_iter,

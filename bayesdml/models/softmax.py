@@ -37,14 +37,14 @@ class NearMean(ClassMeanPrior):
     """A = scale R (I + S)^2 R', where R R' is the mean, and symmetric S has normal entries of sd "spread".
 
     Every draw is positive semi-definite, and a direction that the evidence says nothing of keeps its weight.
-    The "scale" is the inverse temperature. A `spread` of None is learned.
+    The "scale" is the inverse temperature. Either is learned if it is None.
     """
 
     settings_read, raw_sites = ("prior_mean",), ("deviation",)
     FAST_PATHS = ("choices",)
 
-    def __init__(self, spread: float | None = None) -> None:
-        self.spread = spread
+    def __init__(self, spread: float | None = None, scale: float | None = None) -> None:
+        self.spread, self.scale = spread, scale
 
     def __call__(self, rows: Array, mean: Array, variance: float) -> Array:
         import jax.numpy as jnp
@@ -53,4 +53,4 @@ class NearMean(ClassMeanPrior):
         turn = np.eye(len(mean)) + spread * unpack(sample_normal("deviation", packed_size(len(mean))))
         values, vectors = jnp.linalg.eigh(mean)
         root = (vectors * jnp.sqrt(jnp.maximum(values, 0))) @ turn
-        return sample_scale() * root @ root.T
+        return (self.scale or sample_scale()) * root @ root.T

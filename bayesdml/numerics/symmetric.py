@@ -16,12 +16,22 @@ def packed_size(n_dims: int) -> int:
     return n_dims * (n_dims + 1) // 2
 
 
-# Not cached: JAX remembers an array by identity, with the precision in which it first met it.
-def _layout(n_dims: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    rows, columns = np.triu_indices(n_dims)
-    position = np.zeros((n_dims, n_dims), dtype=np.int32)
-    position[rows, columns] = position[columns, rows] = np.arange(len(rows))
-    return rows, columns, np.where(rows == columns, 1.0, math.sqrt(2)), position
+class Packing:
+    """The layout of `pack`, to keep for many calls. It is not cached: JAX remembers an array by identity,
+    with the precision in which it first met it."""
+
+    def __init__(self, n_dims: int) -> None:
+        self.rows, self.columns = np.triu_indices(n_dims)
+        self.scale = np.where(self.rows == self.columns, 1.0, math.sqrt(2))
+        self.position = np.zeros((n_dims, n_dims), dtype=np.int32)
+        self.position[self.rows, self.columns] = np.arange(len(self.rows))
+        self.position[self.columns, self.rows] = np.arange(len(self.rows))
+
+    def pack(self, matrix: Values) -> Values:
+        return cast(Values, matrix[..., self.rows, self.columns] * self.scale)
+
+    def unpack(self, vector: Values) -> Values:
+        return cast(Values, (vector / self.scale)[..., self.position])
 
 
 def pack(matrix: Values) -> Values:
@@ -36,8 +46,7 @@ def pack(matrix: Values) -> Values:
     >>> pack(np.array([[1.0, 1.0], [1.0, 3.0]])).round(3)
     array([1.   , 1.414, 3.   ])
     """
-    rows, columns, scale, _ = _layout(matrix.shape[-1])
-    return cast(Values, matrix[..., rows, columns] * scale)
+    return Packing(matrix.shape[-1]).pack(matrix)
 
 
 def unpack(vector: Values) -> Values:
@@ -50,14 +59,13 @@ def unpack(vector: Values) -> Values:
     array([[1., 1.],
            [1., 3.]])
     """
-    _, _, scale, position = _layout(math.isqrt(2 * vector.shape[-1]))
-    return cast(Values, (vector / scale)[..., position])
+    return Packing(math.isqrt(2 * vector.shape[-1])).unpack(vector)
 
 
 def pack_outer(a: Values) -> Values:
     """Return pack(a a') for each row of a (n, D), so that a' A a = pack_outer(a) @ pack(A)."""
-    rows, columns, scale, _ = _layout(a.shape[-1])
-    return cast(Values, a[..., rows] * a[..., columns] * scale)
+    layout = Packing(a.shape[-1])
+    return cast(Values, a[..., layout.rows] * a[..., layout.columns] * layout.scale)
 
 
 def quadratic_form(a: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -78,3 +86,21 @@ def tapered_factor(matrix: np.ndarray) -> np.ndarray:
 def unit_rows(rows: np.ndarray, mapped: np.ndarray) -> np.ndarray:
     """Divide each row by the length of its image in `mapped`."""
     return rows / np.sqrt(np.maximum(row_dot(mapped, mapped), SHORTEST))[:, None]
+
+
+def angle_terms(offsets: np.ndarray, y: np.ndarray, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a and b, where a small change E in the matrix moves these squared distances by a'Ea - b'Eb.
+
+    The rows y and y + offsets (n, D) have unit length under the matrix, and are brought back to it.
+    """
+    share = np.clip(distances / 4, 0, 1)[:, None]
+    return np.sqrt(1 - share) * offsets, np.sqrt(share) * (2 * y + offsets)
+
+
+def contrast_variance(a: np.ndarray, b: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Return the sum over entries of `variances` (D, D) times (aa' - bb')^2, for each row of a and b."""
+    return (
+        quadratic_form(a * a, variances)
+        - 2 * quadratic_form(a * b, variances)
+        + quadratic_form(b * b, variances)
+    )

@@ -1,7 +1,8 @@
 """Distances under a posterior, in the user's own features.
 
 A draw of a squared distance is its value under the tapered mean, plus the posterior's deviation from its
-own mean, cut off at zero. Every query is built on this one definition.
+own mean, cut off at zero. Every query is built on this one definition. Under `kernel="angular"` a draw
+also changes the rows' lengths. A distance allows for that; between a query's distances it largely cancels.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,13 +11,14 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtri
 
 from bayesdml._settings import as_generator, check_integer, check_number
 from bayesdml._types import Features, RandomState
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.symmetric import quadratic_form, row_dot
+from bayesdml.numerics.symmetric import angle_terms, quadratic_form, row_dot
 from bayesdml.posterior.base import Posterior
 
 _COPY_LIMIT = 2**22  # numbers: 32 MB
@@ -47,6 +49,7 @@ class Predictive:
 
     def __init__(self, fit: Fit) -> None:
         self._fit, self.space, self.factor = fit, fit.space, fit.factor
+        self.is_angular = fit.problem.model.is_angular
 
     def under(self, posterior: Posterior) -> "Predictive":
         """Return the same metric with another distribution over the first D axes."""
@@ -81,10 +84,15 @@ class Predictive:
         a = a[..., : len(self.posterior.mean)]
         return a if self.kept is None else a @ self.kept.T
 
-    def std(self, a: np.ndarray) -> np.ndarray:
+    def std(self, a: np.ndarray, b: np.ndarray | None = None) -> np.ndarray:
+        """Of a' A a, less b' A b if there is a b."""
         if not self.posterior.has_spread:
             return np.zeros(len(a))
-        return np.sqrt(np.maximum(self.posterior.variance(self.uncertain_part(a)), 0))
+        variance = self.posterior.variance(a := self.uncertain_part(a))
+        if b is not None:
+            b = self.uncertain_part(b)
+            variance = variance + self.posterior.variance(b) - 2 * self.posterior.covariance(a, b)
+        return np.sqrt(np.maximum(variance, 0))
 
     def deviations(self, n: int, rng: np.random.Generator) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield n draws of A - mean, a few at a time."""
@@ -148,11 +156,10 @@ class DistanceDistribution:
             self._pairs = (A.copy(), B.copy()) if A.size <= _COPY_LIMIT else (A, B)
         shape = (A.shape[0], B.shape[0]) if all_pairs else (A.shape[0],)
         self.mean, self.std = np.empty(shape), np.empty(shape)
-        for block, a in self._whole_differences():
-            self.mean.reshape(-1)[block] = predictive.centre(a)
-            self.std.reshape(-1)[block] = predictive.std(a)
+        for block, distances, a, b in self._terms():
+            self.mean.reshape(-1)[block], self.std.reshape(-1)[block] = distances, predictive.std(a, b)
 
-    def _whole_differences(self) -> Iterator[tuple[slice, np.ndarray]]:
+    def _differences(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield blocks of the pairs, which are numbered as in `mean.ravel()`."""
         A, B = self._pairs
         if self.mean.ndim == 1:
@@ -162,9 +169,21 @@ class DistanceDistribution:
             first, second = np.divmod(np.arange(block.start, block.stop), len(B))
             yield block, A[first] - B[second]
 
-    def _differences(self) -> Iterator[tuple[slice, np.ndarray]]:
-        for block, a in self._whole_differences():
-            yield block, self._predictive.uncertain_part(a)
+    def _terms(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray | None]]:
+        """Yield a block, its distances, and a and b, where they deviate as a' A a - b' A b does."""
+        predictive, B = self._predictive, self._pairs[1]
+        for block, a in self._differences():
+            distances = predictive.centre(a)
+            if not predictive.is_angular:
+                yield block, distances, a, None
+            elif self.mean.ndim == 1:
+                yield block, distances, *angle_terms(a, predictive.space.embed(B[block]), distances)
+            else:
+                yield (
+                    block,
+                    distances,
+                    *angle_terms(a, B[np.arange(block.start, block.stop) % len(B)], distances),
+                )
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -177,17 +196,25 @@ class DistanceDistribution:
         """Return the lower and upper ends, each (n,), of the central interval with this probability."""
         probability = check_number("probability", probability, 0, 1)
         levels, ends = np.array([1 - probability, 1 + probability]) / 2, np.empty((2, self.mean.size))
-        for block, a in self._differences():
-            ends[:, block] = self._predictive.posterior.quantiles(a, levels)
+        if self._predictive.is_angular:
+            ends = np.outer(ndtri(levels), self.std)
+        else:
+            for block, a in self._differences():
+                ends[:, block] = self._predictive.posterior.quantiles(
+                    self._predictive.uncertain_part(a), levels
+                )
         lower, upper = np.maximum(self.mean + ends.reshape(2, *self.mean.shape), 0)
         return lower, upper
 
     def sample(self, n: int = 1, random_state: RandomState = None) -> np.ndarray:
         """Return draws (n, n_pairs). Each row uses one metric, so the pairs are jointly distributed."""
         draws = np.empty((check_integer("n", n), self.mean.size))
+        uncertain = self._predictive.uncertain_part
         for chunk, matrices in self._predictive.deviations(n, as_generator(random_state)):
-            for block, a in self._differences():
-                draws[chunk, block] = under_each(matrices, a)
+            for block, _, a, b in self._terms():
+                draws[chunk, block] = under_each(matrices, uncertain(a))
+                if b is not None:
+                    draws[chunk, block] -= under_each(matrices, uncertain(b))
         draws = draws.reshape(n, *self.mean.shape)
         draws += self.mean
         return np.maximum(draws, 0, out=draws)
