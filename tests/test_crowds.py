@@ -15,7 +15,7 @@ from bayesdml import BLMNN, BLMNNClassifier, LongAnswers
 from bayesdml.evaluation import flip_labels
 from bayesdml.evidence.answers import Answers
 from bayesdml.labels.em import infer
-from bayesdml.labels.panel import Rows
+from bayesdml.labels.out_of_fold import Rows
 from bayesdml.models import annotator_model
 
 X, TRUTH = blobs(300, 4, separation=1.5)

@@ -16,17 +16,17 @@ from bayesdml import BLMNN, BLMNNClassifier
 from bayesdml.evaluation import flip_labels
 from bayesdml.inference import Laplace
 from bayesdml.inference.mode import SMOOTHING
-from bayesdml.labels import experts
+from bayesdml.labels import learners
 
 
 def one_hot(y):
     return sparse.csr_array(np.eye(y.max() + 1)[y])
 
 
-def test_the_kernel_experts_leave_one_out_equals_refitting():
+def test_the_kernel_learners_leave_one_out_equals_refitting():
     X, y = blobs(40)
     X, targets = X - X.mean(axis=0), one_hot(y).toarray()
-    smoother = experts.KernelSmoother(X, np.random.default_rng(0))
+    smoother = learners.KernelSmoother(X, np.random.default_rng(0))
     kernel, centred = rbf_kernel(X, gamma=smoother.fit(targets).gamma), targets - targets.mean(axis=0)
     for row in range(5):
         rest = np.arange(40) != row
@@ -35,10 +35,10 @@ def test_the_kernel_experts_leave_one_out_equals_refitting():
         np.testing.assert_allclose(smoother.held_out(targets)[row], expected, atol=2e-3)
 
 
-def test_the_gaussian_experts_leave_one_out_is_close_to_refitting():
+def test_the_gaussian_learners_leave_one_out_is_close_to_refitting():
     X, y = blobs(60, 20, separation=1)
-    fitted = experts.ClassGaussians.fit(X, one_hot(y))
-    refits = [experts.ClassGaussians.fit(np.delete(X, i, 0), one_hot(np.delete(y, i))) for i in range(60)]
+    fitted = learners.ClassGaussians.fit(X, one_hot(y))
+    refits = [learners.ClassGaussians.fit(np.delete(X, i, 0), one_hot(np.delete(y, i))) for i in range(60)]
     expected = np.vstack([refit.predict(X[[i]]) for i, refit in enumerate(refits)])
     assert np.abs(fitted.predict(X, one_hot(y)) - expected).mean() < 0.01
     assert np.abs(fitted.predict(X) - expected).mean() > 0.04

@@ -9,7 +9,7 @@ from bayesdml.evidence.answers import Answers
 from bayesdml.labels.em import as_beliefs, infer
 from bayesdml.labels.ensemble import ClassPredictor
 from bayesdml.labels.learners import VOTERS
-from bayesdml.labels.panel import Rows
+from bayesdml.labels.out_of_fold import Rows
 from bayesdml.labels.truth import Truth, hardness
 from bayesdml.numerics import neighbours
 from bayesdml.numerics.blocks import blocks
@@ -31,7 +31,7 @@ def audit(
 ) -> Audit:
     """Infer the classes of distinct rows. `checked` (n,) is a row's verified class, or -1."""
     labels = np.where(checked < 0, answers.majority, checked)
-    # A class's only row has no classmate to speak for it.
+    # A class's only row has no classmate to be predicted from.
     n_rows_with = np.bincount(
         np.append(answers.tally.indices, checked[checked >= 0]), minlength=answers.n_classes
     )
@@ -79,6 +79,6 @@ def is_confined(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _judgeable(groups: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
-    """No other group can speak for a confined class, so its rows do."""
+    """No other group can predict a confined class, so its rows are held out one by one."""
     groups = np.where(is_confined(groups, labels), groups.max() + 1 + np.arange(len(groups)), groups)
     return None if np.bincount(groups).max() == 1 else groups

@@ -108,10 +108,10 @@ class Channel:
         return np.exp(logs - peaks), float(peaks.sum())
 
     def lenient(self, likelihood: np.ndarray) -> np.ndarray:
-        """Return the likelihood (n, c) by which the experts are weighed, where no class is ruled out.
+        """Return the likelihood (n, c) by which the base learners are weighed, where no class is ruled out.
 
         People check the rows that look wrong, so those found right are exceptions to the features. One is
-        expected among the known rows: a few of them then do not blunt the experts, and many still do.
+        expected among the known rows: a few of them then do not shrink the weights, and many still do.
         """
         return np.where(self._allowed, likelihood, self._exception)
 

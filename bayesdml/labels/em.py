@@ -7,16 +7,16 @@ from scipy import sparse
 
 from bayesdml._progress import progress_bar
 from bayesdml.evidence.answers import Answers
-from bayesdml.labels import pooling
-from bayesdml.labels.blind import blind_folds, blind_scores, for_new_rows
+from bayesdml.labels import stacking
 from bayesdml.labels.channel import Channel, Noise, Strengths
 from bayesdml.labels.ensemble import ClassPredictor
-from bayesdml.labels.panel import DENSE_CLASSES, Panel, Rows, Scores
-from bayesdml.labels.pooling import normalised
+from bayesdml.labels.nested import for_new_rows, nested_scores, outer_folds
+from bayesdml.labels.out_of_fold import DENSE_CLASSES, OutOfFold, Rows, Scores
 from bayesdml.labels.rate import Rates, rates
+from bayesdml.labels.stacking import normalised
 
-# Of fitting the weights and the noise. On short lists a wrong label seldom finds an echo, so there the
-# experts learn from the beliefs of every round.
+# Of fitting the weights and the noise. On short lists a label seldom leaks back to its row, so there
+# the base learners are retrained in every round.
 _ROUNDS, _ROUNDS_ON_LISTS = 3, 4
 _WEIGHT_STEPS, _EM_STEPS = 2, 3  # within a round, which starts from the last one's
 _FIRST_RATE = 0.2  # EM finds rates from 0 to 0.5 from here
@@ -65,16 +65,16 @@ def infer(
         return as_beliefs(scores.candidates, rescued(posterior, scores.candidates, given), answers.n_classes)
 
     with progress_bar("labels", n_rounds + 1, progress) as bar:
-        panel = Panel(rows, beliefs, rng)
-        scores = panel.held_out(beliefs, answered)
-        weights = pooling.usual_weights(scores.values)
-        is_related = pooling.beat_chance(scores.values[1:], scores.candidates == given[:, None], given)
+        learners = OutOfFold(rows, beliefs, rng)
+        scores = learners.held_out(beliefs, answered)
+        weights = stacking.usual_weights(scores.values)
+        is_related = stacking.beat_chance(scores.values[1:], scores.candidates == given[:, None], given)
         for round_number in range(n_rounds):
             bar.update()
             if round_number == 0 or not is_dense:  # short lists change between rounds
                 channel = Channel(answers, scores.candidates, known, fixed_rate)
                 noise = channel.even_noise(rate)
-            # Experts that learn from their own guesses would come to believe in any pattern.
+            # base learners that learn from their own guesses would come to believe in any pattern.
             scores.values[1:] *= is_related
             is_last = round_number == n_rounds - 1
             if strengths.tied and fixed_rate is None and not is_last:
@@ -87,23 +87,23 @@ def infer(
             rate, strengths = noise.rate, channel.best_strengths(prior, posterior, strengths)
             if not is_dense:
                 beliefs = believed(posterior)
-                scores = panel.held_out(beliefs, answered)
+                scores = learners.held_out(beliefs, answered)
             elif round_number == 0:
-                likelihood, folds = channel.likelihood(noise)[0], blind_folds(panel, given, rng)
-                scores = scores._replace(values=blind_scores(panel, beliefs, weights, likelihood, folds))
+                likelihood, folds = channel.likelihood(noise)[0], outer_folds(learners, given, rng)
+                scores = scores._replace(values=nested_scores(learners, beliefs, weights, likelihood, folds))
 
     found = Rates(np.full(1, 0.5), np.ones(1), weights[None])
     if fixed_rate is None and len(answers):
         found = rates(channel, noise, scores, weights)
     weights = found.weights.mean(axis=0)
-    if is_dense:  # the weights are settled, so an echo can no longer sway them
-        beliefs, blind = believed(_averaged(channel, noise, scores, found)[1]), scores.values
-        scores = panel.held_out(beliefs, answered)
+    if is_dense:  # the weights are settled, so a leak can no longer sway them
+        beliefs, nested = believed(_averaged(channel, noise, scores, found)[1]), scores.values
+        scores = learners.held_out(beliefs, answered)
         scores.values[1:] *= is_related
-        weights = for_new_rows(weights, blind, scores.values)
+        weights = for_new_rows(weights, nested, scores.values)
     prior, posterior, wrong = _averaged(channel, noise, scores, found)
     weights[1:] *= is_related
-    predictor = panel.predictor(beliefs, weights)
+    predictor = learners.predictor(beliefs, weights)
     return LabelPosterior(scores.candidates, prior, posterior, wrong, strengths, predictor, is_related)
 
 
@@ -113,7 +113,7 @@ def _averaged(
     """Return the prior and posterior (n, c) over all rates, and each answer's doubt at each rate (k, m)."""
     prior, posterior, wrong = np.zeros(scores.candidates.shape), np.zeros(scores.candidates.shape), []
     for odds, weights in zip(found.odds, found.weights, strict=True):
-        one_prior = pooling.pool(weights, scores.values, scores.offset)
+        one_prior = stacking.pool(weights, scores.values, scores.offset)
         logs = channel.log_likelihood(noise, odds)
         one = normalised(one_prior * np.exp(logs - logs.max(axis=1, keepdims=True)))
         prior += one_prior / len(found.odds)
@@ -128,10 +128,10 @@ def _settle(
     """Fit the weights and the noise in turn. Return both, the prior and posterior (n, c), and the fit."""
     likelihood, scale = channel.likelihood(noise)
     for _ in range(_WEIGHT_STEPS):
-        weights = pooling.fit_weights(
+        weights = stacking.fit_weights(
             weights, scores.values, scores.offset, channel.lenient(likelihood), is_firm
         )[0]
-        prior = pooling.pool(weights, scores.values, scores.offset)
+        prior = stacking.pool(weights, scores.values, scores.offset)
         for _ in range(_EM_STEPS):
             posterior = normalised(prior * likelihood)
             noise = channel.noise(posterior, strengths)

@@ -7,14 +7,14 @@ from scipy import sparse
 
 from bayesdml._types import Features
 from bayesdml.features.scaling import dense
-from bayesdml.labels import pooling
+from bayesdml.labels import stacking
 from bayesdml.labels.forest import Forest
 from bayesdml.labels.learners import ClassGaussians, KernelRidge, votes
 
 
 @dataclass(frozen=True, eq=False)
 class ClassPredictor:
-    """The experts fitted to the final beliefs (n, C), and their weights."""
+    """The base learners fitted to the final beliefs (n, C), and their weights."""
 
     beliefs: sparse.csr_array
     gaussians: ClassGaussians
@@ -35,7 +35,7 @@ class ClassPredictor:
         others = (
             None if each is None else np.tile(each, (len(neighbourhoods), 1)) for each in (kernel, trees)
         )
-        scores = pooling.expert_scores(
+        scores = stacking.learner_scores(
             len(counts), share, vote, np.tile(gaussian, (len(neighbourhoods), 1)), *others
         )
-        return pooling.pool(self.weights, scores).reshape(-1, *gaussian.shape).mean(axis=0)
+        return stacking.pool(self.weights, scores).reshape(-1, *gaussian.shape).mean(axis=0)

@@ -1,4 +1,4 @@
-"""An expert for tables, whose columns may be skewed, mostly zero or flags: trees see only their order."""
+"""Bagged trees for tables, whose columns may be skewed, mostly zero or flags: they see only their order."""
 
 from dataclasses import dataclass
 

@@ -1,7 +1,7 @@
 """Averaging over the rate of wrong answers.
 
 Overlapping classes with right labels, and sharp classes with wrong ones, can explain the same answers. So
-each rate is tried with the experts' weights that suit it best, and counts by how well the two then do.
+each rate is tried with the base learners' weights that suit it best, and counts by how well the two then do.
 """
 
 from typing import NamedTuple
@@ -10,19 +10,13 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 from scipy.special import logit
 
-from bayesdml.labels import pooling
+from bayesdml.labels import stacking
 from bayesdml.labels.channel import Channel, Noise
-from bayesdml.labels.panel import Scores
+from bayesdml.labels.out_of_fold import Scores
 
 _DRAWS = 9  # evenly spaced quantiles of the rate, over which each row's probabilities are averaged
 _NEGLIGIBLE = 5.0  # nats below the best
 _GROWTH = 1.8  # of the steps, which must cover both a narrow peak and a plateau
-# Held-out predictions share rows, as a pair of neighbours counts twice, so their evidence is halved.
-_POWER = 0.5
-# Blunted experts would also mimic wrong labels in classes that lie far apart. But overlap leaves rows between
-# the classes, so it may account for about this many times the doubt that sharp experts still have. Two
-# Gaussians that almost coincide, the worst case, take about four.
-_OVERLAP_PER_DOUBT = 3.0
 
 
 class Rates(NamedTuple):
@@ -34,24 +28,21 @@ class Rates(NamedTuple):
 
 
 def rates(channel: Channel, noise: Noise, scores: Scores, weights: np.ndarray) -> Rates:
-    """Return quantiles under a prior that is flat where classes overlap, up to where labels say nothing."""
+    """Return quantiles under a prior that is flat up to where labels say nothing."""
     n_answers, n_classes = max(channel.answers.weights.sum(), 1), channel.answers.n_classes
     # On this scale a share has the same standard error everywhere, and 0 is in reach.
     centre, step = np.arcsin(np.sqrt(noise.rate)), 1 / np.sqrt(n_answers)
     ends = np.arcsin(np.sqrt([0.05 / (n_answers + 1), max(0.95 * (1 - 1 / n_classes), noise.rate)]))
-
-    doubt = 1 - pooling.pool(weights, scores.values, scores.offset).max(axis=1).mean()
-    reach = _OVERLAP_PER_DOUBT * np.hypot(doubt, np.sqrt(noise.rate * (1 - noise.rate) / n_answers))
 
     def odds_at(angle: np.ndarray | float) -> np.ndarray:
         return np.exp(logit(np.sin(angle) ** 2) - logit(noise.rate))
 
     def fitted(angle: float, start: np.ndarray) -> tuple[np.ndarray, float]:
         likelihood, scale = channel.likelihood(noise, float(odds_at(angle)))
-        best, value = pooling.fit_weights(
+        best, value = stacking.fit_weights(
             start, scores.values, scores.offset, channel.lenient(likelihood), is_firm=False
         )
-        return best, _POWER * (value + scale) - (max(noise.rate - np.sin(angle) ** 2, 0) / reach) ** 2 / 2
+        return best, value + scale
 
     tried = {centre: fitted(centre, weights)}
     for sign, end in zip((-1, 1), ends, strict=True):

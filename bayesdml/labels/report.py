@@ -11,11 +11,11 @@ from bayesdml._types import Features
 from bayesdml.evidence.answers import Answers
 from bayesdml.features.relations import Relations, rows_at
 from bayesdml.features.scaling import dense
-from bayesdml.labels import pooling
+from bayesdml.labels import stacking
 from bayesdml.labels.audit import audit, is_confined
 from bayesdml.labels.forest import suits_trees
 from bayesdml.labels.learners import ClassGaussians, votes
-from bayesdml.labels.panel import DENSE_CLASSES, Rows
+from bayesdml.labels.out_of_fold import DENSE_CLASSES, Rows
 from bayesdml.labels.result import LabelFit, Verdicts
 from bayesdml.labels.spelling import intended_classes
 from bayesdml.labels.truth import annotators_of, confusion_of
@@ -53,9 +53,9 @@ def trust_labels(
     is_related = True
     if relations.nearest is not None and n_classes <= DENSE_CLASSES:
         rows, beliefs = rows_at(rows, relations.distinct), proba[relations.distinct]
-        opinions = votes(relations.nearest, beliefs), ClassGaussians.fit(rows, beliefs).predict(rows, beliefs)
-        scores = np.log(np.stack(opinions) + 0.1 / n_classes)
-        is_related = pooling.beat_chance(scores, beliefs.toarray(), labels[relations.distinct])
+        outputs = votes(relations.nearest, beliefs), ClassGaussians.fit(rows, beliefs).predict(rows, beliefs)
+        scores = np.log(np.stack(outputs) + 0.1 / n_classes)
+        is_related = stacking.beat_chance(scores, beliefs.toarray(), labels[relations.distinct])
     findings = () if is_related else (_UNRELATED,)
     return LabelFit(labelling.classes, 0.0, None, verdicts, None, np.zeros(2)), findings
 

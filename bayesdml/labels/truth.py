@@ -45,9 +45,7 @@ def hardness(found: LabelPosterior, answers: Answers, checked: np.ndarray) -> np
 def _slip_rate(found: LabelPosterior, answers: Answers) -> float:
     """Return the share of wrong answers, capped for those who guess: they say nothing of hard rows."""
     wrong, who = found.wrong.mean(axis=0), answers.annotators
-    rates = (np.bincount(who, wrong) + SKILL_PSEUDO_COUNTS * wrong.mean()) / (
-        np.bincount(who) + SKILL_PSEUDO_COUNTS
-    )
+    rates = np.bincount(who, wrong) / np.maximum(np.bincount(who), 1)
     return float(np.minimum(rates[who], 2 * np.quantile(rates[who], 0.25)).mean())
 
 

@@ -1,26 +1,27 @@
-"""Pooling the experts: p(class | row) is a softmax of a weighted sum of their scores."""
+"""Stacking: p(class | row) is a softmax of a weighted sum of their scores."""
 
 import numpy as np
 from scipy.special import softmax
 
-# In the order of `expert_scores`, by their number: typical fitted values on held-out training labels.
+# In the order of `learner_scores`, by their number: typical fitted values on held-out training labels.
 _USUAL_WEIGHTS = {
     3: np.array([-0.7, 0.6, 0.8]),
     5: np.array([-1.0, 0.15, 0.3, 1.1, 0.35]),
     6: np.array([-0.7, 0.1, 0.2, 0.5, 0.15, 0.9]),
 }
 # Free weights would bend to fit the wrong labels and call them class overlap, so the prior is firm. Among
-# trees it is less so, since on a skewed table the other experts may be of no use.
+# trees it is less so, since on a skewed table the other base learners may be of no use.
 _PRECISION, _PRECISION_WITH_TREES = 60.0, 15.0
 _SCALE_PRECISION = 4.0  # of their common factor, when the rate is averaged over: it may well be 0.3, or 1.7
-_VOTE_FLOOR, _GAUSSIAN_FLOOR, _TREE_FLOOR = 0.2, 0.1, 0.05  # shares of an even guess, which deny each a veto
-_LEAST_SIGNAL = 3.0  # standard errors above chance, for the best of several experts
+# Shares of an even guess, so that no base learner can rule a class out.
+_VOTE_FLOOR, _GAUSSIAN_FLOOR, _TREE_FLOOR = 0.2, 0.1, 0.05
+_LEAST_SIGNAL = 3.0  # standard errors above chance, for the best of several base learners
 _FEWEST_TESTED = 40  # rows; fewer may not reach that however well they are told apart
 _FITTED_ROWS = 10_000  # plenty for six weights
 _MOST_STEPS, _SETTLED = 12, 0.02  # Newton steps, and the gain in nats that ends them
 
 
-def expert_scores(
+def learner_scores(
     n_classes: int,
     share: np.ndarray,
     vote: np.ndarray,
@@ -28,7 +29,7 @@ def expert_scores(
     kernel: np.ndarray | None = None,
     trees: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Stack the experts' outputs, each (n, c), into scores (n_experts, n, c)."""
+    """Stack the base learners' outputs, each (n, c), into scores (n_learners, n, c)."""
     scores = [
         np.broadcast_to(np.log(share + 0.5 / n_classes), vote.shape),
         np.log(vote + _VOTE_FLOOR / n_classes),
@@ -74,7 +75,7 @@ def fit_weights(
     for _ in range(_MOST_STEPS):
         slopes = np.einsum("enc,nc->en", scores[:, some], posterior - prior)
         gradient = slopes.sum(axis=1) - precision @ (weights - usual)
-        # The rows' slopes estimate the curvature. No expert but the first may count against its own choice.
+        # The rows' slopes estimate the curvature. Only the class shares may have a negative weight.
         free, step = (weights > 0) | (gradient > 0) | (np.arange(len(usual)) == 0), np.zeros(len(usual))
         step[free] = np.linalg.solve((slopes @ slopes.T + precision)[np.ix_(free, free)], gradient[free])
         if step @ gradient < _SETTLED:
@@ -91,7 +92,7 @@ def fit_weights(
 
 
 def beat_chance(scores: np.ndarray, is_given: np.ndarray, given: np.ndarray) -> bool:
-    """Return False if there are rows enough, and no expert's held-out scores (e, n, c) favour the labels."""
+    """Return False if there are rows enough, and no out-of-fold scores (e, n, c) favour the labels."""
     choices = softmax(scores, axis=2)
     if scores.shape[2] > given.max():
         shares = np.bincount(given, minlength=scores.shape[2]) / len(given)

@@ -1,4 +1,4 @@
-"""The experts together, each predicting a training row without that row's group."""
+"""Out-of-fold scores: each base learner predicts a training row without that row's group."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bayesdml.labels import pooling
+from bayesdml.labels import stacking
 from bayesdml.labels.ensemble import ClassPredictor
 from bayesdml.labels.forest import ForestSmoother
 from bayesdml.labels.learners import VOTERS, Beliefs, ClassGaussians, KernelSmoother, votes
 from bayesdml.numerics import devices, neighbours
 from bayesdml.numerics.blocks import blocks
 
-# With more classes than this, each row keeps a short list of them, and only two experts speak.
+# With more classes than this, each row keeps a short list of them, and only two base learners are used.
 DENSE_CLASSES, _SHORT_LIST = 64, 8
 _FOLDS = 10  # of groups; each prediction then has nine tenths of the rows to learn from
 
@@ -35,14 +35,14 @@ class Rows(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Each row's candidate classes (n, c), the experts' scores (e, n, c), and log multiplicities (c,)."""
+    """Each row's candidate classes (n, c), the learners' scores (e, n, c), and log multiplicities (c,)."""
 
     candidates: np.ndarray
     values: np.ndarray
     offset: np.ndarray
 
 
-class Panel:
+class OutOfFold:
     def __init__(self, rows: Rows, beliefs: sparse.csr_array, rng: np.random.Generator) -> None:
         self._rows, self.folds = rows.working, None
         groups = np.arange(len(self._rows))
@@ -66,8 +66,8 @@ class Panel:
         gaussian = np.empty(beliefs.shape)
         self._pass_gaussians(beliefs, gaussian.__setitem__)
         forest = None if self._forest is None else self._forest.held_out(beliefs)
-        opinions = votes(self._voters, beliefs), gaussian, self._kernel.held_out(beliefs), forest
-        return pooling.expert_scores(beliefs.shape[1], beliefs.mean(axis=0), *opinions)
+        outputs = votes(self._voters, beliefs), gaussian, self._kernel.held_out(beliefs), forest
+        return stacking.learner_scores(beliefs.shape[1], beliefs.mean(axis=0), *outputs)
 
     def held_out(self, beliefs: sparse.csr_array, answered: sparse.csr_array) -> Scores:
         """`answered` (n, C) marks the classes that must be among a row's candidates."""
@@ -95,7 +95,7 @@ class Panel:
         self._pass_gaussians(beliefs, shorten)
         listed[:, :, -1] = np.maximum(1 - listed[:, :, :-1].sum(axis=2), 0) / n_rest
         offset = np.append(np.zeros(_SHORT_LIST), np.log(n_rest))
-        return Scores(candidates, pooling.expert_scores(n_classes, listed[0], listed[1], listed[2]), offset)
+        return Scores(candidates, stacking.learner_scores(n_classes, listed[0], listed[1], listed[2]), offset)
 
     def _pass_gaussians(self, beliefs: Beliefs, use: Callable[[np.ndarray, np.ndarray], None]) -> None:
         """Hand over the positions of a few rows at a time, and their held-out class probabilities."""

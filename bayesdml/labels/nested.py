@@ -1,22 +1,22 @@
-"""Scores that a row's own label has not reached, even by way of its neighbours.
+"""Nested cross-validation: scores that a row's own label has not reached, even through its neighbours.
 
-Once the experts learn from beliefs, leaving a row out is not enough: its label has shaped its neighbours'
-beliefs, and comes back as their opinion. Weights that are fitted to that echo make wrong labels look right,
-which strengthens it. So each fold is scored from beliefs that were formed without the fold's labels.
+Once the base learners are trained on inferred classes, leaving a row out is not enough: its label has shaped
+its neighbours' inferred classes, and leaks back through them. Stacking weights that are fitted to that leak
+make wrong labels look right. So each fold is scored from classes that were inferred without its labels.
 """
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesdml.labels import pooling
-from bayesdml.labels.panel import Panel
+from bayesdml.labels import stacking
+from bayesdml.labels.out_of_fold import OutOfFold
 
 _FOLDS = 4  # only a few weights are fitted to these scores, so they can spare a quarter of the labels
 
 
-def blind_scores(
-    panel: Panel,
+def nested_scores(
+    learners: OutOfFold,
     labels: sparse.csr_array,
     weights: np.ndarray,
     likelihood: np.ndarray,
@@ -27,26 +27,26 @@ def blind_scores(
     for fold in folds:
         beliefs = labels.toarray()
         beliefs[fold] = beliefs.mean(axis=0)
-        beliefs = pooling.pool(weights, panel.scores(beliefs))
-        unseen, beliefs = beliefs[fold], pooling.normalised(beliefs * likelihood)
+        beliefs = stacking.pool(weights, learners.scores(beliefs))
+        unseen, beliefs = beliefs[fold], stacking.normalised(beliefs * likelihood)
         beliefs[fold] = unseen
-        values[:, fold] = panel.scores(beliefs)[:, fold]
+        values[:, fold] = learners.scores(beliefs)[:, fold]
     return values
 
 
-def blind_folds(panel: Panel, given: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+def outer_folds(learners: OutOfFold, given: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     """Keep groups whole, or else give each fold its share of every class."""
-    if (whole := panel.folds) is not None:
+    if (whole := learners.folds) is not None:
         return [np.concatenate(whole[at::_FOLDS]) for at in range(min(_FOLDS, len(whole)))]
     order = rng.permutation(len(given))
     order = order[np.argsort(pd.factorize(given)[0][order], kind="stable")]
     return [order[at::_FOLDS] for at in range(_FOLDS)]
 
 
-def for_new_rows(weights: np.ndarray, blind: np.ndarray, final: np.ndarray) -> np.ndarray:
+def for_new_rows(weights: np.ndarray, nested: np.ndarray, final: np.ndarray) -> np.ndarray:
     """Return weights for the `final` scores (e, n, C), which are sharper than those they were fitted to.
 
     On held-out training rows about half of that sharpening was earned, and the rest was overconfidence.
     """
-    before, after = (np.tensordot(weights, each, 1).std(axis=1).mean() + 1e-9 for each in (blind, final))
+    before, after = (np.tensordot(weights, each, 1).std(axis=1).mean() + 1e-9 for each in (nested, final))
     return weights * np.sqrt(before / after)
