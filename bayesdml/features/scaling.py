@@ -4,16 +4,19 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 from sklearn.preprocessing import StandardScaler
 
 from bayesdml._types import Features
 from bayesdml.numerics.blocks import blocks
 
-# Spreads this many times apart, with no column in between, are taken to be in different units.
-_UNIT_GAP = 20.0
+# Quantiles of the spreads, at which louder columns are capped: from standardising to leaving all as they are.
+_CAPS = (0.0, 0.25, 0.5, 0.75, 1.0)
+# Nats of prior against a distance that one column decides. It is half that for two columns, and so on.
+_AGAINST_ONE_COLUMN = 8.0
 _JUDGED_VALUES = 2000  # of each column, which tell all but equal columns apart
 _GRID = 2.0**20  # far coarser than rounding errors, and far finer than any distance that matters
-_SIGNIFICANT_Z = 2.0  # standard errors by which another scaling must win
+_SIGNIFICANT_Z = 2.0  # standard errors by which a rival must win
 
 # Scores each of a sample of rows or triplets under some column weights; higher is better.
 Judge = Callable[[np.ndarray], np.ndarray]
@@ -45,38 +48,32 @@ def checked_moments(X: Features) -> tuple[np.ndarray, np.ndarray]:
 
 
 def column_weights(spread: np.ndarray, scaling: str, make_judge: Callable[[], Judge]) -> np.ndarray:
-    """Return the factor for each column. Constant columns get 0."""
+    """Return the factor for each column. Constant columns get 0.
+
+    Under "auto", columns whose spread is above a cap are scaled down to it. A low cap standardises, which
+    suits mixed units and blows up the noise in pixels. The cap is its posterior mean, on the log scale.
+    """
     varies = spread > 0
-    plain = varies / spread.max()
-    standard = varies / np.where(varies, spread, 1)
-    if scaling != "auto":
-        return standard if scaling == "standard" else plain
-    # Standardising blows up the noise in pixels and embeddings, so it has to prove itself.
-    levelled, judge = _level_outliers(spread), make_judge()
-    best, rivals = (plain, [standard]) if levelled is None else (levelled, [plain, standard])
-    best_scores = judge(best)
-    for rival in rivals:
-        scores = judge(rival)
-        gains = scores - best_scores
-        is_harmless = rival is plain and gains.min() >= 0  # the large columns may be what parts the classes
-        if is_harmless or is_clear_gain(gains):
-            best, best_scores = rival, scores
-    return best
+    logs = np.log(spread[varies])
+
+    def capped(log_cap: float) -> np.ndarray:
+        return varies / np.maximum(spread, np.exp(log_cap))
+
+    if scaling == "standard":
+        return varies / np.where(varies, spread, 1)
+    if scaling != "auto" or np.ptp(logs) < 1e-6:
+        return varies / spread.max()
+    log_caps, judge = np.quantile(logs, _CAPS), make_judge()
+    scores = np.array([judge(capped(each)) for each in log_caps])
+    shares = np.array([softmax(2 * np.minimum(logs, each)) for each in log_caps])
+    # A paired z-score against the best cap stands in for the likelihood ratio.
+    losses = scores[scores.sum(axis=1).argmax()] - scores
+    squared_z = losses.sum(axis=1) ** 2 / np.maximum((losses**2).sum(axis=1), 1e-300)
+    return capped(softmax(-squared_z / 2 - _AGAINST_ONE_COLUMN * (shares**2).sum(axis=1)) @ log_caps)
 
 
 def is_clear_gain(gains: np.ndarray) -> bool:
     return bool(gains.sum() > _SIGNIFICANT_Z * np.sqrt((gains**2).sum()))
-
-
-def _level_outliers(spread: np.ndarray) -> np.ndarray | None:
-    """Bring a minority of columns that dwarf all the others down to the others' median spread."""
-    ordered = np.sort(spread[spread > 0])[::-1]
-    half = len(ordered) // 2
-    gaps = np.flatnonzero(ordered[:half] > _UNIT_GAP * ordered[1 : half + 1])
-    if len(gaps) == 0:
-        return None
-    rest = ordered[gaps[-1] + 1 :]
-    return (spread > 0) / np.where(spread > rest[0], spread, np.median(rest))
 
 
 def reweighing(X: Features, spread: np.ndarray, weights: np.ndarray, axes: np.ndarray) -> Reweigh:
