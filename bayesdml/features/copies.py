@@ -6,6 +6,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bayesdml._types import Features
+from bayesdml.features.scaling import is_clear_gain
 from bayesdml.numerics import neighbours
 from bayesdml.numerics.blocks import blocks
 
@@ -14,6 +15,7 @@ _CHANCE_GAP = 1e-3  # how seldom a row's neighbours may lie as far inside the ne
 _LOOSEST = 0.6  # of that next distance; beyond it, natural neighbours look the same as copies
 _TIGHT = 0.01  # this near, rows are copies whatever their labels
 _MOST_OF_CLASS = 0.25  # a cluster that holds more of its class than this is the class, not copies of a row
+_MOST_MIXED = 0.25  # the share of sets of copies whose labels may conflict
 _PROBED_ROWS, _MOST_COPIES = 64, 256  # a small search, for sets of copies that fill the usual neighbour list
 
 
@@ -83,7 +85,22 @@ def near_copies(rows: np.ndarray, graph: np.ndarray, classes: np.ndarray) -> np.
     is_the_class = (
         np.bincount(cluster)[cluster] > _MOST_OF_CLASS * np.bincount(classes + 1)[classes[first] + 1]
     )
-    return np.where(is_loose & (is_mixed | is_the_class), np.arange(n_rows), first)
+    is_apart = is_mixed | is_the_class
+    loose = np.flatnonzero(is_loose & (first == np.arange(n_rows)) & (np.bincount(cluster)[cluster] > 1))
+    if _are_clumps(classes, loose, is_mixed[loose], graph[loose, size[loose]]):
+        is_apart[:] = True
+    return np.where(is_loose & is_apart, np.arange(n_rows), first)
+
+
+def _are_clumps(classes: np.ndarray, firsts: np.ndarray, is_mixed: np.ndarray, outside: np.ndarray) -> bool:
+    """Return whether loose clusters are the classes' own shape, given a row of each and the nearest outside.
+
+    Copies repeat one label, and lie among that label's other rows. In clumps the labels vary, or else the
+    clump is all that tells a row's class.
+    """
+    chance = (np.bincount(classes + 1) / len(classes))[classes[firsts] + 1]
+    agreement = (classes[outside] == classes[firsts]) - chance
+    return bool(is_mixed.sum() > _MOST_MIXED * len(firsts) or not is_clear_gain(agreement))
 
 
 def _lengths(rows: np.ndarray, anchors: np.ndarray, graph: np.ndarray) -> np.ndarray:

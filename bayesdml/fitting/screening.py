@@ -18,7 +18,7 @@ _FEW_COPIES = 0.005  # of the rows, which cannot distort the working space
 
 def screen(X: Features, classes: np.ndarray | None, groups: np.ndarray | None) -> Relations:
     """Copies matter only under class labels, where they would vouch for each other."""
-    relations = Relations(np.arange(X.shape[0]), find_extremes(X), groups)
+    relations = Relations(np.arange(X.shape[0]), find_extremes(X, classes), groups)
     return relations if classes is None else _merged(relations, exact_copies(X), classes)
 
 
