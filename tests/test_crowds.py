@@ -160,7 +160,10 @@ def test_the_fast_inference_agrees_with_nuts():
     sampler = MCMC(
         NUTS(annotator_model, max_tree_depth=6), num_warmup=200, num_samples=300, progress_bar=False
     )
-    strengths = {"pooled_strength": fast.strengths.pooled, "annotator_strength": fast.strengths.annotator}
+    strengths = {
+        "pooled_strength": fast.strengths.pooled,
+        "annotator_strength": np.median(fast.strengths.annotator),
+    }
     # `fast.posterior` is over the class that a row appears to have, which is its true one if no row is hard.
     sampler.run(
         jax.random.key(0), fast.prior, rows, who, answers.labels, hardness_prior=(1, 1e4), **strengths

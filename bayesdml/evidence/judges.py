@@ -19,12 +19,14 @@ def judge_by_labels(X: Features, centre: np.ndarray, labels: np.ndarray, rng: np
     rank = np.arange(len(by_class)) - np.searchsorted(labels[by_class], labels[by_class])
     chosen = by_class[np.argsort(rank // 20, kind="stable")[:_JUDGED_ROWS]]
     sample, labels = X[chosen] if sparse.issparse(X) else X[chosen] - centre, labels[chosen]
-    k = min(_JUDGED_NEIGHBOURS, len(chosen) - 1)
+    k, is_classmate = min(_JUDGED_NEIGHBOURS, len(chosen) - 1), labels == labels[:, None]
 
     def judge(weights: np.ndarray) -> np.ndarray:
         distances = euclidean_distances(_snapped(scaled(sample, weights)), squared=True)
         np.fill_diagonal(distances, np.inf)
-        return (labels[np.argpartition(distances, k - 1, axis=1)[:, :k]] == labels[:, None]).mean(axis=1)
+        # All that tie with the last neighbour count, so that the order of the rows decides nothing.
+        is_near = distances <= np.partition(distances, k - 1, axis=1)[:, k - 1, None]
+        return np.count_nonzero(is_near & is_classmate, axis=1) / np.count_nonzero(is_near, axis=1)
 
     return judge
 

@@ -66,10 +66,16 @@ def column_weights(spread: np.ndarray, scaling: str, make_judge: Callable[[], Ju
     log_caps, judge = np.quantile(logs, _CAPS), make_judge()
     scores = np.array([judge(capped(each)) for each in log_caps])
     shares = np.array([softmax(2 * np.minimum(logs, each)) for each in log_caps])
-    # A paired z-score against the best cap stands in for the likelihood ratio.
+    return capped(candidate_proba(scores, -_AGAINST_ONE_COLUMN * (shares**2).sum(axis=1)) @ log_caps)
+
+
+def candidate_proba(scores: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
+    """Return the posterior (k,) over candidates, from each one's scores (k, n) on the same held-out rows.
+
+    A paired z-score against the best candidate stands in for the likelihood ratio.
+    """
     losses = scores[scores.sum(axis=1).argmax()] - scores
-    squared_z = losses.sum(axis=1) ** 2 / np.maximum((losses**2).sum(axis=1), 1e-300)
-    return capped(softmax(-squared_z / 2 - _AGAINST_ONE_COLUMN * (shares**2).sum(axis=1)) @ log_caps)
+    return softmax(log_prior - losses.sum(axis=1) ** 2 / np.maximum((losses**2).sum(axis=1), 1e-300) / 2)
 
 
 def is_clear_gain(gains: np.ndarray) -> bool:

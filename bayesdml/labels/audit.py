@@ -10,7 +10,7 @@ from bayesdml.labels.em import as_beliefs, infer
 from bayesdml.labels.ensemble import ClassPredictor
 from bayesdml.labels.learners import VOTERS
 from bayesdml.labels.out_of_fold import Rows
-from bayesdml.labels.truth import Truth, hardness
+from bayesdml.labels.truth import Truth, hardness, overlap
 from bayesdml.numerics import neighbours
 from bayesdml.numerics.blocks import blocks
 
@@ -46,10 +46,11 @@ def audit(
     found = infer(
         own_rows, own_answers, known[judged], fixed_rate, np.random.default_rng([seed, 1]), progress
     )
-    quantiles = np.zeros(1)
+    quantiles, share = np.zeros(1), np.zeros(1)
     if fixed_rate is None and len(answers):
         quantiles = hardness(found, own_answers, np.where(own_answers.majority >= 0, checked[judged], -1))
-    truth = Truth(found, own_answers, known[judged], quantiles)
+        share = overlap(found, labels[judged])
+    truth = Truth(found, own_answers, known[judged], quantiles, share)
     parts = [as_beliefs(found.candidates, truth.proba(), answers.n_classes, keep_rest=True)]
     predictor = replace(found.predictor, beliefs=parts[0])
     if len(unlabelled):

@@ -4,26 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from bayesdml.evidence.answers import Answers
 from bayesdml.labels.confusions import (
     ANNOTATOR_STRENGTHS,
+    RATE_STRENGTH,
     STRENGTHS,
     entries,
     with_odds,
 )
+from bayesdml.labels.stacking import normalised
 from bayesdml.models.skill import SKILL_PSEUDO_COUNTS
+from bayesdml.numerics.symmetric import row_dot
+
+_PRIOR_STEPS = 20  # of EM, on the crowd's prior over the annotators' strengths
 
 
 class Strengths(NamedTuple):
-    """Pseudo-counts: per entry of the pooled confusion matrix, and per row of each annotator's.
-
-    While classes are `tied`, all have one error rate, and only where their errors go is learned.
-    """
+    """Pseudo-counts: per entry of the pooled confusion matrix, and per row of each answer's annotator's."""
 
     pooled: float = 10.0
-    annotator: float = 10.0
-    tied: bool = True
+    annotator: np.ndarray | float = 10.0
 
 
 class Noise(NamedTuple):
@@ -46,15 +48,10 @@ class Channel:
     ) -> None:
         self.answers, self._fixed_rate, n_classes = answers, fixed_rate, answers.n_classes
         self._allowed = (known[:, None] < 0) | (candidates == known[:, None])
-        self._exception = 1 / (np.count_nonzero(known >= 0) + 1) / max(n_classes - 1, 1)
+        self._is_known = known >= 0
         given, listed = answers.labels[:, None], candidates[answers.rows]
         self.agrees, self._is_rest = listed == given, listed < 0
         self._true = np.where(self._is_rest, given, listed)
-        shares = (np.bincount(answers.labels, answers.weights, n_classes) + 1e-3) / (
-            answers.weights.sum() + 1e-3 * n_classes
-        )
-        self._chance = shares[given]
-        self._flips = self._chance / (1 - shares[self._true])
         self._cells = _numbered(self._true * n_classes + given)
         self.is_crowd = bool(answers.annotators.any())
         if self.is_crowd:
@@ -64,26 +61,39 @@ class Channel:
     def even_noise(self, rate: float) -> Noise:
         """Return where EM starts: every annotator errs at this rate, unless it is fixed, and at random."""
         rate = rate if self._fixed_rate is None else self._fixed_rate
-        wrong = rate * np.where(self._is_rest, self._chance, self._flips)
-        return Noise(np.where(self.agrees, 1 - rate, wrong), np.full(wrong.shape, rate), rate)
+        proba = np.where(self.agrees, 1 - rate, rate / max(self.answers.n_classes - 1, 1))
+        return Noise(proba, np.full(proba.shape, rate), rate)
+
+    def known_noise(self) -> Noise:
+        """Return what the answers on rows of known class imply by themselves."""
+        weights = self.answers.weights * self._is_known[self.answers.rows]
+        return self._counted(self._allowed, weights, Strengths(STRENGTHS[0], ANNOTATOR_STRENGTHS[0]))
 
     def noise(self, posterior: np.ndarray, strengths: Strengths) -> Noise:
         """Return what the posterior (n, c) implies."""
-        weights = self.answers.weights[:, None]
-        own = posterior[self.answers.rows] * weights
-        own[self._is_rest] = 0
-        right = own * self.agrees
-        if (rate := self._fixed_rate) is None:
-            rate = float((weights.sum() - right.sum() + 0.1) / (weights.sum() + 1))
-        sums = _others(self._cells, own), _others(self._true, own), _others(self._true, right)
-        pseudo_counts = strengths.pooled * self.answers.n_classes
-        proba, stays = entries(self.agrees, self._flips, *sums, rate, strengths.tied, pseudo_counts)
-        noise = Noise(np.where(self._is_rest, rate * self._chance, proba), 1 - stays, rate)
-        return self._per_annotator(noise, own, right, strengths.annotator) if self.is_crowd else noise
+        return self._counted(posterior, self.answers.weights, strengths)
 
-    def _per_annotator(self, pooled: Noise, own: np.ndarray, right: np.ndarray, strength: float) -> Noise:
+    def _counted(self, posterior: np.ndarray, weights: np.ndarray, strengths: Strengths) -> Noise:
+        n_classes = self.answers.n_classes
+        own = np.where(self._is_rest, 0, posterior[self.answers.rows] * weights[:, None])
+        right = own * self.agrees
+        rate, rate_counts = self._fixed_rate, np.inf
+        if rate is None:
+            rate, rate_counts = (
+                float((weights.sum() - right.sum() + 0.1) / (weights.sum() + 1)),
+                RATE_STRENGTH,
+            )
+        flips = 1 / max(n_classes - 1, 1)
+        sums = _others(self._cells, own), _others(self._true, own), _others(self._true, right)
+        proba, error = entries(self.agrees, flips, *sums, rate, rate_counts, strengths.pooled * n_classes)
+        noise = Noise(np.where(self._is_rest, rate * flips, proba), error, rate)
+        return self._per_annotator(noise, own, weights, strengths.annotator) if self.is_crowd else noise
+
+    def _per_annotator(
+        self, pooled: Noise, own: np.ndarray, weights: np.ndarray, strength: np.ndarray | float
+    ) -> Noise:
         """Shrink each annotator's counts towards the pooled matrix, at that annotator's own error rate."""
-        who, weights = self.answers.annotators, self.answers.weights
+        who, right = self.answers.annotators, own * self.agrees
         wrong, expected = weights - right.sum(axis=1), (own * pooled.error).sum(axis=1)
         seen, usual = (_others(who, each) + SKILL_PSEUDO_COUNTS * pooled.rate for each in (wrong, expected))
         total = _others(who, weights) + SKILL_PSEUDO_COUNTS
@@ -107,13 +117,19 @@ class Channel:
         peaks = logs.max(axis=1, keepdims=True)
         return np.exp(logs - peaks), float(peaks.sum())
 
-    def lenient(self, likelihood: np.ndarray) -> np.ndarray:
-        """Return the likelihood (n, c) by which the base learners are weighed, where no class is ruled out.
+    def lenient(self, likelihood: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        """Return the likelihood (n, c) that the stacking weights are fitted to, where no class is ruled out.
 
-        People check the rows that look wrong, so those found right are exceptions to the features. One is
-        expected among the known rows: a few of them then do not shrink the weights, and many still do.
+        People check the rows that look wrong, so those found right are exceptions to the features, and would
+        make the classes seem to overlap. One is expected among the known rows, and more as far as the features
+        predict those rows' classes worse than the others' answers, which hold errors.
         """
-        return np.where(self._allowed, likelihood, self._exception)
+        rows, known = self.answers.rows, self._is_known
+        share = 1 / (known.sum() + 1)
+        if known.any() and not known.all():
+            usual = row_dot(prior[rows], 1.0 * self.agrees)[~known[rows]].mean()
+            share += max(1 - (prior * self._allowed)[known].sum(axis=1).mean() / usual, 0)
+        return np.where(self._allowed, likelihood, min(share, 1) / max(self.answers.n_classes - 1, 1))
 
     def best_strengths(self, prior: np.ndarray, posterior: np.ndarray, strengths: Strengths) -> Strengths:
         """Choose the priors' strengths by how well each row's answers are predicted from the other rows."""
@@ -123,9 +139,22 @@ class Channel:
             return scale + np.log((prior * likelihood).sum(axis=1) + 1e-300).sum()
 
         strengths = max((strengths._replace(pooled=each) for each in STRENGTHS), key=evidence)
-        if self.is_crowd:
-            return max((strengths._replace(annotator=each) for each in ANNOTATOR_STRENGTHS), key=evidence)
-        return strengths
+        if not self.is_crowd:
+            return strengths
+        return strengths._replace(annotator=self._annotator_strengths(prior, posterior, strengths))
+
+    def _annotator_strengths(
+        self, prior: np.ndarray, posterior: np.ndarray, strengths: Strengths
+    ) -> np.ndarray:
+        """Return (m, 1): each annotator's log-scale posterior mean, under a prior that the crowd shares."""
+        noise, who = self.noise(posterior, strengths), self.answers.annotators
+        without = normalised((prior * self.likelihood(noise)[0])[self.answers.rows] / (noise.proba + 1e-30))
+        tried = (self.noise(posterior, strengths._replace(annotator=each)) for each in ANNOTATOR_STRENGTHS)
+        logs = np.array([np.bincount(who, np.log(row_dot(without, each.proba) + 1e-300)) for each in tried])
+        proba = softmax(logs, axis=0)
+        for _ in range(_PRIOR_STEPS):
+            proba = softmax(logs + np.log(proba.sum(axis=1, keepdims=True) + 0.5), axis=0)
+        return np.exp(np.log(ANNOTATOR_STRENGTHS) @ proba)[who, None]
 
 
 def _numbered(keys: np.ndarray) -> np.ndarray:

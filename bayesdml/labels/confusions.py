@@ -8,6 +8,8 @@ from scipy import sparse
 # Pseudo-counts per entry of the pooled T. Many suit flips that ignore the class, few suit flips between
 # pairs.
 STRENGTHS = (1.0, 3.0, 10.0, 30.0, 300.0)
+# Rows at the common rate that each class's own rate starts with. At 0.2 its prior spread is then 0.12.
+RATE_STRENGTH = 10.0
 # Pseudo-counts per row of an annotator's T. Few suit annotators with habits of their own.
 ANNOTATOR_STRENGTHS = (3.0, 10.0, 30.0, 300.0)
 
@@ -15,19 +17,22 @@ ANNOTATOR_STRENGTHS = (3.0, 10.0, 30.0, 300.0)
 @dataclass(frozen=True, eq=False)
 class Confusion:
     """The posterior mean of T. The prior's centre flips a label with probability `rate`, to another class
-    drawn by its share of the given labels. A fixed rate holds for every class."""
+    drawn by its `shares`. A fixed rate holds for every class."""
 
     counts: sparse.csr_array
     shares: np.ndarray
     rate: float
     is_fixed: bool
     strength: float
+    rate_strength: float | None = None
 
     def matrix(self) -> np.ndarray:
         counts, agree = self.counts.toarray(), np.eye(len(self.shares), dtype=bool)
         sums = counts.sum(axis=1, keepdims=True), np.diag(counts)[:, None]
         flips = self.shares / (1 - self.shares[:, None])
-        return entries(agree, flips, counts, *sums, self.rate, self.is_fixed, self.strength * len(agree))[0]
+        pseudo_counts = self.strength * len(agree)
+        rate_counts = np.inf if self.is_fixed else self.rate_strength or pseudo_counts
+        return entries(agree, flips, counts, *sums, self.rate, rate_counts, pseudo_counts)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +40,8 @@ class Annotators:
     """Per annotator: a name, the answers given, the expected share that is right, and its 90% interval (2,
     a).
 
-    `counts` (a, C * C) holds each one's expected confusions, row by row.
+    `counts` (a, C * C) holds each one's expected confusions, row by row, and `strength` is their prior's, for
+    all or for each.
     """
 
     names: np.ndarray
@@ -44,6 +50,7 @@ class Annotators:
     interval: np.ndarray
     counts: sparse.csr_array
     strength: float
+    own_strengths: np.ndarray | None = None
 
     def matrix(self, position: int, pooled: np.ndarray) -> np.ndarray:
         """Return one annotator's T, given the pooled one."""
@@ -55,27 +62,30 @@ class Annotators:
         prior = with_odds(
             pooled, error, np.eye(len(pooled), dtype=bool), own / (1 - own) * (1 - usual) / usual
         )[0]
-        return (counts + self.strength * prior) / (totals + self.strength)
+        strength = self.strength if self.own_strengths is None else self.own_strengths[position]
+        return (counts + strength * prior) / (totals + strength)
 
 
 def entries(
     agree: np.ndarray,
-    flips: np.ndarray,
+    flips: np.ndarray | float,
     counts: np.ndarray,
     totals: np.ndarray,
     right: np.ndarray,
     rate: float,
-    is_fixed: bool,
+    rate_counts: float,
     pseudo_counts: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return entries of T and their rows' diagonal entries, from their counts and their rows' sums."""
-    if is_fixed:
-        pseudo_counts, stays = max(pseudo_counts * rate, 1e-9), np.full(totals.shape, 1 - rate)
-        moves = rate * (counts + pseudo_counts * flips) / (np.maximum(totals - right, 0) + pseudo_counts)
-    else:
-        stays = (right + pseudo_counts * (1 - rate)) / (totals + pseudo_counts)
-        moves = (counts + pseudo_counts * rate * flips) / (totals + pseudo_counts)
-    return np.where(agree, stays, moves), stays
+    """Return entries of T and their rows' error rates, from their counts and their rows' sums.
+
+    A class's rate is shrunk to the common `rate` by `rate_counts`, and where its errors go is shrunk to
+    `flips` by as many of the `pseudo_counts` as are errors.
+    """
+    wrong, pseudo_errors = np.maximum(totals - right, 0), max(pseudo_counts * rate, 1e-9)
+    error = rate + (wrong - rate * totals) / (totals + rate_counts)
+    return np.where(
+        agree, 1 - error, error * (counts + pseudo_errors * flips) / (wrong + pseudo_errors)
+    ), error
 
 
 def with_odds(

@@ -1,6 +1,7 @@
 """The posterior over the class that each row appears to have. The model's card states it in full."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,16 +12,14 @@ from bayesdml.labels import stacking
 from bayesdml.labels.channel import Channel, Noise, Strengths
 from bayesdml.labels.ensemble import ClassPredictor
 from bayesdml.labels.nested import for_new_rows, nested_scores, outer_folds
-from bayesdml.labels.out_of_fold import DENSE_CLASSES, OutOfFold, Rows, Scores
+from bayesdml.labels.out_of_fold import FEW_CLASSES, OutOfFold, Rows, Scores
 from bayesdml.labels.rate import Rates, rates
+from bayesdml.labels.signal import Signal, signal_of
 from bayesdml.labels.stacking import normalised
 
-# Of fitting the weights and the noise. On short lists a label seldom leaks back to its row, so there
-# the base learners are retrained in every round.
-_ROUNDS, _ROUNDS_ON_LISTS = 3, 4
+_ROUNDS = 3  # of fitting the weights and the noise, after the first
 _WEIGHT_STEPS, _EM_STEPS = 2, 3  # within a round, which starts from the last one's
 _FIRST_RATE = 0.2  # EM finds rates from 0 to 0.5 from here
-_CLEAR_GAIN = 6.0  # nats: odds of 20 to 1, once held-out evidence is halved for the rows that it shares
 _NEGLIGIBLE_BELIEF = 1e-3  # of a row's largest; dropping them keeps many classes sparse
 
 
@@ -32,17 +31,29 @@ class LabelPosterior:
     ----------
     prior : from the other rows alone
     posterior : with the row's own answers too, as if no class were known
+    featureless : from those answers and the classes' shares alone
     wrong : (k, n_answers), the probability that each answer is wrong, at evenly spaced quantiles of the rate
-    is_related : whether the features predict the answers at all
     """
 
     candidates: np.ndarray
     prior: np.ndarray
     posterior: np.ndarray
     wrong: np.ndarray
+    featureless: np.ndarray
     strengths: Strengths
     predictor: ClassPredictor
-    is_related: bool
+    signal: Signal
+
+
+class _Round(NamedTuple):
+    """What EM was given and what it reached, with the log probability of the answers there."""
+
+    channel: Channel
+    scores: Scores
+    weights: np.ndarray
+    noise: Noise
+    posterior: np.ndarray
+    evidence: float
 
 
 def infer(
@@ -54,57 +65,84 @@ def infer(
     progress: bool,
 ) -> LabelPosterior:
     """Every row has an answer, or a class in `known` (n,), which is -1 for the others."""
-    sure = Answers.of_labels(known, answers.n_classes).tally
-    answered = answers.tally + 1e9 * sure
+    answered = answers.tally + 1e9 * Answers.of_labels(known, answers.n_classes).tally
     beliefs = sparse.csr_array(sparse.diags_array(1 / answered.sum(axis=1)) @ answered)
-    given, strengths = np.where(known < 0, answers.majority, known), Strengths()
-    rate, is_dense = _FIRST_RATE, answers.n_classes <= DENSE_CLASSES
-    n_rounds = _ROUNDS if is_dense else _ROUNDS_ON_LISTS
+    given, shares = np.where(known < 0, answers.majority, known), beliefs.mean(axis=0) + 1e-9
+    strengths = Strengths()
 
-    def believed(posterior: np.ndarray) -> sparse.csr_array:
-        return as_beliefs(scores.candidates, rescued(posterior, scores.candidates, given), answers.n_classes)
+    def believed(candidates: np.ndarray, posterior: np.ndarray) -> sparse.csr_array:
+        return as_beliefs(candidates, given_no_empty_class(posterior, candidates, given), answers.n_classes)
 
-    with progress_bar("labels", n_rounds + 1, progress) as bar:
+    def shrunk(scores: Scores) -> Scores:
+        return scores.shrunk(signal.probability, shares)
+
+    def started(scores: Scores, rate: float, weights: np.ndarray, from_known: bool = False) -> _Round:
+        channel = Channel(answers, scores.candidates, known, fixed_rate)
+        noise = channel.known_noise() if from_known else channel.even_noise(rate)
+        return _settle(channel, shrunk(scores), weights, noise, strengths)
+
+    with progress_bar("labels", _ROUNDS + 2, progress) as bar:
         learners = OutOfFold(rows, beliefs, rng)
-        scores = learners.held_out(beliefs, answered)
-        weights = stacking.usual_weights(scores.values)
-        is_related = stacking.beat_chance(scores.values[1:], scores.candidates == given[:, None], given)
-        for round_number in range(n_rounds):
+        scores = learners.scores(beliefs, answered)
+        signal = signal_of(scores.values[1:], scores.candidates == given[:, None], given)
+        usual = stacking.usual_weights(scores.values)
+        bar.update()
+        last = started(scores, _FIRST_RATE, usual)
+        # From the votes, EM cannot undo an error that most people share. Checked rows give another start.
+        if (known[answers.rows] >= 0).any():
+            counted = believed(scores.candidates, last.channel.likelihood(last.channel.known_noise())[0])
+            rival = started(learners.scores(counted, answered), _FIRST_RATE, usual, from_known=True)
+            last, beliefs = max((last, beliefs), (rival, counted), key=lambda each: each[0].evidence)
+        for number in range(_ROUNDS):
             bar.update()
-            if round_number == 0 or not is_dense:  # short lists change between rounds
-                channel = Channel(answers, scores.candidates, known, fixed_rate)
-                noise = channel.even_noise(rate)
-            # base learners that learn from their own guesses would come to believe in any pattern.
-            scores.values[1:] *= is_related
-            is_last = round_number == n_rounds - 1
-            if strengths.tied and fixed_rate is None and not is_last:
-                strengths = strengths._replace(
-                    tied=not _rates_differ(channel, scores, weights, noise, strengths)
+            channel, scores, weights, noise, posterior, _ = last
+            strengths = channel.best_strengths(scores.pooled(weights), posterior, strengths)
+            if not learners.is_dense:  # a label seldom leaks back to its row there, so no folds are nested
+                beliefs = believed(scores.candidates, posterior)
+                last = started(learners.scores(beliefs, answered), noise.rate, weights)
+                continue
+            if number == 0:
+                score, folds = (
+                    lambda each: shrunk(learners.dense_scores(each)),
+                    outer_folds(learners.folds, given, rng),
                 )
-            weights, noise, prior, posterior, _ = _settle(channel, scores, weights, noise, strengths, True)
-            if is_last:
-                break
-            rate, strengths = noise.rate, channel.best_strengths(prior, posterior, strengths)
-            if not is_dense:
-                beliefs = believed(posterior)
-                scores = learners.held_out(beliefs, answered)
-            elif round_number == 0:
-                likelihood, folds = channel.likelihood(noise)[0], outer_folds(learners, given, rng)
-                scores = scores._replace(values=nested_scores(learners, beliefs, weights, likelihood, folds))
+                scores = nested_scores(score, beliefs, weights, channel.likelihood(noise)[0], folds)
+            last = _settle(channel, scores, weights, noise, strengths)
 
-    found = Rates(np.full(1, 0.5), np.ones(1), weights[None])
+    channel, scores, weights, noise = last[:4]
+    found = Rates(np.ones(1), weights[None])
     if fixed_rate is None and len(answers):
         found = rates(channel, noise, scores, weights)
     weights = found.weights.mean(axis=0)
-    if is_dense:  # the weights are settled, so a leak can no longer sway them
-        beliefs, nested = believed(_averaged(channel, noise, scores, found)[1]), scores.values
-        scores = learners.held_out(beliefs, answered)
-        scores.values[1:] *= is_related
-        weights = for_new_rows(weights, nested, scores.values)
+    if learners.is_dense:  # the weights are settled, so a leak can no longer sway them
+        beliefs, nested = believed(scores.candidates, _averaged(channel, noise, scores, found)[1]), scores
+        scores = shrunk(learners.scores(beliefs, answered))
+        weights = for_new_rows(weights, nested.values, scores.values)
+    kept = signal.probability
+    predictor = learners.predictor(beliefs, kept * weights, (1 - kept) * np.log(shares))
     prior, posterior, wrong = _averaged(channel, noise, scores, found)
-    weights[1:] *= is_related
-    predictor = learners.predictor(beliefs, weights)
-    return LabelPosterior(scores.candidates, prior, posterior, wrong, strengths, predictor, is_related)
+    likelihood = channel.likelihood(noise, float(np.median(found.odds)))[0]
+    featureless = normalised(np.append(shares, 1)[scores.candidates] * likelihood)
+    return LabelPosterior(
+        scores.candidates, prior, posterior, wrong, featureless, strengths, predictor, signal
+    )
+
+
+def _settle(
+    channel: Channel, scores: Scores, weights: np.ndarray, noise: Noise, strengths: Strengths
+) -> _Round:
+    """Fit the weights and the noise in turn."""
+    likelihood, scale = channel.likelihood(noise)
+    for _ in range(_WEIGHT_STEPS):
+        lenient = channel.lenient(likelihood, scores.pooled(weights))
+        weights = stacking.fit_weights(weights, scores.values, scores.offset, lenient)[0]
+        prior = scores.pooled(weights)
+        for _ in range(_EM_STEPS):
+            posterior = normalised(prior * likelihood)
+            noise = channel.noise(posterior, strengths)
+            likelihood, scale = channel.likelihood(noise)
+    evidence = scale + np.log((prior * likelihood).sum(axis=1) + 1e-300).sum()
+    return _Round(channel, scores, weights, noise, posterior, evidence)
 
 
 def _averaged(
@@ -113,8 +151,7 @@ def _averaged(
     """Return the prior and posterior (n, c) over all rates, and each answer's doubt at each rate (k, m)."""
     prior, posterior, wrong = np.zeros(scores.candidates.shape), np.zeros(scores.candidates.shape), []
     for odds, weights in zip(found.odds, found.weights, strict=True):
-        one_prior = stacking.pool(weights, scores.values, scores.offset)
-        logs = channel.log_likelihood(noise, odds)
+        one_prior, logs = scores.pooled(weights), channel.log_likelihood(noise, odds)
         one = normalised(one_prior * np.exp(logs - logs.max(axis=1, keepdims=True)))
         prior += one_prior / len(found.odds)
         posterior += one / len(found.odds)
@@ -122,47 +159,14 @@ def _averaged(
     return prior, posterior, np.array(wrong)
 
 
-def _settle(
-    channel: Channel, scores: Scores, weights: np.ndarray, noise: Noise, strengths: Strengths, is_firm: bool
-) -> tuple[np.ndarray, Noise, np.ndarray, np.ndarray, float]:
-    """Fit the weights and the noise in turn. Return both, the prior and posterior (n, c), and the fit."""
-    likelihood, scale = channel.likelihood(noise)
-    for _ in range(_WEIGHT_STEPS):
-        weights = stacking.fit_weights(
-            weights, scores.values, scores.offset, channel.lenient(likelihood), is_firm
-        )[0]
-        prior = stacking.pool(weights, scores.values, scores.offset)
-        for _ in range(_EM_STEPS):
-            posterior = normalised(prior * likelihood)
-            noise = channel.noise(posterior, strengths)
-            likelihood, scale = channel.likelihood(noise)
-    evidence = (prior * channel.lenient(likelihood)).sum(axis=1)
-    return weights, noise, prior, posterior, scale + np.log(evidence + 1e-300).sum()
-
-
-def _rates_differ(
-    channel: Channel, scores: Scores, weights: np.ndarray, noise: Noise, strengths: Strengths
-) -> bool:
-    """A small class that overlaps a large one looks noisier than it is, so unequal rates need proof."""
-    if channel.is_crowd:  # where annotators' agreement shows them
-        return True
-    weights, noise = _settle(channel, scores, weights, noise, strengths, False)[:2]
-    tied, free = (
-        _settle(channel, scores, weights, noise, strengths._replace(tied=each), False)[-1]
-        for each in (True, False)
-    )
-    return free - tied > _CLEAR_GAIN
-
-
-def likeliest(candidates: np.ndarray, posterior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    best = np.arange(len(posterior)), np.where(candidates < 0, -1, posterior).argmax(axis=1)
-    return candidates[best], posterior[best]
-
-
-def rescued(posterior: np.ndarray, candidates: np.ndarray, given: np.ndarray) -> np.ndarray:
-    """The user named each class, so one that would lose all of its rows keeps them."""
-    kept = np.bincount(given, likeliest(candidates, posterior)[0] == given)
-    return np.where((kept[given] == 0)[:, None], candidates == given[:, None], posterior)
+def given_no_empty_class(posterior: np.ndarray, candidates: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """The user named each class, so condition on at least one of the rows with its label being of it."""
+    is_given = candidates == given[:, None]
+    posterior = normalised(posterior)
+    own = np.clip((posterior * is_given).sum(axis=1), 1e-300, 1 - 1e-16)
+    some = -np.expm1(np.bincount(given, np.log1p(-own)))[given]
+    raised = np.minimum(own / some, 1)[:, None]
+    return np.where(is_given, raised, posterior * (1 - raised) / (1 - own[:, None]))
 
 
 def as_beliefs(
@@ -171,7 +175,7 @@ def as_beliefs(
     """Return probabilities (n, C). To `keep_rest` is to leave the unlisted classes' share unassigned."""
     named = np.where(candidates >= 0, posterior, 0)
     keep = named > 0
-    if n_classes > DENSE_CLASSES or not keep_rest:
+    if n_classes > FEW_CLASSES or not keep_rest:
         keep &= named >= _NEGLIGIBLE_BELIEF * named.max(axis=1, keepdims=True)
     values = (named if keep_rest else normalised(named * keep))[keep]
     return sparse.csr_array((values, (np.nonzero(keep)[0], candidates[keep])), (len(posterior), n_classes))

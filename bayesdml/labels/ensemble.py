@@ -14,13 +14,14 @@ from bayesdml.labels.learners import ClassGaussians, KernelRidge, votes
 
 @dataclass(frozen=True, eq=False)
 class ClassPredictor:
-    """The base learners fitted to the final beliefs (n, C), and their weights."""
+    """The base learners fitted to the final beliefs (n, C), their weights, and a fixed logit (C,)."""
 
     beliefs: sparse.csr_array
     gaussians: ClassGaussians
     kernel: KernelRidge | None
     weights: np.ndarray
     forest: Forest | None = None
+    offset: np.ndarray | None = None
 
     def predict(self, X: Features | None, rows: np.ndarray, neighbourhoods: list[np.ndarray]) -> np.ndarray:
         """Return probabilities (q, C) for rows given both as features and in the working space.
@@ -38,4 +39,8 @@ class ClassPredictor:
         scores = stacking.learner_scores(
             len(counts), share, vote, np.tile(gaussian, (len(neighbourhoods), 1)), *others
         )
-        return stacking.pool(self.weights, scores).reshape(-1, *gaussian.shape).mean(axis=0)
+        return (
+            stacking.pool(self.weights, scores, 0.0 if self.offset is None else self.offset)
+            .reshape(-1, *gaussian.shape)
+            .mean(axis=0)
+        )

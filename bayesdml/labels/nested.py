@@ -5,38 +5,43 @@ its neighbours' inferred classes, and leaks back through them. Stacking weights 
 make wrong labels look right. So each fold is scored from classes that were inferred without its labels.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesdml.labels import stacking
-from bayesdml.labels.out_of_fold import OutOfFold
+from bayesdml.labels.out_of_fold import Scores
+from bayesdml.labels.stacking import normalised
 
 _FOLDS = 4  # only a few weights are fitted to these scores, so they can spare a quarter of the labels
 
 
 def nested_scores(
-    learners: OutOfFold,
+    score: Callable[[np.ndarray], Scores],
     labels: sparse.csr_array,
     weights: np.ndarray,
     likelihood: np.ndarray,
     folds: list[np.ndarray],
-) -> np.ndarray:
-    """Return scores (e, n, C), given each row's `labels`, as shares, and their `likelihood` (n, C)."""
+) -> Scores:
+    """`score` trains the base learners. Each row has `labels`, as shares, and their `likelihood` (n, C)."""
     values = np.empty((len(weights), *likelihood.shape))
     for fold in folds:
         beliefs = labels.toarray()
         beliefs[fold] = beliefs.mean(axis=0)
-        beliefs = stacking.pool(weights, learners.scores(beliefs))
-        unseen, beliefs = beliefs[fold], stacking.normalised(beliefs * likelihood)
+        beliefs = score(beliefs).pooled(weights)
+        unseen, beliefs = beliefs[fold], normalised(beliefs * likelihood)
         beliefs[fold] = unseen
-        values[:, fold] = learners.scores(beliefs)[:, fold]
-    return values
+        scores = score(beliefs)
+        values[:, fold] = scores.values[:, fold]
+    return scores._replace(values=values)
 
 
-def outer_folds(learners: OutOfFold, given: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    """Keep groups whole, or else give each fold its share of every class."""
-    if (whole := learners.folds) is not None:
+def outer_folds(
+    whole: list[np.ndarray] | None, given: np.ndarray, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Join folds of `whole` groups, or else give each fold its share of every class."""
+    if whole is not None:
         return [np.concatenate(whole[at::_FOLDS]) for at in range(min(_FOLDS, len(whole)))]
     order = rng.permutation(len(given))
     order = order[np.argsort(pd.factorize(given)[0][order], kind="stable")]

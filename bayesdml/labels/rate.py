@@ -20,9 +20,8 @@ _GROWTH = 1.8  # of the steps, which must cover both a narrow peak and a plateau
 
 
 class Rates(NamedTuple):
-    """Factors (k,) on the odds of an error, at the quantiles `levels`, with the weights (k, e) for each."""
+    """Factors (k,) on the odds of an error, at the rate's quantiles, with the weights (k, e) for each."""
 
-    levels: np.ndarray
     odds: np.ndarray
     weights: np.ndarray
 
@@ -34,14 +33,15 @@ def rates(channel: Channel, noise: Noise, scores: Scores, weights: np.ndarray) -
     centre, step = np.arcsin(np.sqrt(noise.rate)), 1 / np.sqrt(n_answers)
     ends = np.arcsin(np.sqrt([0.05 / (n_answers + 1), max(0.95 * (1 - 1 / n_classes), noise.rate)]))
 
+    prior = scores.pooled(weights)
+
     def odds_at(angle: np.ndarray | float) -> np.ndarray:
         return np.exp(logit(np.sin(angle) ** 2) - logit(noise.rate))
 
     def fitted(angle: float, start: np.ndarray) -> tuple[np.ndarray, float]:
         likelihood, scale = channel.likelihood(noise, float(odds_at(angle)))
-        best, value = stacking.fit_weights(
-            start, scores.values, scores.offset, channel.lenient(likelihood), is_firm=False
-        )
+        lenient = channel.lenient(likelihood, prior)
+        best, value = stacking.fit_weights(start, scores.values, scores.offset, lenient)
         return best, value + scale
 
     tried = {centre: fitted(centre, weights)}
@@ -62,5 +62,5 @@ def rates(channel: Channel, noise: Noise, scores: Scores, weights: np.ndarray) -
     levels = (np.arange(_DRAWS) + 0.5) / _DRAWS
     chosen = np.interp(levels, mass / mass[-1], fine)
     return Rates(
-        levels, odds_at(chosen), np.array([np.interp(chosen, angles, each) for each in np.transpose(found)]).T
+        odds_at(chosen), np.array([np.interp(chosen, angles, each) for each in np.transpose(found)]).T
     )

@@ -11,19 +11,19 @@ from bayesdml._types import Features
 from bayesdml.evidence.answers import Answers
 from bayesdml.features.relations import Relations, rows_at
 from bayesdml.features.scaling import dense
-from bayesdml.labels import stacking
 from bayesdml.labels.audit import audit, is_confined
 from bayesdml.labels.forest import suits_trees
 from bayesdml.labels.learners import ClassGaussians, votes
-from bayesdml.labels.out_of_fold import DENSE_CLASSES, Rows
+from bayesdml.labels.out_of_fold import FEW_CLASSES, Rows
 from bayesdml.labels.result import LabelFit, Verdicts
+from bayesdml.labels.signal import signal_of
 from bayesdml.labels.spelling import intended_classes
 from bayesdml.labels.truth import annotators_of, confusion_of
 
 _UNRELATED = Finding(
     "problem",
-    "The features do not tell the classes apart: held-out rows' labels are predicted no better than by "
-    "chance, so neither the metric nor the suspects mean anything. Check that the labels are in the order of "
+    "The features do not tell the classes apart: held-out rows' labels are predicted hardly better than "
+    "by chance, so rely on neither the metric nor the suspects. Check that the labels are in the order of "
     "the rows.",
 )
 
@@ -51,11 +51,11 @@ def trust_labels(
     proba = Answers.of_labels(labels, n_classes).tally
     verdicts = Verdicts(labels, np.zeros(len(labels)), proba, relations.first_copy)
     is_related = True
-    if relations.nearest is not None and n_classes <= DENSE_CLASSES:
+    if relations.nearest is not None and n_classes <= FEW_CLASSES:
         rows, beliefs = rows_at(rows, relations.distinct), proba[relations.distinct]
         outputs = votes(relations.nearest, beliefs), ClassGaussians.fit(rows, beliefs).predict(rows, beliefs)
         scores = np.log(np.stack(outputs) + 0.1 / n_classes)
-        is_related = stacking.beat_chance(scores, beliefs.toarray(), labels[relations.distinct])
+        is_related = not signal_of(scores, beliefs.toarray(), labels[relations.distinct]).is_doubtful
     findings = () if is_related else (_UNRELATED,)
     return LabelFit(labelling.classes, 0.0, None, verdicts, None, np.zeros(2)), findings
 
@@ -104,7 +104,10 @@ def judge_labels(
     mislabel_proba = 1.0 * ((given.majority >= 0) & (labelling.checked < 0))
     np.minimum.at(mislabel_proba, given.rows[is_top], wrong[is_top])
     proba = sparse.csr_array(sparse.diags_array(1 / proba.sum(axis=1)) @ proba)
-    verdicts = Verdicts(np.asarray(proba.argmax(axis=1)).ravel(), mislabel_proba, proba, relations.first_copy)
+    inferred = np.asarray(proba.argmax(axis=1)).ravel()
+    if np.ptp(inferred) == 0:  # a metric needs two classes, and the labels are all there is to go by
+        inferred = np.where(labelling.labels < 0, inferred, meant[labelling.labels])
+    verdicts = Verdicts(inferred, mislabel_proba, proba, relations.first_copy)
 
     rate = float(wrong.sum() / max(len(wrong), 1)) if fixed_rate is None else fixed_rate
     truth, interval, annotators = found.truth, np.full(2, rate), None
@@ -113,10 +116,15 @@ def judge_labels(
         interval = np.clip(rate + truth.spread(0 * truth.answers.rows, rng)[:, 0], 0, 1)
     if labelling.annotators is not None and len(truth.answers):
         spread = truth.spread(truth.answers.annotators, rng)
-        annotators = annotators_of(labelling.annotators, given, proba, spread, strengths.annotator)
+        own = np.full(len(labelling.annotators), np.median(strengths.annotator))
+        own[truth.answers.annotators] = np.ravel(strengths.annotator)
+        annotators = annotators_of(labelling.annotators, given, proba, spread, own)
     confusion = confusion_of(given, proba, rate, fixed_rate is not None, strengths.pooled)
     predictor = replace(found.predictor, beliefs=beliefs)
-    findings = (*([] if truth.found.is_related else [_UNRELATED]), *_remarks(labelling, meant, relations))
+    findings = (
+        *([] if not truth.found.signal.is_doubtful else [_UNRELATED]),
+        *_remarks(labelling, meant, relations),
+    )
     return LabelFit(
         labelling.classes, rate, confusion, verdicts, predictor, interval, annotators, modelled
     ), findings

@@ -1,4 +1,4 @@
-"""Stacking: p(class | row) is a softmax of a weighted sum of their scores."""
+"""Stacking: p(class | row) is a softmax of a weighted sum of the base learners' scores."""
 
 import numpy as np
 from scipy.special import softmax
@@ -9,14 +9,12 @@ _USUAL_WEIGHTS = {
     5: np.array([-1.0, 0.15, 0.3, 1.1, 0.35]),
     6: np.array([-0.7, 0.1, 0.2, 0.5, 0.15, 0.9]),
 }
-# Free weights would bend to fit the wrong labels and call them class overlap, so the prior is firm. Among
-# trees it is less so, since on a skewed table the other base learners may be of no use.
-_PRECISION, _PRECISION_WITH_TREES = 60.0, 15.0
-_SCALE_PRECISION = 4.0  # of their common factor, when the rate is averaged over: it may well be 0.3, or 1.7
+# Of each weight's prior. It is weaker among trees, since on a skewed table the others may be of no use.
+_PRECISION, _PRECISION_WITH_TREES = 20.0, 5.0
+# Of their common factor, which may well be 0.3 or 1.7, and of the class shares' weight, which follows it.
+_SCALE_PRECISION = 4.0
 # Shares of an even guess, so that no base learner can rule a class out.
 _VOTE_FLOOR, _GAUSSIAN_FLOOR, _TREE_FLOOR = 0.2, 0.1, 0.05
-_LEAST_SIGNAL = 3.0  # standard errors above chance, for the best of several base learners
-_FEWEST_TESTED = 40  # rows; fewer may not reach that however well they are told apart
 _FITTED_ROWS = 10_000  # plenty for six weights
 _MOST_STEPS, _SETTLED = 12, 0.02  # Newton steps, and the gain in nats that ends them
 
@@ -29,7 +27,7 @@ def learner_scores(
     kernel: np.ndarray | None = None,
     trees: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Stack the base learners' outputs, each (n, c), into scores (n_learners, n, c)."""
+    """Turn the base learners' outputs, each (n, c), into scores (n_scores, n, c)."""
     scores = [
         np.broadcast_to(np.log(share + 0.5 / n_classes), vote.shape),
         np.log(vote + _VOTE_FLOOR / n_classes),
@@ -51,21 +49,16 @@ def pool(weights: np.ndarray, scores: np.ndarray, offset: np.ndarray | float = 0
 
 
 def fit_weights(
-    start: np.ndarray, scores: np.ndarray, offset: np.ndarray, likelihood: np.ndarray, is_firm: bool = True
+    start: np.ndarray, scores: np.ndarray, offset: np.ndarray, likelihood: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """Maximise the probability of the answers, whose likelihood under each class is (n, c).
-
-    Return the weights and their log posterior. Unless the prior is firm, the weights may shrink or grow
-    together, and the class shares' weight is free to make up for that.
-    """
+    """Return the likeliest weights and their log posterior, given the answers' likelihood (n, c)."""
     usual = usual_weights(scores)
     covariance = np.eye(len(usual)) / (_PRECISION_WITH_TREES if len(usual) == 6 else _PRECISION)
-    if not is_firm:
-        covariance += (np.outer(usual, usual) + np.diag(np.arange(len(usual)) == 0)) / _SCALE_PRECISION
+    covariance += (np.outer(usual, usual) + np.diag(np.arange(len(usual)) == 0)) / _SCALE_PRECISION
     precision, some = np.linalg.inv(covariance), slice(None, None, -(-len(likelihood) // _FITTED_ROWS))
 
     def evaluate(weights: np.ndarray, rows: slice) -> tuple[float, np.ndarray, np.ndarray]:
-        prior = pool(weights, scores[:, rows], offset)
+        prior = pool(weights, scores[:, rows], offset[rows])
         joint = prior * likelihood[rows]
         evidence = joint.sum(axis=1, keepdims=True) + 1e-300
         value = np.log(evidence).sum() - (weights - usual) @ precision @ (weights - usual) / 2
@@ -89,18 +82,6 @@ def fit_weights(
         else:
             break
     return weights, value if some.step == 1 else evaluate(weights, slice(None))[0]
-
-
-def beat_chance(scores: np.ndarray, is_given: np.ndarray, given: np.ndarray) -> bool:
-    """Return False if there are rows enough, and no out-of-fold scores (e, n, c) favour the labels."""
-    choices = softmax(scores, axis=2)
-    if scores.shape[2] > given.max():
-        shares = np.bincount(given, minlength=scores.shape[2]) / len(given)
-        gains = ((choices - choices.mean(axis=1, keepdims=True)) * (is_given - shares)).sum(axis=2)
-    else:  # on a short list, where the given label has a place whatever its merit
-        gains = (choices * is_given).sum(axis=2) - 1 / scores.shape[2]
-    signals = gains.sum(axis=1) / np.sqrt((gains**2).sum(axis=1) + 1e-30)
-    return bool(len(given) < _FEWEST_TESTED or signals.max() > _LEAST_SIGNAL)
 
 
 def normalised(weights: np.ndarray) -> np.ndarray:

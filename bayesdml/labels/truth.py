@@ -3,6 +3,9 @@
 On a hard row everybody may err alike. So with probability h a row appears as a class drawn by its features
 alone, whatever its true one. The answers are then equally likely under every h: only rows that were checked
 afterwards can tell. Without them h keeps its prior, and the rate of wrong labels is as uncertain as that.
+
+The converse cannot be seen either: where classes overlap, a rightly labelled row may lie deep in another
+class. So with probability g a row's features are taken to say nothing, which leaves no suspect sure there.
 """
 
 from dataclasses import dataclass
@@ -12,8 +15,8 @@ from scipy import sparse
 from scipy.special import betaincinv
 
 from bayesdml.evidence.answers import Answers
-from bayesdml.labels.confusions import Annotators, Confusion
-from bayesdml.labels.em import LabelPosterior, rescued
+from bayesdml.labels.confusions import RATE_STRENGTH, Annotators, Confusion
+from bayesdml.labels.em import LabelPosterior, given_no_empty_class
 from bayesdml.models.skill import SKILL_PSEUDO_COUNTS
 from bayesdml.numerics.blocks import blocks
 
@@ -21,6 +24,9 @@ from bayesdml.numerics.blocks import blocks
 # or slip at random, seldom follow a hard row's looks. The training labels of three crowds set b and c.
 _HARDNESS_PRIOR = (0.08, 0.6, 12.0)
 _USUAL_LOOK_ALIKE, _FEW_SLIPS = 0.2, 10  # assumed where two classes or so few slips cannot show it
+# g is 0.5% where the features leave 5% of rows in doubt, and 12% where they leave a quarter. Sure suspects
+# on small tables with flipped labels set it.
+_OVERLAP, _MOST_OVERLAP = 1.5, 0.3
 _GRID, _DRAWS = 200, 1000  # they fix the ends of an interval to about 3% of its width
 
 
@@ -40,6 +46,14 @@ def hardness(found: LabelPosterior, answers: Answers, checked: np.ndarray) -> np
     logs = np.log(np.outer(1 - grid, as_seen) + np.outer(grid, by_features) + 1e-300).sum(axis=1)
     mass = np.cumsum(np.exp(logs - logs.max()))
     return grid[np.searchsorted(mass, levels * mass[-1])]
+
+
+def overlap(found: LabelPosterior, given: np.ndarray) -> np.ndarray:
+    """Return g (n, 1), from how badly the features recognise the class that each row is `given`."""
+    classes, posterior = found.candidates.ravel() + 1, found.posterior.ravel()
+    missed, sizes = (np.bincount(classes, posterior * each) for each in (1 - found.prior.ravel(), 1))
+    doubt = (missed + 1e-9) / (sizes + 1e-9)
+    return np.minimum(_OVERLAP * doubt[given + 1, None] ** 2, _MOST_OVERLAP)
 
 
 def _slip_rate(found: LabelPosterior, answers: Answers) -> float:
@@ -66,18 +80,21 @@ def _look_alike_share(found: LabelPosterior, answers: Answers) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Truth:
-    """The label model's result on some rows, the class of each that is beyond doubt, and quantiles of h."""
+    """The label model's result on some rows, each one's class if beyond doubt, quantiles of h, and g."""
 
     found: LabelPosterior
     answers: Answers
     known: np.ndarray
     hardness: np.ndarray
+    overlap: np.ndarray
 
     def proba(self) -> np.ndarray:
         """Return the probabilities (n, c) of each row's candidates."""
         found, share = self.found, self.hardness.mean()
         given = np.where(self.known < 0, self.answers.majority, self.known)
-        mixed = rescued((1 - share) * found.posterior + share * found.prior, found.candidates, given)
+        mixed = (1 - share) * found.posterior + share * found.prior
+        mixed += self.overlap * (found.featureless - mixed)
+        mixed = given_no_empty_class(mixed, found.candidates, given)
         return np.where(self.known[:, None] < 0, mixed, found.candidates == self.known[:, None])
 
     def spread(self, sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -112,14 +129,12 @@ def confusion_of(
     answers: Answers, proba: sparse.csr_array, rate: float, is_fixed: bool, strength: float
 ) -> Confusion:
     """`proba` (n, C) is over the true classes of the answers' rows."""
-    shares = answers.tally.sum(axis=0) + 1e-3
-    return Confusion(
-        sparse.csr_array(proba.T @ answers.tally), shares / shares.sum(), rate, is_fixed, strength
-    )
+    even = np.full(answers.n_classes, 1 / answers.n_classes)
+    return Confusion(sparse.csr_array(proba.T @ answers.tally), even, rate, is_fixed, strength, RATE_STRENGTH)
 
 
 def annotators_of(
-    names: np.ndarray, answers: Answers, proba: sparse.csr_array, spread: np.ndarray, strength: float
+    names: np.ndarray, answers: Answers, proba: sparse.csr_array, spread: np.ndarray, strengths: np.ndarray
 ) -> Annotators:
     """`spread` (2, a) is from `Truth.spread`. The interval also allows for the luck of a few answers."""
     who, n_classes, each = answers.annotators, answers.n_classes, proba[answers.rows].tocoo()
@@ -133,4 +148,4 @@ def annotators_of(
     luck = betaincinv(accuracy * total, (1 - accuracy) * total, [[0.05], [0.95]]) - accuracy
     doubt = np.pad(spread[::-1], ((0, 0), (0, len(names) - spread.shape[1])))
     interval = np.clip(accuracy + [[-1], [1]] * np.hypot(luck, doubt), 0, 1)
-    return Annotators(names, n_answers, accuracy, interval, counts, strength)
+    return Annotators(names, n_answers, accuracy, interval, counts, float(np.median(strengths)), strengths)

@@ -14,6 +14,7 @@ _CONFUSION = Record(
     rate=Plain(float),
     fixed=Plain(bool).at("is_fixed"),
     strength=Plain(float),
+    rate_strength=Maybe(Plain(float)),
 )
 
 _ANNOTATORS = Record(
@@ -24,6 +25,7 @@ _ANNOTATORS = Record(
     interval=floats("2", "annotators"),
     counts=floats("annotators", "_"),
     strength=Plain(float),
+    own_strengths=Maybe(floats("annotators")),
 )
 
 _VERDICTS = Record(
@@ -65,6 +67,7 @@ _PREDICTOR = Record(
     kernel=Maybe(_KERNEL),
     forest=Maybe(_FOREST),
     weights=floats("_"),
+    offset=Maybe(floats("modelled")),
 )
 
 LABELS = Record(
