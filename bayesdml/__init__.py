@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from bayesdml._forks import watch_forks
 from bayesdml._lazy import lazy_names
 from bayesdml._moved import alias_old_modules
 
@@ -13,17 +14,18 @@ _HOMES = {
     "DDML": "estimators.ddml",
     "LMNN": "estimators.lmnn",
     "LongAnswers": "evidence.crowd",
-    "compare_inference": "diagnostics.compare",
+    "compare_inference": "estimators.comparison",
     "load": "estimators.loading",
 }
 __all__ = ["BLMNN", "DDML", "LMNN", "BLMNNClassifier", "LongAnswers", "compare_inference", "load"]
 __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 alias_old_modules()
+watch_forks()
 
 if TYPE_CHECKING:
-    from bayesdml.diagnostics.compare import compare_inference
     from bayesdml.estimators.blmnn import BLMNN
     from bayesdml.estimators.classifier import BLMNNClassifier
+    from bayesdml.estimators.comparison import compare_inference
     from bayesdml.estimators.ddml import DDML
     from bayesdml.estimators.lmnn import LMNN
     from bayesdml.estimators.loading import load

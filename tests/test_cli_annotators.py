@@ -13,11 +13,11 @@ from toys import blobs
 
 import bayesdml
 from bayesdml import BLMNN
+from bayesdml.app.tables.roles import ReadOptions
+from bayesdml.app.tables.table import read_labelled
 from bayesdml.cli import main
 from bayesdml.diagnostics import plot_annotators
 from bayesdml.evaluation import flip_labels
-from bayesdml.tables.sheet import TableWarning
-from bayesdml.tables.table import ReadOptions, read_labelled
 
 ROWS, CODES = blobs(150, 4, 3, separation=2.0)
 NAMES, RNG = np.array(["ash", "elm", "oak"], dtype=object), np.random.default_rng(0)
@@ -113,12 +113,12 @@ def read(folder, table, answers=None, label=None, **options):
 
 
 def test_gaps_and_whole_numbers_are_read_as_exports_write_them(tmp_path):
-    with pytest.warns(TableWarning, match="'NA' is taken for no answer"):
+    with pytest.warns(UserWarning, match="'NA' is taken for no answer"):
         table = read(tmp_path, "x,p,q,r\n5,1,1.0,NA\n7,2,,NA\n4,1,2.0,2\n", label="p,q,r")
-    assert table.labels.tolist() == ["1", "2", "2"] and len(table.crowd.rows) == 6
-    with pytest.warns(TableWarning, match="1 line repeating"):
+    assert table.labels.tolist() == ["1", "2", "2"] and len(table.crowd) == 6
+    with pytest.warns(UserWarning, match="1 line repeating"):
         table = read(tmp_path, "x\n5\n7\n4\n", "row,rater,label\n2,p,a\n0,p,b\n2,p,a\n2,q,a\n1,q,\n")
-    assert table.labels.tolist() == ["b", "", "a"] and len(table.crowd.rows) == 3
+    assert table.labels.tolist() == ["b", "", "a"] and len(table.crowd) == 3
     table = read(tmp_path, "key,x\nu,5\nv,7\n", "p,q,r\na,v,w\nb,u,w\na,v,z\n", answer_columns=list("qrp"))
     assert table.labels.tolist() == ["b", "a"]
 
@@ -136,6 +136,28 @@ def test_gaps_and_whole_numbers_are_read_as_exports_write_them(tmp_path):
 def test_answers_that_cannot_be_matched_are_refused(tmp_path, table, answers, reason):
     with pytest.raises(ValueError, match=rf"a\.csv: .*{reason}"):
         read(tmp_path, table, answers)
+
+
+def test_one_file_may_hold_the_features_and_a_line_for_each_answer(run):
+    lines = pd.read_csv("long.csv").assign(key=lambda long: KEYED.key.to_numpy()[long.task])
+    lines = KEYED.merge(lines[["id", "key", "worker", "answer"]], how="left")
+    lines.to_csv("studio.csv", index=False)
+    found, said = run("audit studio.csv --answers studio.csv --id key --review studio.xlsx")
+    pd.testing.assert_frame_equal(found, run("audit items.csv --answers long.csv --id key")[0], atol=1e-4)
+    assert "left out 'id', which differs between the answers" in said
+
+    review = pd.read_excel("studio.xlsx", dtype={"key": str, "reviewed_label": object})
+    assert review.suggested_label.tolist() == found.suggested_label[review.key.astype(int)].tolist()
+    review.loc[1, "reviewed_label"] = "oak"  # on the first item's second line
+    review.to_csv("review.csv", index=False)
+    assert (
+        run("audit review.csv --answers review.csv --id key --review review.csv")[0].suggested_label[0]
+        == "oak"
+    )
+    review.loc[0, ["a", "reviewed_label"]] = 9, "elm"
+    review.to_csv("review.csv", index=False)
+    said = run("audit review.csv --answers review.csv --id key", 1)[1]
+    assert "column 'a' differs between line 3" in said and "column 'reviewed_label' differs" in said
 
 
 def test_a_trusted_row_needs_one_label(tmp_path, run):

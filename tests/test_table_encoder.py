@@ -12,11 +12,15 @@ from scipy import stats
 from scipy.spatial.distance import pdist
 from sklearn.linear_model import LogisticRegression
 
+from bayesdml import LMNN
+from bayesdml.features.fitted_columns import Columns
+from bayesdml.features.table.column_types import ColumnFitter
 from bayesdml.features.table.dates import date_order, parse_dates
 from bayesdml.features.table.encoder import fit_encoder
-from bayesdml.features.table.findings import Findings
-from bayesdml.features.table.frames import as_frame, is_plain
+from bayesdml.features.table.frames import as_frame, columns_of, is_plain
+from bayesdml.features.table.messages import Places, TableLog
 from bayesdml.features.table.numbers import parse_number
+from bayesdml.features.table.reading import ColumnReader
 
 N = 400
 RNG = np.random.default_rng(0)
@@ -34,15 +38,18 @@ FRAME = pd.DataFrame(
 )
 
 
-def fitted(frame, types=None, labels=LABELS):
-    findings = Findings()
-    encoder = fit_encoder(as_frame(frame), findings, types, labels, CLASSES)
-    return encoder, " ".join(findings.doubts + findings.problems)
+def fitted(frame, types=None, labels=LABELS, classes=CLASSES):
+    reader, types = ColumnReader(Places.counting(len(frame)), TableLog()), types or {}
+    readings = [reader.read_as(column, types.get(column.name)) for column in columns_of(as_frame(frame))]
+    encoder = fit_encoder(readings, types, ColumnFitter(reader.log, labels, classes))[0]
+    return encoder, " ".join(each.message for each in reader.log)
 
 
 def encoded(encoder, frame):
-    findings = Findings()
-    return encoder.encode(as_frame(frame), findings), " ".join(findings.doubts + findings.problems)
+    reader = ColumnReader(Places.counting(len(frame)), TableLog())
+    given = zip(columns_of(as_frame(frame)), encoder.columns, strict=True)
+    readings = [reader.read(cells, each.notation) for cells, each in given if each.code]
+    return encoder.encode(readings, reader.places, reader.log), " ".join(each.message for each in reader.log)
 
 
 def features(frame, types=None):
@@ -58,7 +65,7 @@ def read_as(column, name="c", types=None):
 
 def test_the_summary_says_how_each_column_was_read():
     encoder, said = fitted(FRAME)
-    summary, (X, said_later) = encoder.summary(), encoded(encoder, FRAME)
+    summary, (X, said_later) = Columns(6, encoder=encoder).summary(), encoded(encoder, FRAME)
     assert summary.type.tolist() == ["number", "amount", "category", "date", "text", "number"]
     assert summary.missing.tolist() == [FRAME["size"].isna().sum(), 0, (FRAME.channel == "").sum(), 0, 0, 0]
     assert summary.features.tolist() == [2, 1, 4, 5, 24, 1] == np.bincount(encoder.sources).tolist()
@@ -90,6 +97,9 @@ SAME = {
         channel=frame.channel.where(frame.channel != "", np.resize(["?", "N/A", "null"], N)),
         size=frame["size"].astype(object).fillna("-"),
     ),
+    "sparse": lambda frame: frame.assign(
+        active=pd.arrays.SparseArray(frame.active), size=pd.arrays.SparseArray(frame["size"])
+    ),
     "polars": as_polars,
     "arrow": pa.table,
 }
@@ -120,6 +130,7 @@ def test_only_finite_numbers_are_plain():
     )
     for column in (FRAME["size"], FRAME.channel, FRAME.signup, pd.Categorical(LABELS), np.inf, pd.NA):
         assert not is_plain(numbers.assign(more=column))
+        assert not is_plain(numbers.astype(pd.SparseDtype(float)).assign(more=column))
 
 
 def test_skew_and_extreme_values_are_tamed_in_order():
@@ -177,6 +188,9 @@ def test_ordered_levels_keep_their_order():
     encoder = fitted(pd.DataFrame({"c": pd.Categorical(RNG.choice(sizes, N), sizes, ordered=True)}))[0]
     X = encoded(encoder, pd.DataFrame({"c": sizes}))[0]
     assert (np.diff(np.linalg.norm(X - X[0], axis=1)) > 0).all()
+    cells = np.resize(sizes, N)
+    as_enum = features(pl.DataFrame({"c": pl.Series(cells, dtype=pl.Enum(sizes))}))
+    np.testing.assert_array_equal(as_enum, features(pd.DataFrame({"c": pd.Categorical(cells, sizes, True)})))
 
 
 def test_many_levels_stay_narrow_and_use_the_labels_only_if_they_tell():
@@ -247,9 +261,9 @@ def test_a_column_that_is_filled_for_one_class_is_a_leak():
 
 
 def test_a_column_that_shares_only_digits_with_the_label_is_named_but_kept():
-    findings, frame = Findings(), FRAME.assign(guess=np.where(RNG.random(N) < 0.15, 0, LABELS))
-    assert fit_encoder(frame, findings, None, LABELS, np.arange(3)).columns[-1].kind != "ignore"
-    assert "'guess' repeats the label in" in findings.doubts[0]
+    frame = FRAME.assign(guess=np.where(RNG.random(N) < 0.15, 0, LABELS))
+    encoder, said = fitted(frame, classes=np.arange(3))
+    assert encoder.columns[-1].kind != "ignore" and "'guess' repeats the label in" in said
 
 
 def test_repeating_the_rows_changes_nothing_and_an_id_stays_one():
@@ -268,9 +282,9 @@ def test_a_type_overrides_every_guess():
     assert read_as(FRAME.channel, types={"c": "ignore"}) == ("ignore", "")
     assert "check that this is the right column" in read_as(FRAME.channel, types={"c": "date"})[1]
     with pytest.raises(ValueError, match="Did you mean 'channel'"):
-        fitted(FRAME, {"chanel": "text"})
+        LMNN(column_types={"chanel": "text"}).fit(FRAME, LABELS)
     with pytest.raises(ValueError, match="choose from number, amount"):
-        fitted(FRAME, {"channel": "string"})
+        LMNN(column_types={"channel": "string"}).fit(FRAME, LABELS)
     assert "no column is left to learn from ('c': constant)" in fitted(pd.DataFrame({"c": ["a"] * N}))[1]
 
 
@@ -281,6 +295,27 @@ def test_queries_are_read_as_the_fit_was():
     np.testing.assert_array_equal(written, encoded(encoder, frame)[0][1:2])
     assert not said
     assert "'x' has values that the fit did not learn" in encoded(encoder, frame.assign(x=np.nan))[1]
+
+
+def test_one_odd_cell_is_named_and_changes_no_other():
+    frame = pd.DataFrame({"on": ["31/01/2024", "01/02/2024"] * 2, "x": ["1,5", "2.000"] * 2})
+    encoder, new = (
+        fitted(frame, labels=None)[0],
+        pd.DataFrame({"on": ["01/02/2024"] * 3, "x": ["2.000", "3.000", "4"]}),
+    )
+    X, said = encoded(encoder, pd.concat([new, pd.DataFrame({"on": ["01/13/2024"], "x": ["2.5"]})]))
+    np.testing.assert_array_equal(X[:3], encoded(encoder, new)[0])
+    assert "a date with the day first: row 3 ('01/13/2024')" in said and "number: row 3 ('2.5')" in said
+    others = pd.DataFrame({"on": ["01/13/2024", "01/14/2024", "01/02/2024"], "x": "4"})
+    assert "check that this is the right column" in encoded(encoder, others)[1]
+
+
+@pytest.mark.parametrize("form", [np.int64, str, "Int64"])
+def test_long_codes_keep_every_digit(form):
+    codes = pd.DataFrame({"store_id": 10**17 + np.arange(N) % 3})
+    encoder = fitted(codes.astype(form), labels=None)[0]
+    np.testing.assert_array_equal(encoded(encoder, codes[:3])[0], np.eye(3))
+    np.testing.assert_array_equal(encoded(encoder, codes[:1].astype(float))[0], [[1, 0, 0]])
 
 
 @pytest.mark.parametrize(
@@ -313,5 +348,8 @@ def test_dates_as_people_write_them():
     assert (parse_dates(DAYS, "dmy") == np.datetime64("2024-01-31")).all()
     assert parse_dates(["1/31/2024 1:05 pm"], "mdy")[0] == np.datetime64("2024-01-31T13:05")
     assert np.isnat(parse_dates(["now", "1.2.10", "2024", "May", "31 Foo 2024", "2024-13-01"], "dmy")).all()
-    assert date_order(["01/02/2024", "01/13/2024"], "dmy") == ("mdy", None)
+    assert date_order(["01/02/2024", "01/13/2024"], None) == ("mdy", None)
+    assert date_order(["01/02/2024", "01/13/2024"], "dmy") == ("dmy", None)
+    early = [f"{day:02}/{month:02}/2024" for day in range(1, 7) for month in range(7, 13)]
+    assert date_order([*early, "01/13/2024"], None) == ("mdy", early[0])
     assert date_order(["01/02/2024", "01/03/2024"], None) == ("dmy", "01/02/2024")

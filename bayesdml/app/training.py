@@ -9,10 +9,10 @@ import pandas as pd
 
 import bayesdml
 from bayesdml._settings import check_choice
-from bayesdml.features.table.findings import Findings
-from bayesdml.features.table.frames import is_plain
-from bayesdml.tables.sheet import report
-from bayesdml.tables.table import Table
+from bayesdml.app.tables import crowds
+from bayesdml.app.tables.table import Table
+from bayesdml.features.fitted_columns import EncodedRows
+from bayesdml.features.table.encoder import checked_types
 
 if TYPE_CHECKING:
     from bayesdml.estimators.base import Estimator
@@ -30,44 +30,23 @@ def choose_estimator(recipe: str | None) -> "Estimator":
     return estimator
 
 
-def recipe_types(recipe: str | None) -> list[tuple[str, str]]:
-    """The table is read with them, so that a category such as 007 reaches the estimator as it is written."""
-    from bayesdml.features.table.encoder import checked_types
-
-    return [] if recipe is None else list(checked_types(choose_estimator(recipe).column_types).items())
-
-
-def survey_columns(table: Table) -> pd.DataFrame | None:
-    """Say how a fit will read the columns of a mixed table, and warn of doubts, before it starts."""
-    if not table.types and is_plain(table.features):
-        return None
-    from bayesdml.features.table.encoder import fit_encoder
-
-    assert table.labels is not None
-    labels, classes = pd.factorize(pd.Series(table.labels, dtype=object).where(table.labels != ""), sort=True)
-    findings = Findings()
-    encoder = fit_encoder(table.features, findings, table.types, labels, classes.to_numpy())
-    report(findings, table.name)
-    return encoder.summary()
+def recipe_reading(recipe: str | None) -> tuple[list[tuple[str, str]], str | None]:
+    """Return the types that a recipe gives to columns, and its marker of no label, such as -1."""
+    settings = {} if recipe is None else choose_estimator(recipe).get_params()
+    marker = settings.get("unlabeled")
+    return list(checked_types(settings.get("column_types")).items()), None if marker is None else str(marker)
 
 
 def _infers_labels(estimator: "Estimator") -> bool:
     return "label_noise" in estimator.get_params()
 
 
-def _evidence(estimator: "Estimator", table: Table) -> tuple[Table, "LongAnswers | None"]:
-    """Return the table with blanks for a recipe's marker, such as -1, and its annotators' answers."""
-    assert table.labels is not None
-    labels, crowd = table.labels, table.crowd
-    if estimator.unlabeled is not None:
-        marker = str(estimator.unlabeled)
-        if crowd is not None:
-            crowd = crowd.where(crowd.labels != marker)
-            labels = np.where(False if table.decided is None else table.decided, labels, crowd.commonest())
-        labels = np.where(labels == marker, "", labels)
-    estimator.set_params(unlabeled="" if (labels == "").any() else None)
-    answers = None if crowd is None else bayesdml.LongAnswers(crowd.rows, crowd.annotators, crowd.labels)
-    return replace(table, labels=labels, crowd=crowd), answers
+def _answers(estimator: "Estimator", table: Table) -> "LongAnswers | None":
+    """Tell the estimator of blank labels, and return the annotators' answers."""
+    estimator.set_params(unlabeled="" if np.any(table.labels == "") else None)
+    if table.crowd is None:
+        return None
+    return bayesdml.LongAnswers(*(table.crowd[name].to_numpy() for name in ("row", "annotator", "label")))
 
 
 def _groups(table: Table) -> np.ndarray | None:
@@ -85,8 +64,8 @@ def notes_of(model: "Estimator") -> list[str]:
     return [each.message for each in findings if each.kind == "note"]
 
 
-def fit_table(estimator: "Estimator", table: Table) -> "Estimator":
-    from bayesdml.storage.schema.columns import Roster
+def fit_table(estimator: "Estimator", table: Table, X: EncodedRows) -> "Estimator":
+    from bayesdml.storage.schema.table import Roster
 
     assert table.labels is not None
     name, mapped = type(estimator).__name__, None
@@ -98,24 +77,26 @@ def fit_table(estimator: "Estimator", table: Table) -> "Estimator":
             'label column, or use a BLMNN recipe with label_noise = "auto".'
         )
     if _infers_labels(estimator):
-        table, answers = _evidence(estimator, table)
+        answers = _answers(estimator, table)
         # Beside answers, fit takes labels only with trusted rows.
         trusted = np.zeros(len(table), dtype=bool) if table.verified is None else table.verified
-        estimator.fit(table.features, table.labels, trusted=trusted, groups=groups, answers=answers)
+        estimator.fit(X, table.labels, trusted=trusted, groups=groups, answers=answers)
         if table.crowd is not None:
-            given = table.crowd.commonest(estimator.inferred_labels_)
+            given = crowds.commonest(table.crowd, len(table), estimator.inferred_labels_)
             table = replace(table, labels=np.where(trusted, estimator.inferred_labels_, given))
     elif table.trusted is not None:
         raise ValueError(f"{name} takes every label as true. Drop --trusted, or use a BLMNN recipe.")
     elif np.any(table.labels == ""):
         raise ValueError(f"{name} cannot use unlabelled rows. Delete them, or use a BLMNN recipe.")
     else:
-        mapped = estimator.fit(table.features, table.labels, groups=groups).transform(table.features)
+        mapped = estimator.fit(X, table.labels, groups=groups).transform(X)
     estimator._enrol(Roster(table.id_column, table.ids, table.labels, mapped))
     return estimator
 
 
-def compare_table(estimator: "Estimator", table: Table, backends: list[str] | None) -> pd.DataFrame:
+def compare_table(
+    estimator: "Estimator", table: Table, X: EncodedRows, backends: list[str] | None
+) -> pd.DataFrame:
     from bayesdml.inference.registry import BACKENDS
 
     if not _infers_labels(estimator):
@@ -124,6 +105,6 @@ def compare_table(estimator: "Estimator", table: Table, backends: list[str] | No
     if backends is not None:
         names = [check_choice("--backends", name, BACKENDS) for name in dict.fromkeys(backends)]
         compare = partial(compare, backends=names)
-    table, answers = _evidence(estimator.set_params(column_types=dict(table.types) or None), table)
+    answers = _answers(estimator, table)
     evidence = {"y": table.labels} if answers is None else {"answers": answers}
-    return compare(table.features, groups=_groups(table), **evidence)
+    return compare(X, groups=_groups(table), **evidence)

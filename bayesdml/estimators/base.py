@@ -13,13 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 from bayesdml._findings import Finding, announce
 from bayesdml._lazy import imported
 from bayesdml._settings import check_flag
-from bayesdml.estimators.columns import adopt_columns
 from bayesdml.estimators.matching import Matching
-from bayesdml.features.columns import Columns
+from bayesdml.estimators.validation import adopt_columns
+from bayesdml.features.fitted_columns import Columns
 from bayesdml.fitting.result import Fit
 from bayesdml.storage import format_1, model_file
-from bayesdml.storage.schema.columns import Roster
 from bayesdml.storage.schema.model import Document, Fitted, Saved, from_document, to_document
+from bayesdml.storage.schema.table import Roster
 
 
 class Estimator(BaseEstimator):
@@ -135,13 +135,16 @@ class Estimator(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if model_file.FORMAT in state:
             model_file.check_version(state[model_file.FORMAT])
-            document, others = state["model"], state["attributes"]
+            document, others = (
+                model_file.upgraded(state["model"], state[model_file.FORMAT]),
+                state["attributes"],
+            )
         else:  # the first release pickled the attributes themselves
             others = {name: value for name, value in state.items() if name not in self._defaults()}
             settings = {name: value for name, value in state.items() if name not in others}
             if self._KIND == "classifier" and "metric_" in others:
                 others["metric_"] = others["metric_"]._document()
-            document = format_1.upgrade(self._KIND, settings, others)
+            document = model_file.upgraded(format_1.upgrade(self._KIND, settings, others), 1)
         self.__dict__.update(vars(self._from_document(document)) | others)
 
     def __sklearn_tags__(self) -> Tags:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -15,9 +14,9 @@ from bayesdml._findings import UnavailableError
 from bayesdml._settings import check_flag, check_number
 from bayesdml._types import Features, TableLike
 from bayesdml.estimators.base import Estimator
-from bayesdml.estimators.columns import read_features, read_pairs
 from bayesdml.estimators.gallery import Gallery, read_identities
 from bayesdml.estimators.matching import Matching
+from bayesdml.estimators.validation import read_features, read_pairs
 from bayesdml.evaluation import map_at_r
 from bayesdml.evidence.reading import as_labels, is_marked, read_labels
 from bayesdml.fitting import held_out
@@ -197,7 +196,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return self
 
     def _calibrate_later(self, fit: Fit) -> None:
-        self._matching_ = Matching(partial(held_out.of_fit, fit, self._origin(fit)))
+        self._matching_ = Matching(held_out.of_fit(fit, self._origin(fit)))
 
     def _origin(self, fit: Fit) -> np.ndarray | float:
         """Return where `_matched` puts the centre of the fit's working space."""

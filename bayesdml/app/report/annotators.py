@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.app.audit import Audit
-from bayesdml.app.report.markup import SHORT_TEXT, html_table, percent, user_text
+from bayesdml.app.report.markup import ROW_HEAD, SHORT_TEXT, html_table, percent, user_text
 
 _MOST_ANNOTATORS, _MOST_CHECKS, _MOST_ANSWERS = 30, 20, 4  # a screenful of each
 
@@ -37,9 +37,10 @@ def _range(annotator: pd.Series) -> str:
 
 
 def _usual_slip(audit: Audit, name: str) -> str:
-    assert audit.table.crowd is not None
-    own = audit.table.crowd.where(audit.table.crowd.annotators == name)
-    pairs = zip(own.labels, audit.metric.inferred_labels_[own.rows], strict=True)
+    crowd = audit.table.crowd
+    assert crowd is not None
+    own = crowd[crowd["annotator"] == name]
+    pairs = zip(own["label"], audit.metric.inferred_labels_[own["row"]], strict=True)
     for (answer, true), count in Counter(pair for pair in pairs if pair[0] != pair[1]).most_common(1):
         return f"{user_text(answer, SHORT_TEXT)} for {user_text(true, SHORT_TEXT)} &times;&nbsp;{count:,}"
     return ""
@@ -60,7 +61,7 @@ def rows_to_check(audit: Audit) -> str:
         + f'<td class="number">{percent(audit.suggested_proba[row])}</td>'
         for row in chosen
     ]
-    heads = ['<th class="number">Row</th>', *["<th>Id</th>"] * (ids is not None)]
+    heads = [ROW_HEAD, *["<th>Id</th>"] * (ids is not None)]
     heads += [f"<th>{'Given' if audit.table.crowd is None else 'Answers'}</th>", "<th>Suggested</th>"]
     return (
         "<h2>Rows to check next</h2>\n<p>The suggestion itself is least sure here, or stands for several "
@@ -72,7 +73,7 @@ def rows_to_check(audit: Audit) -> str:
 def _answers(audit: Audit, row: int | np.integer) -> str:
     if (crowd := audit.table.crowd) is None:
         return user_text(audit.given[row], SHORT_TEXT)
-    counts = Counter(crowd.labels[crowd.rows == row])
+    counts = Counter(crowd["label"][crowd["row"] == row])
     shown = [
         user_text(label, SHORT_TEXT) + f"&nbsp;&times;&nbsp;{count}" * (count > 1)
         for label, count in counts.most_common(_MOST_ANSWERS)

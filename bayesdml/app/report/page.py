@@ -7,13 +7,13 @@ from bayesdml._files import replacing
 from bayesdml.app.audit import Audit
 from bayesdml.app.report.annotators import annotators, rows_to_check
 from bayesdml.app.report.classes import mix_ups, noise_matrix
-from bayesdml.app.report.columns import column_shares, column_table, weighty_columns
+from bayesdml.app.report.column_shares import column_shares, column_table, weighty_columns
 from bayesdml.app.report.markup import escaped
 from bayesdml.app.report.row_map import row_map
 from bayesdml.app.report.style import STYLE
-from bayesdml.app.report.suspects import suspects
+from bayesdml.app.report.suspects import misspellings, suspects
+from bayesdml.app.tables.checks import placeholder_warning
 from bayesdml.features.table.cells import is_placeholder
-from bayesdml.tables.checks import placeholder_warning
 
 
 def save_report(audit: Audit, path: str, with_values: bool) -> None:
@@ -36,7 +36,7 @@ def render(audit: Audit, with_values: bool = False) -> str:
     body = "\n".join(
         f'<div class="pair"><section>{a}</section>\n<section>{b}</section></div>' for a, b in pairs
     )
-    title = f"Label audit of {escaped(Path(audit.table.name).name)}"
+    title = f"Label audit of {escaped(Path(audit.table.file.name).name)}"
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -51,6 +51,7 @@ def render(audit: Audit, with_values: bool = False) -> str:
 {_summary(audit)}
 {_findings(audit)}
 {body}
+{misspellings(audit)}
 {suspects(audit, shown)}
 <footer>Written by bayesdml {__version__}. Rows count from 0 among the data rows.</footer>
 </body>
@@ -68,7 +69,7 @@ def _summary(audit: Audit) -> str:
         "More likely wrong than right": f"{audit.n_suspects:,}",
     }
     if crowd is not None:
-        figures |= {"Answers": f"{len(crowd.rows):,}", "Annotators": f"{len(audit.metric.annotators_):,}"}
+        figures |= {"Answers": f"{len(crowd):,}", "Annotators": f"{len(audit.metric.annotators_):,}"}
     if audit.table.verified is not None:
         figures["Trusted rows"] = f"{audit.table.verified.sum():,}"
     if n_blank := (audit.given == "").sum():

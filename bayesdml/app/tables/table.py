@@ -1,0 +1,217 @@
+"""A file's table, with each column in its role: feature, label, id, group, trusted, decision, or none."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from bayesdml.app.tables import checks, crowds, decisions
+from bayesdml.app.tables.roles import FilePath, OpenTable, ReadOptions, open_table
+from bayesdml.evidence.reading import doubt_minus_one
+from bayesdml.features.fitted_columns import Columns, EncodedRows
+from bayesdml.features.table.column_types import ColumnFitter
+from bayesdml.features.table.encoder import fit_encoder
+from bayesdml.features.table.messages import TableLog, counted, listed, quoted
+from bayesdml.features.table.reading import NUMBERS, Notation, Reading
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The features by their positions in the `file`, and per row its id and label as text, or "".
+
+    `types` are those that the user gave to features. Rows that are `decided` have the label that a review
+    gave them. With a `crowd`, any other row's label is its commonest answer.
+    """
+
+    file: OpenTable
+    readings: Mapping[int, Reading]
+    id_column: str | None = None
+    ids: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    trusted: np.ndarray | None = None
+    decided: np.ndarray | None = None
+    types: Mapping[str, str] = field(default_factory=dict)
+    crowd: pd.DataFrame | None = None
+    groups: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.file.places.numbers)
+
+    @property
+    def features(self) -> pd.DataFrame:
+        """Floats, dates or text."""
+        values = {
+            each.name: pd.Series(each.values, dtype=each.values.dtype) for each in self.readings.values()
+        }
+        return pd.DataFrame(values, copy=False)
+
+    @property
+    def verified(self) -> np.ndarray | None:
+        """The rows that are trusted or decided."""
+        masks = [mask for mask in (self.trusted, self.decided) if mask is not None]
+        return np.any(masks, axis=0) if masks else None
+
+    def describe(self) -> str:
+        names, parts = [each.name for each in self.readings.values()], [f"{len(self):,} rows"]
+        if self.groups is not None:
+            parts[0] += f" in {counted(len(set(self.groups) - {''}), 'group')}"
+        if self.crowd is not None:
+            people = counted(self.crowd["annotator"].nunique(), "annotator")
+            parts.append(f"{counted(len(self.crowd), 'answer')} from {people}")
+        if self.labels is not None:
+            classes = set(self.labels).union(() if self.crowd is None else self.crowd["label"])
+            parts.append(f"{len(classes - {''}):,} classes")
+        if self.decided is not None:
+            parts.append(counted(self.decided.sum(), "reviewed label"))
+        return f"{', '.join(parts)} and {counted(len(names), 'feature')}: {listed(names)}"
+
+    def encoded(self) -> EncodedRows:
+        """Fit the encoding of a training table, and warn of its doubtful columns."""
+        assert self.labels is not None
+        readings, log, encoder = list(self.readings.values()), TableLog(), None
+        labels, classes = pd.factorize(np.where(self.labels == "", np.array(None), self.labels), sort=True)
+        fitter = ColumnFitter(log, labels, classes)
+        if self.types or any(
+            each.notation.holds != NUMBERS or np.isnan(each.values).any() for each in readings
+        ):
+            encoder, rows = fit_encoder(readings, self.types, fitter)
+        else:
+            rows = np.column_stack([each.values for each in readings])
+            checks.warn_of_giveaways(readings, labels, classes, log)
+        log.report(self.file.name)
+        names = np.array([each.name for each in readings], dtype=object)
+        columns = Columns(len(names), names, None, encoder).with_ranges(readings if encoder else rows)
+        return EncodedRows(rows, columns, log.about("X") if encoder else ())
+
+
+def read_labelled(
+    path: FilePath,
+    label: str | None,
+    options: ReadOptions | None = None,
+    *,
+    trusted: str | None = None,
+    keep_unlabeled: bool = False,
+    groups: str | None = None,
+    answers: FilePath | None = None,
+    answer_columns: Sequence[str] = (),
+) -> Table:
+    """Read a training table. Every named column without another role is a feature.
+
+    `label` may select several columns, one for each annotator. `answers` is a file of further answers.
+    """
+    options = options or ReadOptions()
+    with open_table(path, [label, *(label or "").split(","), options.id, trusted, groups], options) as file:
+        header, log, labels = file.header, file.log, file.find_labels(label)
+        found, types = file.find_roles({"--id": options.id, "--trusted": trusted}), file.find_types()
+        found |= file.find_roles({"--groups": groups})  # ids that repeat may serve as the groups
+        if clashing := [option for option in found if found[option] in labels]:
+            log.refuse(f"--label and {clashing[0]} must each name a different column.")
+        taken = {*file.ignored(), *labels, *found.values(), *(at for at in types if types[at] == "ignore")}
+        if decisions.DECISION in header:
+            if header.find(decisions.DECISION) not in taken:
+                found["decision"] = header.find(decisions.DECISION)
+            taken |= {header.find(name) for name in decisions.COLUMNS if name in header}
+        if idle := [header.names[at] for at in types if at in taken and types[at] != "ignore"]:
+            log.refuse(f"{listed(idle)} is no feature, so --column-types cannot give it a type.")
+        own = [] if answers is None else crowds.own_columns(file, answer_columns, found.get("--id"), labels)
+        features = file.remaining(taken | set(own))
+        if own:
+            features = file.merge_lines(found["--id"], features)
+        known = {at: Notation.of_type(types.get(at)) for at in features}
+        table = _read_table(file, known, found.get("--id"), next(iter(labels), None))
+        texts = {role: file.texts(at) for role, at in found.items() if role != "--id"}
+        given = {header.names[at]: types[at] for at in known if at in types}
+        table = replace(table, types=given, groups=texts.get("--groups"))
+        columns = {header.names[at]: file.labels(at) for at in labels}
+        if len(columns) == 1 and answers is None:
+            return _with_labels(replace(table, labels=columns.popitem()[1]), texts, keep_unlabeled)
+        if (label and not columns) or (options.id and table.ids is None):
+            return table
+        parts = [crowds.answers_of(np.arange(len(table)), name, cells) for name, cells in columns.items()]
+        if answers is not None:
+            log.check(file.name)  # its rows must be right before answers are matched to them
+            parts.append(crowds.read_answers(answers, answer_columns, file, table.id_column, table.ids))
+        crowd = crowds.tidied(pd.concat(parts, ignore_index=True), log)
+        table = replace(table, labels=crowds.commonest(crowd, len(table)), crowd=crowd)
+        return _with_labels(table, texts, keep_unlabeled)
+
+
+def _with_labels(table: Table, texts: dict[str, np.ndarray], keep_unlabeled: bool) -> Table:
+    assert table.labels is not None
+    labels, crowd, places, log = table.labels, table.crowd, table.file.places, table.file.log
+    trusted = decided = None
+    in_use = labels if crowd is None else crowd["label"].to_numpy()
+    if "decision" in texts:
+        chosen = decisions.read_decisions(texts["decision"], in_use, places, log)
+        decided = chosen != ""
+        labels = np.where(decided, chosen, labels)
+    with log.going_on():
+        checks.check_classes(labels if crowd is None else in_use, log)
+    if crowd is None:
+        doubt_minus_one(pd.unique(labels), log)
+    if not keep_unlabeled:
+        checks.warn_of_blanks(labels, places, log)
+    if "--trusted" in texts:
+        trusted = checks.read_trusted(texts["--trusted"], labels, places, log)
+        open_to_doubt = trusted if decided is None else trusted & ~decided
+        if crowd is not None and (split := open_to_doubt & crowds.is_split(crowd, len(table))).any():
+            log.refuse(
+                f"{places.name(split)} is trusted, but its answers differ. Write its right label in a column "
+                f"{decisions.DECISION}, or unmark it."
+            )
+    return replace(table, labels=labels, trusted=trusted, decided=decided)
+
+
+def read_queries(
+    path: FilePath,
+    columns: Columns,
+    options: ReadOptions | None = None,
+    usual_id: str | None = None,
+    label: str | None = None,
+) -> tuple[Table, EncodedRows]:
+    """Read a model's columns by their names, or in order if it knows none.
+
+    The column `usual_id` serves as the id if the table has it and the options name no other. `label` is the
+    column of a gallery's identities.
+    """
+    options, encoder = options or ReadOptions(), columns.encoder
+    names = [] if columns.names is None else columns.names.tolist()
+    notations = (
+        [each.notation for each in encoder.columns] if encoder else [Notation(NUMBERS)] * columns.count
+    )
+    with open_table(path, [*names, options.id, label], options) as file:
+        id_column = options.id or (usual_id if usual_id and usual_id in file.header else None)
+        found = file.find_roles({"--id": id_column}) | file.find_roles({"--label": label})
+        if names:
+            needed = {name: each for name, each in zip(names, notations, strict=True) if each.holds}
+            known = file.by_name(needed, names, found)
+        else:
+            positions = file.by_position(columns.count, found)
+            known = {at: each for at, each in zip(positions, notations, strict=True) if each.holds}
+        table = _read_table(file, known, found.get("--id"), found.get("--label"))
+        readings = list(table.readings.values())
+        for each in readings:
+            if encoder is None and (blank := np.isnan(each.values)).any():
+                file.log.refuse(
+                    f"column {quoted(each.name)} has no number on {file.places.name(blank)}. The model was "
+                    "fitted without blanks, so fill them in or delete those rows."
+                )
+        if "--label" in found:
+            table = replace(table, labels=(labels := file.texts(found["--label"])))
+            if (blank := labels == "").any():
+                file.log.refuse(
+                    f"the label is blank on {file.places.name(blank)}. Name those rows' identities, or "
+                    "delete them."
+                )
+    log = TableLog()
+    rows = columns.encode(readings, file.places, log)
+    log.report(file.name)
+    return table, EncodedRows(rows, columns)
+
+
+def _read_table(file: OpenTable, known: dict[int, Notation], id_at: int | None, label: int | None) -> Table:
+    table = Table(file, file.read(known, label))
+    return (
+        table if id_at is None else replace(table, id_column=file.header.names[id_at], ids=file.texts(id_at))
+    )

@@ -1,0 +1,208 @@
+"""Reading the user's rows, with errors that name the cause."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+from bayesdml._findings import Finding, announce
+from bayesdml._types import Features, TableLike
+from bayesdml.evidence.answers import Answers
+from bayesdml.evidence.crowd import LongAnswers, read_crowd
+from bayesdml.evidence.reading import encode_classes, read_labels
+from bayesdml.features.fitted_columns import Columns, EncodedRows
+from bayesdml.features.table.column_types import ColumnFitter
+from bayesdml.features.table.encoder import TableEncoder, check_typed_names, checked_types, fit_encoder
+from bayesdml.features.table.frames import as_frame, columns_of, is_plain
+from bayesdml.features.table.messages import Places, TableLog
+from bayesdml.features.table.reading import ColumnReader
+
+
+def read_training(
+    estimator: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike | None,
+    answers: TableLike | LongAnswers | None = None,
+) -> tuple[Features, tuple[Finding, ...]]:
+    """Record the columns, and return the rows with whatever is doubtful about the columns."""
+    if isinstance(X, EncodedRows):
+        adopt_columns(estimator, X.columns)
+        return X.features, X.findings
+    if getattr(X, "ndim", 2) == 3:
+        raise ValueError(
+            f"X has the shape {np.shape(X)}, but fit takes one table of rows, and tuples as positions in it. "
+            "For tuples T of shape (t, k, n_features), set rows, index = np.unique(T.reshape(-1, "
+            "T.shape[2]), axis=0, return_inverse=True) and index = index.reshape(T.shape[:2]). Then call "
+            "fit(rows, triplets=index), or for pairs fit(rows, similar=index[y == 1], dissimilar=index[y != "
+            "1]). Flatten images with X.reshape(len(X), -1)."
+        )
+    types, frame = checked_types(vars(estimator).get("column_types")), as_frame(X)
+    if types and frame is None:
+        frame = _frame_of(X, "X")
+    log, readings = TableLog(), None
+    if frame is None or len(frame) < 2 or (not types and is_plain(frame)):
+        rows, encoder = _read_numbers(estimator, X, "X", fitting=True), None
+    else:
+        validate_data(estimator, frame, skip_check_array=True)
+        check_typed_names(types, list(map(str, frame.columns)))
+        classes, labels = _given_labels(y, answers, len(frame), vars(estimator).get("unlabeled"))
+        reader = ColumnReader(Places.counting(len(frame)), log)
+        readings = [reader.read_as(column, types.get(column.name)) for column in columns_of(frame)]
+        encoder, rows = fit_encoder(readings, types, ColumnFitter(log, labels, classes))
+        log.check("X")
+    names = getattr(estimator, "feature_names_in_", None)
+    columns = Columns(estimator.n_features_in_, names, _column_order(X), encoder)
+    adopt_columns(estimator, columns.with_ranges(readings or rows))
+    return rows, log.about("X")
+
+
+def _given_labels(
+    y: ArrayLike | None, answers: TableLike | LongAnswers | None, n_rows: int, unlabeled: object
+) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
+    """Return the classes and each row's label, against which columns are judged."""
+    if answers is None:
+        return (None, None) if y is None else read_labels(y, n_rows, unlabeled, TableLog())
+    _, rows, who, labels = read_crowd(answers, n_rows, unlabeled, TableLog())
+    classes, codes = encode_classes(labels, "answers")
+    return classes, Answers(rows, who, codes, np.ones(len(rows)), n_rows, len(classes)).majority
+
+
+def read_pairs(estimator: BaseEstimator, pairs: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first and the second rows of pairs (n, 2, n_features), as `read_features` would."""
+    columns, encoder = estimator._columns_, estimator._columns_.encoder
+    pairs = np.asarray(pairs, dtype=float if encoder is None else object)
+    if pairs.shape[1:] != (2, estimator.n_features_in_):
+        raise ValueError(
+            f"pairs must have shape (n, 2, {estimator.n_features_in_}); got {pairs.shape}. "
+            "Build it with np.stack([A, B], axis=1)."
+        )
+    if encoder is not None:
+        first, second = (_encoded(columns, _frame_of(pairs[:, side], "pairs"), "pairs") for side in (0, 1))
+        return first.astype(float), second.astype(float)
+    if not np.isfinite(pairs).all():
+        pair, _, column = np.argwhere(~np.isfinite(pairs))[0]
+        raise ValueError(f"pairs contains NaN or infinity at row {pair}, column {column}; fill it in.")
+    return _compared(columns, pairs[:, 0], "pairs"), _compared(columns, pairs[:, 1], "pairs")
+
+
+def read_features(estimator: BaseEstimator, X: TableLike, *, name: str = "X") -> Features:
+    """Return finite float rows, dense or CSR. Their columns must match those of the fit."""
+    if isinstance(X, EncodedRows):
+        return X.features
+    columns: Columns = estimator._columns_
+    # scikit-learn's checks take as long as a search of a million rows, so sound input goes around them.
+    if type(X) is np.ndarray and columns.are_plain and columns.names is None and _is_sound(X, columns.count):
+        return _compared(columns, X, name)
+    order, expected = _column_order(X), columns.order
+    if order and expected and order != expected and sorted(order) == sorted(expected):
+        raise ValueError(
+            f"The columns of {name} must be in the same order as they were in fit; reorder them."
+        )
+    if columns.encoder is None:
+        return _compared(columns, _read_numbers(estimator, X, name, fitting=False), name)
+    frame = as_frame(X)
+    frame = _frame_of(X, name) if frame is None else _with_ignored_columns(frame, columns.encoder)
+    validate_data(estimator, frame, reset=False, skip_check_array=True)
+    return _encoded(columns, frame, name)
+
+
+def adopt_columns(estimator: BaseEstimator, columns: Columns) -> None:
+    """Set the attributes that describe a fit's columns."""
+    estimator._columns_, estimator.n_features_in_ = columns, columns.count
+    if columns.names is not None:
+        estimator.feature_names_in_ = columns.names
+    if (summary := columns.summary()) is not None:
+        estimator.column_summary_ = summary
+
+
+def _is_sound(X: np.ndarray, width: int) -> bool:
+    is_table = X.shape[1:] == (width,) and X.size > 0 and X.dtype in (np.float32, np.float64)
+    return is_table and bool(np.isfinite(X).all())
+
+
+def _read_numbers(estimator: BaseEstimator, X: TableLike, name: str, *, fitting: bool) -> Features:
+    frame = as_frame(X)  # older scikit-learn does not see the column names of newer polars
+    rows = validate_data(
+        estimator,
+        X if frame is None else frame,
+        reset=fitting,
+        accept_sparse="csr",
+        dtype=[np.float64, np.float32],
+        ensure_all_finite=False,
+        ensure_min_samples=2 if fitting else 1,
+    )
+    _refuse_non_finite(rows, name, getattr(estimator, "feature_names_in_", None))
+    return rows
+
+
+def _compared(columns: Columns, rows: Features, name: str) -> Features:
+    if isinstance(rows, np.ndarray) and (doubt := columns.doubt_about(rows)):
+        announce([Finding("warning", f"{name}: {doubt}")])
+    return rows
+
+
+def _encoded(columns: Columns, frame: pd.DataFrame, name: str) -> np.ndarray:
+    assert columns.encoder is not None
+    if not len(frame):
+        raise ValueError(f"{name} has no rows; give at least one.")
+    reader = ColumnReader(Places.counting(len(frame)), TableLog())
+    given = zip(columns_of(frame), columns.encoder.columns, strict=True)
+    readings = [
+        reader.read(replace(cells, name=each.name), each.notation) for cells, each in given if each.code
+    ]
+    rows = columns.encode(readings, reader.places, reader.log)
+    reader.log.check(name)
+    reader.log.report(name)
+    return rows
+
+
+def _frame_of(X: TableLike, name: str) -> pd.DataFrame:
+    if sparse.issparse(X):
+        raise ValueError(
+            f"{name} is sparse, but column_types and mixed tables need a frame or a dense array."
+        )
+    cells = X if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
+    if cells.ndim != 2:
+        raise ValueError(
+            f"{name} must be a table of rows; got shape {cells.shape}. For one row, use X.iloc[[i]]."
+        )
+    return pd.DataFrame(cells).infer_objects()
+
+
+def _with_ignored_columns(frame: pd.DataFrame, encoder: TableEncoder) -> pd.DataFrame:
+    """New rows need not have the columns that the fit left out, such as a copy of the label."""
+    absent = [column for column in encoder.columns if column.name not in frame.columns]
+    names = [column.name for column in encoder.columns]
+    if not absent or any(column.code for column in absent) or len(absent) + frame.shape[1] != len(names):
+        return frame
+    return frame.reindex(columns=names)
+
+
+def _column_order(X: TableLike) -> tuple[str, ...] | None:
+    """scikit-learn compares column names only if they are strings."""
+    if not isinstance(X, pd.DataFrame) or all(isinstance(column, str) for column in X.columns):
+        return None
+    return tuple(str(column) for column in X.columns)
+
+
+def _refuse_non_finite(X: Features, name: str, column_names: np.ndarray | None) -> None:
+    values = X if isinstance(X, np.ndarray) else X.data
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(values.sum()) or np.isfinite(values).all():
+            return
+    if not isinstance(X, np.ndarray):
+        position = np.flatnonzero(~np.isfinite(values))[0]
+        row, column = np.searchsorted(X.indptr, position, side="right") - 1, X.indices[position]
+    else:
+        row, column = np.argwhere(~np.isfinite(X))[0]
+    kind = "NaN" if np.isnan(X[row, column]) else "infinity"
+    label = column if column_names is None else repr(column_names[column])
+    raise ValueError(
+        f"{name} contains {kind} at row {row}, column {label} (rows count from 0). "
+        "Drop such rows or fill them in. Only a model fitted on a frame with blanks, or on a mixed table, "
+        "fills them in itself."
+    )
