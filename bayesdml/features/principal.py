@@ -41,6 +41,13 @@ def principal_space(
     return WorkingSpace(centre, axes[: wanted if spare_axes else n_dims] * weights, n_dims)
 
 
+def variance_held(rows: np.ndarray, space: WorkingSpace, weights: np.ndarray, spread: np.ndarray) -> float:
+    """Return the share of the weighted columns' variance that lies along the axes of these centred rows."""
+    axes = space.projection[:, weights > 0] / weights[weights > 0]
+    along = np.einsum("nk,nk->k", rows, rows) / len(rows) / row_dot(axes, axes)
+    return min(float(along.sum() / np.sum((weights * spread) ** 2)), 1.0)
+
+
 def in_neighbour_units(space: WorkingSpace, rows: np.ndarray, ordinary: np.ndarray, seed: int) -> Mapped:
     """Rescale the rows, in place, until the `ordinary` ones' neighbours are at a distance of about 1."""
     unit = neighbour_unit(rows_at(rows, ordinary)[:, : space.n_dims], np.random.default_rng(seed))

@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 from bayesdml.features import kernel, scatter
 from bayesdml.features.maps import Affine, FeatureMap, Kernel
 from bayesdml.features.principal import neighbour_unit
-from bayesdml.features.scaling import is_clear_gain
+from bayesdml.features.scaling import candidate_proba
 from bayesdml.features.space import WorkingSpace
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import row_dot
@@ -22,6 +22,7 @@ _MOST_LANDMARKS = 1000  # a fit's cost grows as their square; a third as many co
 _LINEAR_DIMS = 100  # the kernel is built on this many principal axes, even if the metric has fewer dimensions
 # Over the total variance. Images and sensor data suit the widest, and a few curved columns a narrower one.
 _GAMMAS = (0.5, 2.0, 8.0, 32.0)
+_AGAINST_NARROWING = 2.0  # nats of prior a step, which a gain of two standard errors makes up for
 _TRIAL_ROWS, _TRIAL_LANDMARKS = 1600, 300  # enough to tell widths apart, at a tenth of the cost
 _MOST_ROWS = 20_000  # whose kernel features take 180 MB; the scatter of more is the same
 _LINEAR_SHARE = 0.1  # of the kernel features' variance, that the linear ones get beside them
@@ -70,7 +71,7 @@ class RBF(Kernel):
         if labels is not None:
             labels, groups = labels[some], None if groups is None else groups[some]
         gamma = (
-            _GAMMAS[1] if labels is None else _best_gamma(rows / np.sqrt(variance), labels, groups, rng)
+            _GAMMAS[1] if labels is None else _likely_gamma(rows / np.sqrt(variance), labels, groups, rng)
         ) / variance
         features = Landmarks(rows[:_MOST_LANDMARKS], gamma)
         encoded = features(rows)
@@ -96,10 +97,10 @@ class RBF(Kernel):
         return WorkingSpace(centre, np.vstack([axes.T, np.eye(width, len(centre))]), axes.shape[1], maps)
 
 
-def _best_gamma(
+def _likely_gamma(
     rows: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator
 ) -> float:
-    """Narrow the kernel for as long as its discriminants rank held-out rows clearly better."""
+    """Return gamma's posterior mean on the log scale, by how well its discriminants rank held-out rows."""
     rows, labels, groups = (
         rows[:_TRIAL_ROWS],
         labels[:_TRIAL_ROWS],
@@ -118,8 +119,9 @@ def _best_gamma(
             [scatter.merits(each, labels[held]) for each, (_, held) in zip(distances, folds, strict=True)]
         )
 
-    best, best_merits = _GAMMAS[0], merits(_GAMMAS[0]) if folds else None
-    for gamma in _GAMMAS[1:] if folds else ():
-        if is_clear_gain((found := merits(gamma)) - best_merits):
-            best, best_merits = gamma, found
-    return best
+    if not folds:
+        return _GAMMAS[0]
+    log_prior = -_AGAINST_NARROWING * np.arange(len(_GAMMAS))
+    return float(
+        np.exp(candidate_proba(np.array([merits(each) for each in _GAMMAS]), log_prior) @ np.log(_GAMMAS))
+    )

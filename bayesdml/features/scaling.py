@@ -1,6 +1,8 @@
 """Choosing a weight for each column, so that its units do not decide the metric."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -20,8 +22,8 @@ _SIGNIFICANT_Z = 2.0  # standard errors by which a rival must win
 
 # Scores each of a sample of rows or triplets under some column weights; higher is better.
 Judge = Callable[[np.ndarray], np.ndarray]
-# Maps some of the rows to the (K, K) change of coordinates that their own column weights would make.
-Reweigh = Callable[[np.ndarray], np.ndarray]
+# Maps some of the rows to what makes the (K, K) change of coordinates that their own column weights would.
+Reweigh = Callable[[np.ndarray], Callable[[], np.ndarray]]
 
 
 def column_moments(X: Features) -> tuple[np.ndarray, np.ndarray]:
@@ -47,55 +49,77 @@ def checked_moments(X: Features) -> tuple[np.ndarray, np.ndarray]:
     return centre, spread
 
 
-def column_weights(spread: np.ndarray, scaling: str, make_judge: Callable[[], Judge]) -> np.ndarray:
-    """Return the factor for each column. Constant columns get 0.
+class Scaling(NamedTuple):
+    """Columns whose `spread` is above a cap are scaled down to it, and constant ones get a weight of 0.
 
-    Under "auto", columns whose spread is above a cap are scaled down to it. A low cap standardises, which
-    suits mixed units and blows up the noise in pixels. The cap is its posterior mean, on the log scale.
+    A low cap standardises, which suits mixed units and blows up the noise in pixels. The cap is a posterior
+    mean over `log_caps` (k,), from their `scores` (k, n) on held-out rows.
     """
-    varies = spread > 0
-    logs = np.log(spread[varies])
 
-    def capped(log_cap: float) -> np.ndarray:
-        return varies / np.maximum(spread, np.exp(log_cap))
+    spread: np.ndarray
+    log_caps: np.ndarray
+    scores: np.ndarray
+    log_prior: np.ndarray
 
-    if scaling == "standard":
-        return varies / np.where(varies, spread, 1)
-    if scaling != "auto" or np.ptp(logs) < 1e-6:
-        return varies / spread.max()
+    def log_cap(self, counts: np.ndarray | float = 1.0) -> float:
+        return float(candidate_proba(self.scores, self.log_prior, counts) @ self.log_caps)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return _capped(self.spread, self.log_cap())
+
+    def reweighing(self, X: Features, axes: np.ndarray) -> Reweigh | None:
+        """Repeat the scaling on parts of the rows, as seen along axes (K, n_features)."""
+        used, weights, whole = self.spread > 0, self.weights, self.log_cap()
+        if self.log_caps.min() >= np.log(self.spread.max()):
+            return None
+        directions = axes[:, used] / weights[used]
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+
+        def reweigh(part: np.ndarray) -> Callable[[], np.ndarray]:
+            # Judging each part would cost as much as its refit, so the whole's scores are bootstrapped.
+            counts = np.random.default_rng(part[:8]).exponential(size=self.scores.shape[1])
+            moved = (self.log_cap(counts) - whole) * np.sqrt(X.shape[0] / len(part))
+            # A rare column can be constant in a part, so its weight may at most double.
+            own = _capped(np.maximum(column_moments(X[part])[1], self.spread / 2), whole + moved)
+            return partial(_along, directions, own[used] / weights[used])
+
+        return reweigh
+
+
+def column_scaling(spread: np.ndarray, setting: str, make_judge: Callable[[], Judge]) -> Scaling:
+    logs = np.log(spread[spread > 0])
+    if setting != "auto" or np.ptp(logs) < 1e-6:
+        log_cap = logs.min() - 1 if setting == "standard" else logs.max()
+        return Scaling(spread, np.full(1, log_cap), np.zeros((1, 1)), np.zeros(1))
     log_caps, judge = np.quantile(logs, _CAPS), make_judge()
-    scores = np.array([judge(capped(each)) for each in log_caps])
     shares = np.array([softmax(2 * np.minimum(logs, each)) for each in log_caps])
-    return capped(candidate_proba(scores, -_AGAINST_ONE_COLUMN * (shares**2).sum(axis=1)) @ log_caps)
+    scores = np.array([judge(_capped(spread, each)) for each in log_caps])
+    return Scaling(spread, log_caps, scores, -_AGAINST_ONE_COLUMN * (shares**2).sum(axis=1))
 
 
-def candidate_proba(scores: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
+def _capped(spread: np.ndarray, log_cap: float) -> np.ndarray:
+    return (spread > 0) / np.maximum(spread, np.exp(log_cap))
+
+
+def _along(directions: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return (directions * factors) @ directions.T
+
+
+def candidate_proba(
+    scores: np.ndarray, log_prior: np.ndarray, counts: np.ndarray | float = 1.0
+) -> np.ndarray:
     """Return the posterior (k,) over candidates, from each one's scores (k, n) on the same held-out rows.
 
-    A paired z-score against the best candidate stands in for the likelihood ratio.
+    A paired z-score against the best candidate stands in for the likelihood ratio. Rows count `counts` times.
     """
-    losses = scores[scores.sum(axis=1).argmax()] - scores
-    return softmax(log_prior - losses.sum(axis=1) ** 2 / np.maximum((losses**2).sum(axis=1), 1e-300) / 2)
+    losses = scores[(scores * counts).sum(axis=1).argmax()] - scores
+    squared_z = (losses * counts).sum(axis=1) ** 2 / np.maximum((losses**2 * counts).sum(axis=1), 1e-300)
+    return softmax(log_prior - squared_z / 2)
 
 
 def is_clear_gain(gains: np.ndarray) -> bool:
     return bool(gains.sum() > _SIGNIFICANT_Z * np.sqrt((gains**2).sum()))
-
-
-def reweighing(X: Features, spread: np.ndarray, weights: np.ndarray, axes: np.ndarray) -> Reweigh:
-    """Map some rows to the (K, K) change along axes (K, n_features) that standardising on them would make."""
-    used = weights > 0
-    if np.ptp(weights[used]) == 0 or not np.allclose((weights * spread)[used], 1):
-        return lambda part: np.eye(len(axes))
-    directions = axes[:, used] / weights[used]
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-
-    def change(part: np.ndarray) -> np.ndarray:
-        # A rare column can be constant in a part, so its weight may at most double.
-        ratio = spread[used] / np.maximum(column_moments(X[part])[1][used], spread[used] / 2)
-        return (directions * ratio) @ directions.T
-
-    return change
 
 
 def scaled(X: Features, weights: np.ndarray) -> Features:

@@ -1,6 +1,6 @@
 """The working space, in which the metric is learned."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from scipy import sparse
 
 from bayesdml._types import Features
 from bayesdml.features.maps import Affine, FeatureMap
-from bayesdml.features.scaling import dense
+from bayesdml.features.scaling import Reweigh, dense
 from bayesdml.numerics.blocks import blocks
 
 
@@ -81,11 +81,12 @@ def through(maps: tuple[FeatureMap, ...], X: Features) -> Features:
 class Mapped(NamedTuple):
     """A space with the training rows (n, K) in it.
 
-    `searched` are the same rows, dense and rounded, where neighbours are looked for. `reweigh` maps the
-    positions of some rows to the (K, K) change of coordinates that their own column weights would make.
+    `searched` are the same rows, dense and rounded, where neighbours are looked for. `reweigh` repeats the
+    columns' scaling on a part of the rows, and `variance_held` is the share that the K axes keep.
     """
 
     space: WorkingSpace
     rows: Features
     searched: np.ndarray
-    reweigh: Callable[[np.ndarray], np.ndarray] | None = None
+    reweigh: Reweigh | None = None
+    variance_held: float = 1.0

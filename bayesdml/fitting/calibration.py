@@ -12,6 +12,7 @@ from bayesdml._findings import Finding
 from bayesdml._lazy import Once
 from bayesdml._progress import progress_bar
 from bayesdml.evidence.base import Evidence, NoComparisonsError
+from bayesdml.evidence.classes import Classes
 from bayesdml.features.relations import Relations, halves, rows_at
 from bayesdml.features.scaling import Reweigh, snapped
 from bayesdml.fitting.plan import Prepared
@@ -36,6 +37,11 @@ _TOO_FEW = (
     f"Too few rows to calibrate: it takes {MIN_ROWS} distinct ones, in {_FEWEST_GROUPS} groups if you give "
     "groups, and two classes in each half of them."
 )
+# Where refits show less of the variance than this, the error bars rest more on a rule than on them.
+_ROUGH, _LEAST_SEEN = 0.6, 0.1
+_CHECK = "The error bars were widened for that by a rule, and may not hold. Run diagnostics.check_coverage."
+_FIXED_AXES = f"Much of the spread lies off the working axes, so other rows would give other axes. {_CHECK}"
+_FIXED_CLASSES = f"Many inferred labels are in doubt, so other rows would give another metric. {_CHECK}"
 
 Map = Callable[[np.ndarray], np.ndarray]
 # From some working rows, their evidence, a seed and a change of coordinates to the map that they teach.
@@ -49,7 +55,7 @@ class _Part(NamedTuple):
     share: float
     evidence: Evidence
     seed: int
-    change: np.ndarray | None
+    change: Callable[[], np.ndarray] | None
 
 
 class _Halves(NamedTuple):
@@ -64,8 +70,25 @@ def calibrate(whole: Fit, prepared: Prepared, refit: Refit) -> Fit:
     # Only the backends that run in NumPy are known to be safe in threads, and at any later time.
     is_safe = not whole.settings.solver(prepared).is_random(whole.problem.model) and not devices.are_several()
     in_threads = is_safe and len(ordinary) > _THREADED_ROWS
-    pending = replace(whole, pending=Once(partial(_run, whole, refit, ordinary, halvings, in_threads)))
+    seen = _shares_seen(prepared)
+    held = float(np.prod(list(seen.values())))
+    notes = [Finding("note", text) for text, share in seen.items() if share < _ROUGH]
+    whole = replace(whole, findings=(*whole.findings, *notes))
+    pending = replace(whole, pending=Once(partial(_run, whole, refit, ordinary, halvings, in_threads, held)))
     return pending if is_safe and halvings else pending.settled(silently=True)
+
+
+def _shares_seen(prepared: Prepared) -> dict[str, float]:
+    """Return the share of the variance between training sets that refits show, for each thing they fix.
+
+    They cannot leave the whole fit's axes. They also take its inferred classes as true, though labels that
+    err at a rate r among C classes carry only (1 - r C / (C - 1))^2 of the information.
+    """
+    shares, evidence = {_FIXED_AXES: prepared.mapped.variance_held}, prepared.evidence
+    if isinstance(evidence, Classes) and prepared.labels is not None:
+        n_classes, doubt = len(prepared.labels.classes), 1 - evidence.confidence[evidence.labels >= 0].mean()
+        shares[_FIXED_CLASSES] = float(1 - doubt * n_classes / (n_classes - 1)) ** 2
+    return {text: max(share, _LEAST_SEEN) for text, share in shares.items()}
 
 
 def _choose_halves(
@@ -108,7 +131,7 @@ def _whole_classes_if_small(classes: np.ndarray) -> np.ndarray:
 
 
 def _run(
-    whole: Fit, refit: Refit, ordinary: np.ndarray, halvings: list[_Halves], in_threads: bool
+    whole: Fit, refit: Refit, ordinary: np.ndarray, halvings: list[_Halves], in_threads: bool, held: float
 ) -> Posterior | Finding:
     reason = _TOO_FEW
     rows = rows_at(whole.training_rows("Calibration"), ordinary)
@@ -120,7 +143,7 @@ def _run(
     except (ValueError, FloatingPointError) as error:
         splits, reason = [], f"Calibration's refit on half of the rows failed: {error}"
     if len(splits) >= 2:
-        return spread_of(whole, splits, sample)
+        return spread_of(whole, splits, sample, held)
     remedy = "Error bars are the backend's own, and may be far off. Mend that, or set calibrate=False."
     return Finding("problem", f"{reason} {remedy}")
 
@@ -135,7 +158,10 @@ def _split(
 ) -> Split | None:
     probes = rows[pair.probes]
     try:
-        maps = [refit(rows[part.rows], part.evidence, part.seed, part.change) for part in pair.parts]
+        maps = [
+            refit(rows[part.rows], part.evidence, part.seed, part.change and part.change())
+            for part in pair.parts
+        ]
     except NoComparisonsError:
         return None
     own = snapped(probes[:, : whole.space.n_dims] @ whole.factor.T)

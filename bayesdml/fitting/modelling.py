@@ -14,7 +14,7 @@ from bayesdml.evidence.classes import Classes
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.weighting import TripletDesign
 from bayesdml.features import scaling
-from bayesdml.features.principal import in_neighbour_units, principal_space
+from bayesdml.features.principal import in_neighbour_units, principal_space, variance_held
 from bayesdml.features.relations import Relations, rows_at
 from bayesdml.features.space import Mapped, WorkingSpace
 from bayesdml.fitting.plan import Prepared
@@ -58,7 +58,8 @@ def linear_space(
     own = evidence if some is X else evidence.subset(relations.ordinary)
     centre, spread = scaling.checked_moments(some)
     rng = np.random.default_rng(seed)
-    weights = scaling.column_weights(spread, settings.column_scaling, lambda: own.judge(some, centre, rng))
+    chosen = scaling.column_scaling(spread, settings.column_scaling, lambda: own.judge(some, centre, rng))
+    weights = chosen.weights
     # Refits, for error bars or for matching, choose their own axes among these.
     has_spares = not (evidence.is_independent or evidence.is_screened or kernel.makes_features)
     n_dims = kernel.linear_dims(settings.most_dims(X, evidence) or X.shape[1])
@@ -66,8 +67,10 @@ def linear_space(
     space = principal_space(some, centre, weights, n_dims, has_spares, seed, classes)
     if not kernel.makes_features:  # before the slow stages
         _check_backend(settings.backend, settings.model(evidence), X.shape[0], space.n_dims)
-    mapped = in_neighbour_units(space, space.embed(X), relations.ordinary, seed)
-    return mapped._replace(reweigh=scaling.reweighing(X, spread, weights, space.projection))
+    rows = space.embed(X)
+    held = variance_held(rows_at(rows, relations.ordinary), space, weights, spread) if has_spares else 1.0
+    mapped = in_neighbour_units(space, rows, relations.ordinary, seed)
+    return mapped._replace(reweigh=chosen.reweighing(X, space.projection), variance_held=held)
 
 
 def _check_backend(backend: Solver, model: Model, n_rows: int, n_dims: int) -> None:

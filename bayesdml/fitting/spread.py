@@ -34,8 +34,11 @@ class Split(NamedTuple):
     share: float
 
 
-def spread_of(whole: Fit, splits: list[Split], rows: np.ndarray) -> StructuredGaussian:
-    """Return the spread of a fit on all the rows, of which `rows` (n, K) are a sample."""
+def spread_of(whole: Fit, splits: list[Split], rows: np.ndarray, held: float) -> StructuredGaussian:
+    """Return the spread of a fit on all the rows, of which `rows` (n, K) are a sample.
+
+    The refits show the share `held` of the variance between training sets.
+    """
     spare = (0, rows.shape[1] - whole.space.n_dims)
     mean, metric = (np.pad(matrix, spare) for matrix in (whole.posterior.mean, whole.factor.T @ whole.factor))
     basis, inverse = _diagonalising(metric, rows)
@@ -46,12 +49,12 @@ def spread_of(whole: Fit, splits: list[Split], rows: np.ndarray) -> StructuredGa
 
     shares = np.array([split.share for split in splits])
     squares = gaps**2 * (1 - np.eye(len(metric)))
-    shrinking = shares ** _power(shares, [np.mean(each**2) for each in unexplained])
+    shrinking = shares ** _power(shares, [np.mean(each**2) for each in unexplained]) / held
     entries = np.tensordot(shrinking, squares, 1) / len(splits)
     implied = quadratic_form(np.concatenate(probes), 2 * entries)
     seen = np.concatenate([factor * each**2 for factor, each in zip(shrinking, unexplained, strict=True)])
     if implied.any():
-        entries *= np.mean(seen[implied > 0] / implied[implied > 0])
+        entries *= seen.sum() / implied.sum()
     allowance = stdtrit(len(splits), _LEVEL) / ndtri(_LEVEL)
     factor = allowance * weights.T * np.sqrt(shrinking / len(splits))
     return StructuredGaussian(mean, entries, factor, report=whole.posterior.report, basis=basis)

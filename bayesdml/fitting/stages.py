@@ -163,7 +163,7 @@ def _kernel_space(
     space = plan.feature_kernel.after_labels(
         linear.space, rows, classes, groups, plan.most_dims(X, evidence), seed
     )
-    return Mapped(space, rows := space.embed(X), for_searching(space, rows))
+    return Mapped(space, rows := space.embed(X), for_searching(space, rows), linear.reweigh)
 
 
 def _as_heavy_as(whole: Problem, part: Problem) -> Problem:

@@ -24,9 +24,9 @@ from bayesdml.numerics.blocks import blocks
 # or slip at random, seldom follow a hard row's looks. The training labels of three crowds set b and c.
 _HARDNESS_PRIOR = (0.08, 0.6, 12.0)
 _USUAL_LOOK_ALIKE, _FEW_SLIPS = 0.2, 10  # assumed where two classes or so few slips cannot show it
-# g is 0.5% where the features leave 5% of rows in doubt, and 12% where they leave a quarter. Sure suspects
-# on small tables with flipped labels set it.
-_OVERLAP, _MOST_OVERLAP = 1.5, 0.3
+# g is 0.3% where the features miss a class 5% of the time, and 7% where they miss it a quarter of the time.
+# Sure suspects on small tables with flipped labels set it.
+_OVERLAP, _MOST_OVERLAP = 1.2, 0.25
 _GRID, _DRAWS = 200, 1000  # they fix the ends of an interval to about 3% of its width
 
 
