@@ -16,7 +16,7 @@ from bayesdml import BLMNN, BLMNNClassifier
 from bayesdml.evaluation import flip_labels
 from bayesdml.inference import Laplace
 from bayesdml.inference.mode import SMOOTHING
-from bayesdml.labels import learners
+from bayesdml.labels import learners, ridge
 
 
 def one_hot(y):
@@ -26,7 +26,7 @@ def one_hot(y):
 def test_the_kernel_learners_leave_one_out_equals_refitting():
     X, y = blobs(40)
     X, targets = X - X.mean(axis=0), one_hot(y).toarray()
-    smoother = learners.KernelSmoother(X, 0.05, np.random.default_rng(0))
+    smoother = ridge.KernelSmoother(ridge.Inputs(X), 0.05, np.random.default_rng(0))
     kernel, centred = rbf_kernel(X, gamma=smoother.fit(targets).gamma), targets - targets.mean(axis=0)
     for row in range(5):
         rest = np.arange(40) != row

@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 
 from bayesdml._types import Features
 from bayesdml.features.relations import rows_at
-from bayesdml.features.scaling import dense, scaled, snapped
+from bayesdml.features.scaling import FullWidth, dense, scaled, snapped
 from bayesdml.features.space import Mapped, WorkingSpace
 from bayesdml.features.useful_axes import with_useful_axes
 from bayesdml.numerics import neighbours
@@ -46,6 +46,17 @@ def variance_held(rows: np.ndarray, space: WorkingSpace, weights: np.ndarray, sp
     axes = space.projection[:, weights > 0] / weights[weights > 0]
     along = np.einsum("nk,nk->k", rows, rows) / len(rows) / row_dot(axes, axes)
     return min(float(along.sum() / np.sum((weights * spread) ** 2)), 1.0)
+
+
+def full_width(mapped: Mapped, X: Features, weights: np.ndarray, spread: np.ndarray) -> FullWidth | None:
+    """Return the map to all the weighted columns, unless the working axes are as many as the rows span."""
+    space, used = mapped.space, weights > 0
+    if space.n_dims >= min(used.sum(), X.shape[0] - 1):
+        return None
+    # A principal axis has length 1 before the unit is applied, and a useful quiet one no less.
+    weights = weights * np.linalg.norm(space.projection[: space.n_dims, used] / weights[used], axis=1).min()
+    centre = space.centre * (not sparse.issparse(X))
+    return FullWidth(centre, weights, float(np.sum((weights * spread) ** 2)))
 
 
 def in_neighbour_units(space: WorkingSpace, rows: np.ndarray, ordinary: np.ndarray, seed: int) -> Mapped:

@@ -1,6 +1,7 @@
 """Choosing a weight for each column, so that its units do not decide the metric."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -120,6 +121,21 @@ def candidate_proba(
 
 def is_clear_gain(gains: np.ndarray) -> bool:
     return bool(gains.sum() > _SIGNIFICANT_Z * np.sqrt((gains**2).sum()))
+
+
+@dataclass(frozen=True, eq=False)
+class FullWidth:
+    """Maps all the columns to the working rows' unit, with their total `variance` there.
+
+    The `centre` only guards against rounding, and is 0 for sparse rows.
+    """
+
+    centre: np.ndarray
+    weights: np.ndarray
+    variance: float
+
+    def __call__(self, X: Features) -> Features:
+        return scaled(dense(X) - self.centre if self.centre.any() else X, self.weights)
 
 
 def scaled(X: Features, weights: np.ndarray) -> Features:

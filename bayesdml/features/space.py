@@ -9,7 +9,7 @@ from scipy import sparse
 
 from bayesdml._types import Features
 from bayesdml.features.maps import Affine, FeatureMap
-from bayesdml.features.scaling import Reweigh, dense
+from bayesdml.features.scaling import FullWidth, Reweigh, dense
 from bayesdml.numerics.blocks import blocks
 
 
@@ -83,6 +83,7 @@ class Mapped(NamedTuple):
 
     `searched` are the same rows, dense and rounded, where neighbours are looked for. `reweigh` repeats the
     columns' scaling on a part of the rows, and `variance_held` is the share that the K axes keep.
+    `full_width` gives the label model what the working axes leave out.
     """
 
     space: WorkingSpace
@@ -90,3 +91,4 @@ class Mapped(NamedTuple):
     searched: np.ndarray
     reweigh: Reweigh | None = None
     variance_held: float = 1.0
+    full_width: FullWidth | None = None

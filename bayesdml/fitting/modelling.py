@@ -14,7 +14,7 @@ from bayesdml.evidence.classes import Classes
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.weighting import TripletDesign
 from bayesdml.features import scaling
-from bayesdml.features.principal import in_neighbour_units, principal_space, variance_held
+from bayesdml.features.principal import full_width, in_neighbour_units, principal_space, variance_held
 from bayesdml.features.relations import Relations, rows_at
 from bayesdml.features.space import Mapped, WorkingSpace
 from bayesdml.fitting.plan import Prepared
@@ -70,7 +70,10 @@ def linear_space(
     rows = space.embed(X)
     held = variance_held(rows_at(rows, relations.ordinary), space, weights, spread) if has_spares else 1.0
     mapped = in_neighbour_units(space, rows, relations.ordinary, seed)
-    return mapped._replace(reweigh=chosen.reweighing(X, space.projection), variance_held=held)
+    wide = full_width(mapped, some, weights, spread)
+    return mapped._replace(
+        reweigh=chosen.reweighing(X, space.projection), variance_held=held, full_width=wide
+    )
 
 
 def _check_backend(backend: Solver, model: Model, n_rows: int, n_dims: int) -> None:

@@ -54,7 +54,7 @@ def prepare(
     winsorised = clipped(X, relations.extreme)
     mapped, relations = _linear_space(plan, winsorised, evidence, relations, seed)
     evidence, labels, of_labels = infer_classes(
-        evidence, winsorised, mapped.searched, relations, seed, plan.progress
+        evidence, winsorised, mapped.searched, relations, seed, plan.progress, mapped.full_width
     )
     mapped = _kernel_space(plan, winsorised, mapped, evidence, relations, seed)
     comparisons, class_mean = plan.compare(mapped, evidence, relations, seed)

@@ -54,12 +54,11 @@ def audit(
     parts = [as_beliefs(found.candidates, truth.proba(), answers.n_classes, keep_rest=True)]
     predictor = replace(found.predictor, beliefs=parts[0])
     if len(unlabelled):
-        voters = neighbours.nearest_to(rows.working[unlabelled], own_rows.working, min(VOTERS, len(judged)))[
-            1
-        ]
+        others, n_voters = rows.inputs.at(unlabelled), min(VOTERS, len(judged))
+        voters = neighbours.nearest_to(others.rows, own_rows.inputs.rows, n_voters)[1]
         for block in blocks(len(unlabelled), max(answers.n_classes, 256)):
-            some = rows.at(unlabelled[block])
-            proba = predictor.predict(some.table, some.working, [voters[block]])
+            some = others.at(block)
+            proba = predictor.predict(some.X, some.rows, [voters[block]])
             parts.append(
                 as_beliefs(
                     np.broadcast_to(np.arange(answers.n_classes), proba.shape),

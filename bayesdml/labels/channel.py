@@ -121,8 +121,8 @@ class Channel:
         """Return the likelihood (n, c) that the stacking weights are fitted to, where no class is ruled out.
 
         People check the rows that look wrong, so those found right are exceptions to the features, and would
-        make the classes seem to overlap. One is expected among the known rows, and more as far as the features
-        predict those rows' classes worse than the others' answers, which hold errors.
+        make the classes seem to overlap. One is expected among the known rows, and more as far as the
+        features predict those rows' classes worse than the others' answers, which hold errors.
         """
         rows, known = self.answers.rows, self._is_known
         share = 1 / (known.sum() + 1)

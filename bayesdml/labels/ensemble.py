@@ -9,7 +9,8 @@ from bayesdml._types import Features
 from bayesdml.features.scaling import dense
 from bayesdml.labels import stacking
 from bayesdml.labels.forest import Forest
-from bayesdml.labels.learners import ClassGaussians, KernelRidge, votes
+from bayesdml.labels.learners import ClassGaussians, votes
+from bayesdml.labels.ridge import KernelRidge
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class ClassPredictor:
         """
         counts = self.gaussians.counts
         share, gaussian = counts / counts.sum(), self.gaussians.predict(rows)
-        kernel = None if self.kernel is None else self.kernel.predict(rows)
+        kernel = None if self.kernel is None else self.kernel.predict(rows, X)
         trees = None if self.forest is None or X is None else self.forest.predict(dense(X))
         vote = votes(np.concatenate(neighbourhoods), self.beliefs)
         others = (

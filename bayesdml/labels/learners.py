@@ -1,4 +1,4 @@
-"""Three predictors of a row's class, each of which can leave a training row out of its own prediction.
+"""Two base learners, a vote and class Gaussians, which can leave a training row out of its own prediction.
 
 They learn from beliefs: an (n, C) matrix whose rows are probabilities of the true class.
 """
@@ -8,25 +8,16 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
-from bayesdml.features.kernel import similarities
-from bayesdml.features.scaling import candidate_proba, dense
-from bayesdml.numerics.blocks import blocks
+from bayesdml.features.scaling import dense
 from bayesdml.numerics.devices import float_type
 from bayesdml.numerics.symmetric import row_dot
 
 Beliefs: TypeAlias = np.ndarray | sparse.csr_array
 
 VOTERS = 20  # enough for the right class to win at 40% wrong labels
-_LANDMARKS, _KERNEL_ENTRIES = 1000, 100_000_000  # the kernel takes 400 MB at most
-# Of the kernel's exponent, over the total variance. Smooth classes suit the first, and clumps the others.
-_SHARPNESSES = (0.35, 1.4, 6.0)
-_AGAINST_SHARPNESS = 8.0  # nats of prior a step, since the vote already follows clumps fairly well
-_TRIAL_ROWS = 500  # on which they are compared, at a tenth of the kernel's cost
-# These three predicted held-out training labels best, over image, sensor and audio features. The temperature
-# allows for classes that are not Gaussian.
-_RIDGE = 0.1
+# These predicted held-out training labels best, over image, sensor and audio features. The temperature allows
+# for classes that are not Gaussian.
 _SHRINKAGE, _TEMPERATURE = 0.3, 3.0
 
 
@@ -88,86 +79,3 @@ class ClassGaussians:
         scores -= scores.max(axis=1, keepdims=True)
         probabilities = np.exp(np.maximum(scores, -50, out=scores), dtype=np.float32)
         return probabilities / probabilities.sum(axis=1, keepdims=True)
-
-
-@dataclass(frozen=True, eq=False)
-class KernelRidge:
-    landmarks: np.ndarray
-    gamma: float
-    coefficients: np.ndarray
-    intercept: np.ndarray
-
-    def predict(self, rows: np.ndarray) -> np.ndarray:
-        return similarities(rows, self.landmarks, self.gamma) @ self.coefficients + self.intercept
-
-
-class KernelSmoother:
-    """RBF ridge regression on landmarks, factorised once for any beliefs, with exact held-out predictions.
-
-    A row is held out alone, or with the rows that share its `fold` (n,).
-    """
-
-    def __init__(
-        self, rows: np.ndarray, gamma: float, rng: np.random.Generator, fold: np.ndarray | None = None
-    ) -> None:
-        self._landmarks = rows[rng.permutation(len(rows))[: min(_LANDMARKS, _KERNEL_ENTRIES // len(rows))]]
-        self._gamma, folds = (
-            gamma,
-            [] if fold is None else [np.flatnonzero(fold == each) for each in np.unique(fold)],
-        )
-        size = len(self._landmarks)
-        normal = _RIDGE * (similarities(self._landmarks, self._landmarks, self._gamma) + 1e-6 * np.eye(size))
-        # Single precision is enough to store the kernel, but not to factorise it.
-        self._basis = np.empty((len(rows), size), dtype=np.float32)
-        parts = list(blocks(len(rows), size // 4))
-        for part in parts:
-            self._basis[part] = similarities(rows[part], self._landmarks, self._gamma)
-            normal += _gram(self._basis[part])
-        self._root = np.linalg.cholesky(normal)
-        for part in parts:
-            self._basis[part] = solve_triangular(
-                self._root, self._basis[part].T, lower=True, check_finite=False
-            ).T
-        self._leverage = np.minimum(row_dot(self._basis, self._basis), 0.99)[:, None]
-        self._folds = [
-            (fold, cho_factor(np.eye(size) * (1 + 1e-5) - _gram(self._basis[fold]))) for fold in folds
-        ]
-
-    def held_out(self, beliefs: np.ndarray) -> np.ndarray:
-        """Return each row's prediction (n, C) from all the other rows' beliefs (n, C)."""
-        intercept = beliefs.mean(axis=0)
-        centred = (beliefs - intercept).astype(np.float32)
-        projected = self._basis.T @ centred
-        if not self._folds:
-            return intercept + (self._basis @ projected - self._leverage * centred) / (1 - self._leverage)
-        result = np.empty(beliefs.shape)
-        for fold, root in self._folds:
-            basis = self._basis[fold]
-            result[fold] = intercept + basis @ cho_solve(root, projected - basis.T @ centred[fold])
-        return result
-
-    def fit(self, beliefs: np.ndarray) -> KernelRidge:
-        intercept = beliefs.mean(axis=0)
-        projected = self._basis.T @ (beliefs - intercept).astype(np.float32)
-        coefficients = solve_triangular(self._root, projected, lower=True, trans="T")
-        return KernelRidge(self._landmarks, self._gamma, coefficients, intercept)
-
-
-def kernel_width(
-    rows: np.ndarray, beliefs: sparse.csr_array, fold: np.ndarray | None, rng: np.random.Generator
-) -> float:
-    """Return gamma's posterior mean on the log scale, by how well each value predicts held-out beliefs."""
-    radii = row_dot(rows, rows)
-    gammas = np.array(_SHARPNESSES) / max(float(np.minimum(radii, np.quantile(radii, 0.99)).mean()), 1e-30)
-    some = rng.permutation(len(rows))[:_TRIAL_ROWS]
-    targets, fold = beliefs[some].toarray(), None if fold is None else fold[some]
-    outputs = [KernelSmoother(rows[some], each, rng, fold).held_out(targets) for each in gammas]
-    # Squared error would reward a narrow kernel for merely shrinking its outputs.
-    agreement = (np.clip(outputs, 0, 1) * targets).sum(axis=2)
-    proba = candidate_proba(agreement, -_AGAINST_SHARPNESS * np.arange(len(gammas)))
-    return float(np.exp(proba @ np.log(gammas)))
-
-
-def _gram(rows: np.ndarray) -> np.ndarray:
-    rows = rows.astype(float)
-    return rows.T @ rows

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from bayesdml.features.scaling import dense
 from bayesdml.labels import stacking
 from bayesdml.labels.ensemble import ClassPredictor
-from bayesdml.labels.forest import ForestSmoother
-from bayesdml.labels.learners import VOTERS, Beliefs, ClassGaussians, KernelSmoother, kernel_width, votes
+from bayesdml.labels.forest import ForestSmoother, suits_trees
+from bayesdml.labels.learners import VOTERS, Beliefs, ClassGaussians, votes
+from bayesdml.labels.ridge import Inputs, KernelSmoother, likely_gamma
 from bayesdml.numerics import devices, neighbours
 from bayesdml.numerics.blocks import blocks
 
@@ -22,18 +24,16 @@ _FOLDS = 10  # of groups; each prediction then has nine tenths of the rows to le
 
 
 class Rows(NamedTuple):
-    """Working rows (n, D); their groups, their own columns if trees should see them, and their neighbours."""
+    """What the base learners see of each row, its group, and its neighbours if they are known."""
 
-    working: np.ndarray
+    inputs: Inputs
     groups: np.ndarray | None = None
-    table: np.ndarray | None = None
     nearest: np.ndarray | None = None
 
     def at(self, part: np.ndarray) -> "Rows":
-        if len(part) == len(self.working):
+        if len(part) == len(self.inputs.rows):
             return self
-        groups, table = (None if each is None else each[part] for each in (self.groups, self.table))
-        return Rows(self.working[part], groups, table)
+        return Rows(self.inputs.at(part), None if self.groups is None else self.groups[part])
 
 
 class Scores(NamedTuple):
@@ -54,7 +54,7 @@ class Scores(NamedTuple):
 
 class OutOfFold:
     def __init__(self, rows: Rows, beliefs: sparse.csr_array, rng: np.random.Generator) -> None:
-        self._rows, self.folds, fold = rows.working, None, None
+        self._rows, self.folds, fold = rows.inputs.rows, None, None
         (n_rows, n_classes), groups = beliefs.shape, np.arange(len(self._rows))
         if rows.groups is not None:
             groups = np.unique(rows.groups, return_inverse=True)[1]
@@ -67,9 +67,11 @@ class OutOfFold:
         self.is_dense = n_classes <= FEW_CLASSES or n_rows * n_classes <= _MOST_DENSE_SCORES
         self._kernel = self._forest = None
         if self.is_dense:
-            self._kernel = KernelSmoother(self._rows, kernel_width(self._rows, beliefs, fold, rng), rng, fold)
-        if n_classes <= FEW_CLASSES and rows.table is not None:
-            self._forest = ForestSmoother(rows.table, beliefs.toarray(), groups, rng)
+            self._kernel = KernelSmoother(
+                rows.inputs, likely_gamma(rows.inputs, beliefs, fold, rng), rng, fold
+            )
+        if n_classes <= FEW_CLASSES and rows.inputs.X is not None and suits_trees(rows.inputs.X):
+            self._forest = ForestSmoother(dense(rows.inputs.X), beliefs.toarray(), groups, rng)
 
     def dense_scores(self, beliefs: np.ndarray) -> Scores:
         """Score every class, if `is_dense`."""

@@ -6,15 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from bayesdml._findings import Finding, listed
-from bayesdml._types import Features
 from bayesdml.evidence.answers import Answers, Labelling
 from bayesdml.features.relations import Relations, rows_at
-from bayesdml.features.scaling import dense
 from bayesdml.labels.audit import audit, is_confined
-from bayesdml.labels.forest import suits_trees
 from bayesdml.labels.learners import ClassGaussians, votes
 from bayesdml.labels.out_of_fold import FEW_CLASSES, Rows
 from bayesdml.labels.result import LabelFit, Verdicts
+from bayesdml.labels.ridge import Inputs
 from bayesdml.labels.signal import signal_of
 from bayesdml.labels.spelling import intended_classes
 from bayesdml.labels.truth import annotators_of, confusion_of
@@ -46,8 +44,7 @@ def trust_labels(
 
 def judge_labels(
     labelling: Labelling,
-    X: Features,
-    rows: np.ndarray,
+    inputs: Inputs,
     relations: Relations,
     fixed_rate: float | None,
     seed: int,
@@ -55,24 +52,22 @@ def judge_labels(
 ) -> tuple[LabelFit, tuple[Finding, ...]]:
     """Run the label model on the distinct rows and the classes that were meant, and report on all of them."""
     given, distinct, place = labelling.answers, relations.distinct, relations.among_distinct
-    working, table = rows_at(rows, distinct), dense(rows_at(X, distinct)) if suits_trees(X) else None
+    own = inputs.at(distinct) if len(distinct) < len(place) else inputs
     groups = None if relations.groups is None else relations.groups[distinct]
     meant = np.arange(given.n_classes)
     if fixed_rate != 0:
-        meant = intended_classes(labelling.classes, labelling.labels[distinct], working)
+        meant = intended_classes(labelling.classes, labelling.labels[distinct], own.rows)
         meant[labelling.checked[labelling.checked >= 0]] = labelling.checked[labelling.checked >= 0]
     in_use = np.append(meant[given.labels], labelling.checked[labelling.checked >= 0])
     modelled, codes = np.unique(in_use, return_inverse=True)
     answers = replace(given, labels=codes[: len(given)], n_classes=len(modelled)).merged(place)
     checked = np.full(len(distinct), -1)
     checked[place[labelling.checked >= 0]] = codes[len(given) :]
-    found = audit(
-        Rows(working, groups, table, relations.nearest), answers, checked, fixed_rate, seed, progress
-    )
+    found = audit(Rows(own, groups, relations.nearest), answers, checked, fixed_rate, seed, progress)
 
     beliefs = found.proba[place]
     proba = sparse.csr_array(
-        (beliefs.data, modelled[beliefs.indices], beliefs.indptr), (len(rows), given.n_classes)
+        (beliefs.data, modelled[beliefs.indices], beliefs.indptr), (len(place), given.n_classes)
     )
     # Copies share a verdict, but a label that is beyond doubt stands.
     sure = labelling.labels if fixed_rate == 0 else labelling.checked
@@ -100,9 +95,9 @@ def judge_labels(
         interval = np.clip(rate + truth.spread(0 * truth.answers.rows, rng)[:, 0], 0, 1)
     if labelling.annotators is not None and len(truth.answers):
         spread = truth.spread(truth.answers.annotators, rng)
-        own = np.full(len(labelling.annotators), np.median(strengths.annotator))
-        own[truth.answers.annotators] = np.ravel(strengths.annotator)
-        annotators = annotators_of(labelling.annotators, given, proba, spread, own)
+        each = np.full(len(labelling.annotators), np.median(strengths.annotator))
+        each[truth.answers.annotators] = np.ravel(strengths.annotator)
+        annotators = annotators_of(labelling.annotators, given, proba, spread, each)
     confusion = confusion_of(given, proba, rate, fixed_rate is not None, strengths.pooled)
     predictor = replace(found.predictor, beliefs=beliefs)
     findings = (

@@ -11,13 +11,21 @@ from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.classes import Classes
 from bayesdml.evidence.labels import Labels
 from bayesdml.features.relations import Relations
+from bayesdml.features.scaling import FullWidth
 from bayesdml.features.table.cells import is_placeholder
 from bayesdml.labels.report import judge_labels, trust_labels
 from bayesdml.labels.result import LabelFit
+from bayesdml.labels.ridge import Inputs
 
 
 def infer_classes(
-    evidence: Evidence, X: Features, rows: np.ndarray, relations: Relations, seed: int, progress: bool
+    evidence: Evidence,
+    X: Features,
+    rows: np.ndarray,
+    relations: Relations,
+    seed: int,
+    progress: bool,
+    full_width: FullWidth | None = None,
 ) -> tuple[Evidence, LabelFit | None, tuple[Finding, ...]]:
     """Of a set of copies one row goes on, and no extreme row does. Other evidence passes as it is."""
     if not isinstance(evidence, Labels):
@@ -29,7 +37,9 @@ def infer_classes(
         given, place = Answers.of_labels(labelling.labels, len(labelling.classes)), relations.first_copy
         classes = replace(given, rows=place).majority  # a set of copies votes
     else:
-        labels, findings = judge_labels(labelling, X, rows, relations, evidence.fixed_rate, seed, progress)
+        labels, findings = judge_labels(
+            labelling, Inputs(rows, X, full_width), relations, evidence.fixed_rate, seed, progress
+        )
         assert labels.verdicts is not None
         classes = labels.verdicts.inferred
     assert labels.verdicts is not None and labels.verdicts.proba is not None

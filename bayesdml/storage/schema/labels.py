@@ -1,10 +1,12 @@
 """How the posterior over classes is saved."""
 
+from bayesdml.features.scaling import FullWidth
 from bayesdml.labels.confusions import Annotators, Confusion
 from bayesdml.labels.ensemble import ClassPredictor
 from bayesdml.labels.forest import Forest
-from bayesdml.labels.learners import ClassGaussians, KernelRidge
+from bayesdml.labels.learners import ClassGaussians
 from bayesdml.labels.result import LabelFit, Verdicts
+from bayesdml.labels.ridge import KernelRidge
 from bayesdml.storage.schema.fields import Maybe, Plain, Record, floats, names, positions
 
 _CONFUSION = Record(
@@ -49,6 +51,10 @@ _KERNEL = Record(
     gamma=Plain(float),
     coefficients=floats("landmarks", "modelled"),
     intercept=floats("modelled"),
+    full_width=Maybe(
+        Record(FullWidth, centre=floats("features"), weights=floats("features"), variance=Plain(float))
+    ),
+    wide_landmarks=Maybe(floats("landmarks", "features")),
 )
 
 _FOREST = Record(
