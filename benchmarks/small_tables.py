@@ -18,7 +18,8 @@ from sklearn.model_selection import KFold, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from bayesdml import BLMNNClassifier
+from bayesdml import BLMNN, BLMNNClassifier
+from bayesdml.diagnostics import check_coverage
 from bayesdml.evaluation import flip_labels, knn_accuracy
 from benchmarks.common import cached
 
@@ -33,6 +34,7 @@ STARRED = (
     *("yale", "madelon", "gunpoint"),
 )
 ERRORS = ("none", "uniform", "pair", "one-way")
+FEWEST_FOR_COVERAGE, N_COVERAGE_SETS = 800, 6
 PEERS = ("forest", "logistic", "cleanlab")
 
 
@@ -146,3 +148,64 @@ def runs(folder: Path) -> Iterator[dict[str, object]]:
                 key = f"{method.__name__} {name} {kind} {split}"
                 record |= cached("small_tables", key, partial(method, task, split))
             yield record
+
+
+def coverage(X: pd.DataFrame, y: np.ndarray) -> list[float]:
+    return check_coverage(BLMNN(), X, y, n_sets=N_COVERAGE_SETS, levels=[0.9])["observed"].tolist()
+
+
+def coverage_table(folder: Path) -> pd.DataFrame:
+    records = []
+    for name in (*DEVELOPMENT, *STARRED):
+        X, y = load_table(folder, name)
+        if len(y) < FEWEST_FOR_COVERAGE:
+            continue
+        record = {"set": name + " *" * (name in STARRED)}
+        for title, labels in {"as given": y, "20% flips": flip_labels(y, RATE, random_state=0)}.items():
+            found = cached("small_tables", f"ours coverage {name} {title}", partial(coverage, X, labels))
+            record[title] = " / ".join(f"{100 * each:.0f}" for each in found)
+        records.append(record)
+    return pd.DataFrame(records)
+
+
+def comparison(means: pd.DataFrame, measure: str, rivals: tuple[str, ...]) -> pd.DataFrame:
+    """One line for each group of sets and kind of error, with the set on which we trail the first rival most."""
+    records = []
+    for (sets, errors), group in means.dropna(subset=f"{measure} ours").groupby(level=[0, 1], sort=False):
+        lead = group[f"{measure} ours"] - group[f"{measure} {rivals[0]}"]
+        record = {"sets": sets, "errors": errors}
+        record |= {method: group[f"{measure} {method}"].mean() for method in (*rivals, "ours")}
+        records.append(record | {"lead": lead.mean(), "worst set": f"{lead.min():.3f} {lead.idxmin()[2]}"})
+    return pd.DataFrame(records)
+
+
+def suspects(means: pd.DataFrame) -> pd.DataFrame:
+    records = []
+    for (sets, errors), group in means.groupby(level=[0, 1], sort=False):
+        # A set with fewer than five sure suspects a split says little of their precision.
+        shares = (group["sure and flipped"] / group["sure"])[group["sure"] >= 5]
+        record = {"sets": sets, "errors": errors, "sure suspects": round(group["sure"].sum())}
+        record["mean noise_rate_"] = group["rate"].mean()
+        if errors != "none":
+            record["flipped"] = group["sure and flipped"].sum() / group["sure"].sum()
+            record["worst set"] = f"{shares.min():.2f} {shares.idxmin()[2]}" if len(shares) else ""
+            record["interval holds"] = group["holds"].mean()
+        records.append(record)
+    return pd.DataFrame(records)
+
+
+def main() -> None:
+    folder = argument_parser(__doc__).parse_args().data
+    warnings.simplefilter("ignore")
+    table = pd.DataFrame(runs(folder))
+    table["sets"] = np.where(table["set"].isin(STARRED), "starred", "development")
+    means = table.groupby(["sets", "errors", "set"], sort=False).mean()
+    publish(PAGE, "accuracy", comparison(means, "accuracy", PEERS), 3)
+    publish(PAGE, "audit", comparison(means, "AP", PEERS), 3)
+    publish(PAGE, "suspects", suspects(means), 2)
+    publish(PAGE, "recall", comparison(means, "recall", ("Euclidean",)), 3)
+    publish(PAGE, "coverage", coverage_table(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -86,12 +86,14 @@ def test_rows_of_a_group_neither_vouch_for_nor_attract_each_other():
 
 
 def test_error_bars_allow_for_groups():
-    def width(**arguments):
+    def width(seed, is_grouped):
+        rows, _, truth, groups = people(seed=seed)
+        arguments = {"groups": groups} if is_grouped else {}
         found = BLMNN().fit(rows, truth, **arguments).predict_distance(rows[:200], rows[200:400])
         return np.median(found.std / found.mean)
 
-    rows, _, truth, groups = people()
-    assert width(groups=groups) > 1.3 * width()
+    assert np.mean([width(seed, True) / width(seed, False) for seed in range(3)]) > 1.3
+    groups = people()[3]
     first, second = halves(groups, 1000, np.random.default_rng(0))
     assert not set(groups[first]) & set(groups[second]) and len(first) == len(second) == 240
 

@@ -12,6 +12,7 @@ from bayesdml.numerics.blocks import blocks
 
 _CHANCE_TWINS = 0.1  # equal rows are a coincidence if independent columns would give a row this many twins
 _CHANCE_GAP = 1e-3  # how seldom a row's neighbours may lie as far inside the next one by chance
+_FALSE_COPIES = 0.02  # the share of chance neighbours that may come along, where there are many copies
 _LOOSEST = 0.6  # of that next distance; beyond it, natural neighbours look the same as copies
 _TIGHT = 0.01  # this near, rows are copies whatever their labels
 _MOST_OF_CLASS = 0.25  # a cluster that holds more of its class than this is the class, not copies of a row
@@ -73,7 +74,7 @@ def near_copies(rows: np.ndarray, graph: np.ndarray, classes: np.ndarray) -> np.
     ratio = np.maximum(ratio, inner / max(np.median(np.where(has_gap, outer, lengths[:, 0])), 1e-300))
     # Rows that are exactly equal have been judged already.
     chances = np.minimum(ratio, 1) ** _dimension(lengths, np.where(has_gap, size, 0))
-    is_copy = (ratio < _LOOSEST) & (inner > 0) & (chances <= _CHANCE_GAP)
+    is_copy = _are_beyond_chance(np.where((ratio < _LOOSEST) & (inner > 0), chances, 1))
     links = (np.arange(graph.shape[1]) < size[:, None]) & is_copy[:, None] & is_copy[graph]
     ends = np.nonzero(links)[0], graph[links]
     cluster = connected_components(sparse.coo_array((np.ones(links.sum()), ends), (n_rows,) * 2))[1]
@@ -139,3 +140,10 @@ def _dimension(lengths: np.ndarray, n_inside: np.ndarray) -> float:
         return 1.0
     growth = np.log(lengths[usable, last] / inner[usable]) / np.log((last + 1) / (middle[usable] + 1))
     return 1 / max(float(np.median(growth)), 1e-3)
+
+
+def _are_beyond_chance(chances: np.ndarray) -> np.ndarray:
+    """Benjamini and Hochberg's rule, under which many copies make each one more credible."""
+    ordered = np.sort(chances)
+    passing = ordered[ordered <= _FALSE_COPIES * np.arange(1, len(ordered) + 1) / len(ordered)]
+    return chances <= passing.max(initial=_CHANCE_GAP)

@@ -23,8 +23,9 @@ _SIGNIFICANT_Z = 2.0  # standard errors by which a rival must win
 
 # Scores each of a sample of rows or triplets under some column weights; higher is better.
 Judge = Callable[[np.ndarray], np.ndarray]
-# Maps some of the rows to what makes the (K, K) change of coordinates that their own column weights would.
-Reweigh = Callable[[np.ndarray], Callable[[], np.ndarray]]
+# Maps some rows, their share of all, and a generator to what makes the (K, K) change of coordinates that
+# their own column weights would.
+Reweigh = Callable[[np.ndarray, float, np.random.Generator], Callable[[], np.ndarray]]
 
 
 def column_moments(X: Features) -> tuple[np.ndarray, np.ndarray]:
@@ -77,10 +78,10 @@ class Scaling(NamedTuple):
         directions = axes[:, used] / weights[used]
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
 
-        def reweigh(part: np.ndarray) -> Callable[[], np.ndarray]:
+        def reweigh(part: np.ndarray, share: float, rng: np.random.Generator) -> Callable[[], np.ndarray]:
             # Judging each part would cost as much as its refit, so the whole's scores are bootstrapped.
-            counts = np.random.default_rng(part[:8]).exponential(size=self.scores.shape[1])
-            moved = (self.log_cap(counts) - whole) * np.sqrt(X.shape[0] / len(part))
+            counts = rng.exponential(size=self.scores.shape[1])
+            moved = (self.log_cap(counts) - whole) / np.sqrt(share)
             # A rare column can be constant in a part, so its weight may at most double.
             own = _capped(np.maximum(column_moments(X[part])[1], self.spread / 2), whole + moved)
             return partial(_along, directions, own[used] / weights[used])

@@ -10,7 +10,7 @@ _USUAL_WEIGHTS = {
     6: np.array([-0.7, 0.1, 0.2, 0.5, 0.15, 0.9]),
 }
 # Of each weight's prior. It is weaker among trees, since on a skewed table the others may be of no use.
-_PRECISION, _PRECISION_WITH_TREES = 20.0, 5.0
+_PRECISION, _PRECISION_WITH_TREES = 40.0, 5.0
 # Of their common factor, which may well be 0.3 or 1.7, and of the class shares' weight, which follows it.
 _SCALE_PRECISION = 4.0
 # Shares of an even guess, so that no base learner can rule a class out.
