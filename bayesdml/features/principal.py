@@ -60,9 +60,9 @@ def variance_held(rows: np.ndarray, space: WorkingSpace, weights: np.ndarray, sp
 
 
 def full_width(mapped: Mapped, X: Features, weights: np.ndarray, spread: np.ndarray) -> FullWidth | None:
-    """Return the map to all the weighted columns, unless the working axes are as many as the rows span."""
+    """Return the map to all the weighted columns, unless the searched axes are as many as the rows span."""
     space, used = mapped.space, weights > 0
-    if space.n_dims >= min(used.sum(), X.shape[0] - 1):
+    if mapped.searched.shape[1] >= min(used.sum(), X.shape[0] - 1):
         return None
     # A principal axis has length 1 before the unit is applied, and a useful quiet one no less.
     weights = weights * np.linalg.norm(space.projection[: space.n_dims, used] / weights[used], axis=1).min()

@@ -14,7 +14,9 @@ from scipy import sparse
 from bayesdml.labels.out_of_fold import Scores
 from bayesdml.labels.stacking import normalised
 
-_FOLDS = 4  # only a few weights are fitted to these scores, so they can spare a quarter of the labels
+# Only a few weights are fitted to these scores, so they can spare a quarter of the labels. A small set
+# cannot, and its folds are cheap: it gets as many as keep folds times rows times classes within a budget.
+_FEWEST_FOLDS, _MOST_FOLDS, _BUDGET = 4, 10, 20_000
 
 
 def nested_scores(
@@ -41,11 +43,12 @@ def outer_folds(
     whole: list[np.ndarray] | None, given: np.ndarray, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Join folds of `whole` groups, or else give each fold its share of every class."""
+    n_folds = int(np.clip(_BUDGET // (len(given) * (given.max() + 1)), _FEWEST_FOLDS, _MOST_FOLDS))
     if whole is not None:
-        return [np.concatenate(whole[at::_FOLDS]) for at in range(min(_FOLDS, len(whole)))]
+        return [np.concatenate(whole[at::n_folds]) for at in range(min(n_folds, len(whole)))]
     order = rng.permutation(len(given))
     order = order[np.argsort(pd.factorize(given)[0][order], kind="stable")]
-    return [order[at::_FOLDS] for at in range(_FOLDS)]
+    return [order[at::n_folds] for at in range(min(n_folds, len(order)))]
 
 
 def for_new_rows(weights: np.ndarray, nested: np.ndarray, final: np.ndarray) -> np.ndarray:
