@@ -1,5 +1,6 @@
 """Small real tables, as given and with wrong labels, beside a forest, logistic regression and cleanlab."""
 
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from bayesdml import BLMNN, BLMNNClassifier
 from bayesdml.diagnostics import check_coverage
 from bayesdml.evaluation import flip_labels, knn_accuracy
-from benchmarks.common import cached
+from benchmarks.common import argument_parser, cached, publish
 
 PAGE, N_SPLITS, RATE, SURE = "small-tables.md", 5, 0.2, 0.9
 MOST_OF_A_CLASS = 0.4  # of its rows are mislabelled one way, so that its own label stays the commonest
@@ -169,7 +170,7 @@ def coverage_table(folder: Path) -> pd.DataFrame:
 
 
 def comparison(means: pd.DataFrame, measure: str, rivals: tuple[str, ...]) -> pd.DataFrame:
-    """One line for each group of sets and kind of error, with the set on which we trail the first rival most."""
+    """A line for each group of sets and kind of error, with our worst set beside the first rival."""
     records = []
     for (sets, errors), group in means.dropna(subset=f"{measure} ours").groupby(level=[0, 1], sort=False):
         lead = group[f"{measure} ours"] - group[f"{measure} {rivals[0]}"]
