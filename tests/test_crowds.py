@@ -15,7 +15,8 @@ from bayesdml import BLMNN, BLMNNClassifier, LongAnswers
 from bayesdml.evaluation import flip_labels
 from bayesdml.evidence.answers import Answers
 from bayesdml.labels.em import infer
-from bayesdml.labels.panel import Rows
+from bayesdml.labels.out_of_fold import Rows
+from bayesdml.labels.ridge import Inputs
 from bayesdml.models import annotator_model
 
 X, TRUTH = blobs(300, 4, separation=1.5)
@@ -157,11 +158,16 @@ def test_the_fast_inference_agrees_with_nuts():
     rows, who = np.nonzero(~np.isnan(table := table[answered]))
     answers = Answers(rows, who, table[rows, who].astype(int), np.ones(len(rows)), len(table), 3)
     working = X[:290][answered] - X.mean(axis=0)
-    fast = infer(Rows(working), answers, np.full(len(table), -1), None, np.random.default_rng(0), False)
+    fast = infer(
+        Rows(Inputs(working)), answers, np.full(len(table), -1), None, np.random.default_rng(0), False
+    )
     sampler = MCMC(
         NUTS(annotator_model, max_tree_depth=6), num_warmup=200, num_samples=300, progress_bar=False
     )
-    strengths = {"pooled_strength": fast.strengths.pooled, "annotator_strength": fast.strengths.annotator}
+    strengths = {
+        "pooled_strength": fast.strengths.pooled,
+        "annotator_strength": np.median(fast.strengths.annotator),
+    }
     # `fast.posterior` is over the class that a row appears to have, which is its true one if no row is hard.
     sampler.run(
         jax.random.key(0), fast.prior, rows, who, answers.labels, hardness_prior=(1, 1e4), **strengths

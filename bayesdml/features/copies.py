@@ -6,16 +6,17 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bayesdml._types import Features
+from bayesdml.features.scaling import is_clear_gain
 from bayesdml.numerics import neighbours
 from bayesdml.numerics.blocks import blocks
 
 _CHANCE_TWINS = 0.1  # equal rows are a coincidence if independent columns would give a row this many twins
 _CHANCE_GAP = 1e-3  # how seldom a row's neighbours may lie as far inside the next one by chance
 _FALSE_COPIES = 0.02  # the share of chance neighbours that may come along, where there are many copies
-_MOST_COUNTED = 3  # neighbours inside a gap; more would let a natural clump pass for copies
 _LOOSEST = 0.6  # of that next distance; beyond it, natural neighbours look the same as copies
 _TIGHT = 0.01  # this near, rows are copies whatever their labels
 _MOST_OF_CLASS = 0.25  # a cluster that holds more of its class than this is the class, not copies of a row
+_MOST_MIXED = 0.25  # the share of sets of copies whose labels may conflict
 _PROBED_ROWS, _MOST_COPIES = 64, 256  # a small search, for sets of copies that fill the usual neighbour list
 
 
@@ -72,9 +73,7 @@ def near_copies(rows: np.ndarray, graph: np.ndarray, classes: np.ndarray) -> np.
     has_gap = ratio < _LOOSEST
     ratio = np.maximum(ratio, inner / max(np.median(np.where(has_gap, outer, lengths[:, 0])), 1e-300))
     # Rows that are exactly equal have been judged already.
-    chances = np.minimum(ratio, 1) ** (
-        _dimension(lengths, np.where(has_gap, size, 0)) * np.minimum(size, _MOST_COUNTED)
-    )
+    chances = np.minimum(ratio, 1) ** _dimension(lengths, np.where(has_gap, size, 0))
     is_copy = _are_beyond_chance(np.where((ratio < _LOOSEST) & (inner > 0), chances, 1))
     links = (np.arange(graph.shape[1]) < size[:, None]) & is_copy[:, None] & is_copy[graph]
     ends = np.nonzero(links)[0], graph[links]
@@ -87,7 +86,22 @@ def near_copies(rows: np.ndarray, graph: np.ndarray, classes: np.ndarray) -> np.
     is_the_class = (
         np.bincount(cluster)[cluster] > _MOST_OF_CLASS * np.bincount(classes + 1)[classes[first] + 1]
     )
-    return np.where(is_loose & (is_mixed | is_the_class), np.arange(n_rows), first)
+    is_apart = is_mixed | is_the_class
+    loose = np.flatnonzero(is_loose & (first == np.arange(n_rows)) & (np.bincount(cluster)[cluster] > 1))
+    if _are_clumps(classes, loose, is_mixed[loose], graph[loose, size[loose]]):
+        is_apart[:] = True
+    return np.where(is_loose & is_apart, np.arange(n_rows), first)
+
+
+def _are_clumps(classes: np.ndarray, firsts: np.ndarray, is_mixed: np.ndarray, outside: np.ndarray) -> bool:
+    """Return whether loose clusters are the classes' own shape, given a row of each and the nearest outside.
+
+    Copies repeat one label, and lie among that label's other rows. In clumps the labels vary, or else the
+    clump is all that tells a row's class.
+    """
+    chance = (np.bincount(classes + 1) / len(classes))[classes[firsts] + 1]
+    agreement = (classes[outside] == classes[firsts]) - chance
+    return bool(is_mixed.sum() > _MOST_MIXED * len(firsts) or not is_clear_gain(agreement))
 
 
 def _lengths(rows: np.ndarray, anchors: np.ndarray, graph: np.ndarray) -> np.ndarray:

@@ -1,24 +1,31 @@
 """Choosing a weight for each column, so that its units do not decide the metric."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 from sklearn.preprocessing import StandardScaler
 
 from bayesdml._types import Features
 from bayesdml.numerics.blocks import blocks
 
-# Spreads this many times apart, with no column in between, are taken to be in different units.
-_UNIT_GAP = 20.0
+# Quantiles of the spreads, at which louder columns are capped: from standardising to leaving all as they are.
+_CAPS = (0.0, 0.25, 0.5, 0.75, 1.0)
+# Nats of prior against a distance that one column decides. It is half that for two columns, and so on.
+_AGAINST_ONE_COLUMN = 8.0
 _JUDGED_VALUES = 2000  # of each column, which tell all but equal columns apart
 _GRID = 2.0**20  # far coarser than rounding errors, and far finer than any distance that matters
-_SIGNIFICANT_Z = 2.0  # standard errors by which another scaling must win
+_SIGNIFICANT_Z = 2.0  # standard errors by which a rival must win
 
 # Scores each of a sample of rows or triplets under some column weights; higher is better.
 Judge = Callable[[np.ndarray], np.ndarray]
-# Maps some of the rows to the (K, K) change of coordinates that their own column weights would make.
-Reweigh = Callable[[np.ndarray], np.ndarray]
+# Maps some rows, their share of all, and a generator to what makes the (K, K) change of coordinates that
+# their own column weights would.
+Reweigh = Callable[[np.ndarray, float, np.random.Generator], Callable[[], np.ndarray]]
 
 
 def column_moments(X: Features) -> tuple[np.ndarray, np.ndarray]:
@@ -44,55 +51,92 @@ def checked_moments(X: Features) -> tuple[np.ndarray, np.ndarray]:
     return centre, spread
 
 
-def column_weights(spread: np.ndarray, scaling: str, make_judge: Callable[[], Judge]) -> np.ndarray:
-    """Return the factor for each column. Constant columns get 0."""
-    varies = spread > 0
-    plain = varies / spread.max()
-    standard = varies / np.where(varies, spread, 1)
-    if scaling != "auto":
-        return standard if scaling == "standard" else plain
-    # Standardising blows up the noise in pixels and embeddings, so it has to prove itself.
-    levelled, judge = _level_outliers(spread), make_judge()
-    best, rivals = (plain, [standard]) if levelled is None else (levelled, [plain, standard])
-    best_scores = judge(best)
-    for rival in rivals:
-        scores = judge(rival)
-        gains = scores - best_scores
-        is_harmless = rival is plain and gains.min() >= 0  # the large columns may be what parts the classes
-        if is_harmless or is_clear_gain(gains):
-            best, best_scores = rival, scores
-    return best
+class Scaling(NamedTuple):
+    """Columns whose `spread` is above a cap are scaled down to it, and constant ones get a weight of 0.
+
+    A low cap standardises, which suits mixed units and blows up the noise in pixels. The cap is a posterior
+    mean over `log_caps` (k,), from their `scores` (k, n) on held-out rows.
+    """
+
+    spread: np.ndarray
+    log_caps: np.ndarray
+    scores: np.ndarray
+    log_prior: np.ndarray
+
+    def log_cap(self, counts: np.ndarray | float = 1.0) -> float:
+        return float(candidate_proba(self.scores, self.log_prior, counts) @ self.log_caps)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return _capped(self.spread, self.log_cap())
+
+    def reweighing(self, X: Features, axes: np.ndarray) -> Reweigh | None:
+        """Repeat the scaling on parts of the rows, as seen along axes (K, n_features)."""
+        used, weights, whole = self.spread > 0, self.weights, self.log_cap()
+        if self.log_caps.min() >= np.log(self.spread.max()):
+            return None
+        directions = axes[:, used] / weights[used]
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+
+        def reweigh(part: np.ndarray, share: float, rng: np.random.Generator) -> Callable[[], np.ndarray]:
+            # Judging each part would cost as much as its refit, so the whole's scores are bootstrapped.
+            counts = rng.exponential(size=self.scores.shape[1])
+            moved = (self.log_cap(counts) - whole) / np.sqrt(share)
+            # A rare column can be constant in a part, so its weight may at most double.
+            own = _capped(np.maximum(column_moments(X[part])[1], self.spread / 2), whole + moved)
+            return partial(_along, directions, own[used] / weights[used])
+
+        return reweigh
+
+
+def column_scaling(spread: np.ndarray, setting: str, make_judge: Callable[[], Judge]) -> Scaling:
+    logs = np.log(spread[spread > 0])
+    if setting != "auto" or np.ptp(logs) < 1e-6:
+        log_cap = logs.min() - 1 if setting == "standard" else logs.max()
+        return Scaling(spread, np.full(1, log_cap), np.zeros((1, 1)), np.zeros(1))
+    log_caps, judge = np.quantile(logs, _CAPS), make_judge()
+    shares = np.array([softmax(2 * np.minimum(logs, each)) for each in log_caps])
+    scores = np.array([judge(_capped(spread, each)) for each in log_caps])
+    return Scaling(spread, log_caps, scores, -_AGAINST_ONE_COLUMN * (shares**2).sum(axis=1))
+
+
+def _capped(spread: np.ndarray, log_cap: float) -> np.ndarray:
+    return (spread > 0) / np.maximum(spread, np.exp(log_cap))
+
+
+def _along(directions: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return (directions * factors) @ directions.T
+
+
+def candidate_proba(
+    scores: np.ndarray, log_prior: np.ndarray, counts: np.ndarray | float = 1.0
+) -> np.ndarray:
+    """Return the posterior (k,) over candidates, from each one's scores (k, n) on the same held-out rows.
+
+    A paired z-score against the best candidate stands in for the likelihood ratio. Rows count `counts` times.
+    """
+    losses = scores[(scores * counts).sum(axis=1).argmax()] - scores
+    squared_z = (losses * counts).sum(axis=1) ** 2 / np.maximum((losses**2 * counts).sum(axis=1), 1e-300)
+    return softmax(log_prior - squared_z / 2)
 
 
 def is_clear_gain(gains: np.ndarray) -> bool:
     return bool(gains.sum() > _SIGNIFICANT_Z * np.sqrt((gains**2).sum()))
 
 
-def _level_outliers(spread: np.ndarray) -> np.ndarray | None:
-    """Bring a minority of columns that dwarf all the others down to the others' median spread."""
-    ordered = np.sort(spread[spread > 0])[::-1]
-    half = len(ordered) // 2
-    gaps = np.flatnonzero(ordered[:half] > _UNIT_GAP * ordered[1 : half + 1])
-    if len(gaps) == 0:
-        return None
-    rest = ordered[gaps[-1] + 1 :]
-    return (spread > 0) / np.where(spread > rest[0], spread, np.median(rest))
+@dataclass(frozen=True, eq=False)
+class FullWidth:
+    """Maps all the columns to the working rows' unit, with their total `variance` there.
 
+    The `centre` only guards against rounding, and is 0 for sparse rows.
+    """
 
-def reweighing(X: Features, spread: np.ndarray, weights: np.ndarray, axes: np.ndarray) -> Reweigh:
-    """Map some rows to the (K, K) change along axes (K, n_features) that standardising on them would make."""
-    used = weights > 0
-    if np.ptp(weights[used]) == 0 or not np.allclose((weights * spread)[used], 1):
-        return lambda part: np.eye(len(axes))
-    directions = axes[:, used] / weights[used]
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    centre: np.ndarray
+    weights: np.ndarray
+    variance: float
 
-    def change(part: np.ndarray) -> np.ndarray:
-        # A rare column can be constant in a part, so its weight may at most double.
-        ratio = spread[used] / np.maximum(column_moments(X[part])[1][used], spread[used] / 2)
-        return (directions * ratio) @ directions.T
-
-    return change
+    def __call__(self, X: Features) -> Features:
+        return scaled(dense(X) - self.centre if self.centre.any() else X, self.weights)
 
 
 def scaled(X: Features, weights: np.ndarray) -> Features:

@@ -56,7 +56,7 @@ def prepare(
     winsorised = clipped(X, relations.extreme)
     mapped, relations = _linear_space(plan, winsorised, evidence, relations, seed)
     evidence, labels, of_labels = infer_classes(
-        evidence, winsorised, mapped.searched, relations, seed, plan.progress
+        evidence, winsorised, mapped.searched, relations, seed, plan.progress, mapped.full_width
     )
     mapped = _kernel_space(plan, winsorised, mapped, evidence, relations, seed)
     comparisons, class_mean = plan.compare(mapped, evidence, relations, seed)
@@ -177,7 +177,7 @@ def _kernel_space(
     space = plan.feature_kernel.after_labels(
         linear.space, rows, classes, groups, plan.most_dims(X, evidence), seed
     )
-    return Mapped(space, rows := space.embed(X), for_searching(space, rows))
+    return Mapped(space, rows := space.embed(X), for_searching(space, rows), linear.reweigh)
 
 
 def _as_heavy_as(whole: Problem, part: Problem) -> Problem:

@@ -9,8 +9,8 @@ from bayesdml.evidence.answers import Answers
 from bayesdml.labels.em import as_beliefs, infer
 from bayesdml.labels.ensemble import ClassPredictor
 from bayesdml.labels.learners import VOTERS
-from bayesdml.labels.panel import Rows
-from bayesdml.labels.truth import Truth, hardness
+from bayesdml.labels.out_of_fold import Rows
+from bayesdml.labels.truth import Truth, hardness, overlap
 from bayesdml.numerics import neighbours
 from bayesdml.numerics.blocks import blocks
 
@@ -31,7 +31,7 @@ def audit(
 ) -> Audit:
     """Infer the classes of distinct rows. `checked` (n,) is a row's verified class, or -1."""
     labels = np.where(checked < 0, answers.majority, checked)
-    # A class's only row has no classmate to speak for it.
+    # A class's only row has no classmate to be predicted from.
     n_rows_with = np.bincount(
         np.append(answers.tally.indices, checked[checked >= 0]), minlength=answers.n_classes
     )
@@ -46,19 +46,19 @@ def audit(
     found = infer(
         own_rows, own_answers, known[judged], fixed_rate, np.random.default_rng([seed, 1]), progress
     )
-    quantiles = np.zeros(1)
+    quantiles, share = np.zeros(1), np.zeros(1)
     if fixed_rate is None and len(answers):
         quantiles = hardness(found, own_answers, np.where(own_answers.majority >= 0, checked[judged], -1))
-    truth = Truth(found, own_answers, known[judged], quantiles)
+        share = overlap(found, labels[judged])
+    truth = Truth(found, own_answers, known[judged], quantiles, share)
     parts = [as_beliefs(found.candidates, truth.proba(), answers.n_classes, keep_rest=True)]
     predictor = replace(found.predictor, beliefs=parts[0])
     if len(unlabelled):
-        voters = neighbours.nearest_to(rows.working[unlabelled], own_rows.working, min(VOTERS, len(judged)))[
-            1
-        ]
+        others, n_voters = rows.inputs.at(unlabelled), min(VOTERS, len(judged))
+        voters = neighbours.nearest_to(others.rows, own_rows.inputs.rows, n_voters)[1]
         for block in blocks(len(unlabelled), max(answers.n_classes, 256)):
-            some = rows.at(unlabelled[block])
-            proba = predictor.predict(some.table, some.working, [voters[block]])
+            some = others.at(block)
+            proba = predictor.predict(some.X, some.rows, [voters[block]])
             parts.append(
                 as_beliefs(
                     np.broadcast_to(np.arange(answers.n_classes), proba.shape),
@@ -79,6 +79,6 @@ def is_confined(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _judgeable(groups: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
-    """No other group can speak for a confined class, so its rows do."""
+    """No other group can predict a confined class, so its rows are held out one by one."""
     groups = np.where(is_confined(groups, labels), groups.max() + 1 + np.arange(len(groups)), groups)
     return None if np.bincount(groups).max() == 1 else groups

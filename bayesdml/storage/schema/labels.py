@@ -1,10 +1,12 @@
 """How the posterior over classes is saved."""
 
+from bayesdml.features.scaling import FullWidth
 from bayesdml.labels.confusions import Annotators, Confusion
 from bayesdml.labels.ensemble import ClassPredictor
 from bayesdml.labels.forest import Forest
-from bayesdml.labels.learners import ClassGaussians, KernelRidge
+from bayesdml.labels.learners import ClassGaussians
 from bayesdml.labels.result import LabelFit, Verdicts
+from bayesdml.labels.ridge import KernelRidge
 from bayesdml.storage.schema.fields import Maybe, Plain, Record, floats, names, positions
 
 _CONFUSION = Record(
@@ -14,6 +16,7 @@ _CONFUSION = Record(
     rate=Plain(float),
     fixed=Plain(bool).at("is_fixed"),
     strength=Plain(float),
+    rate_strength=Maybe(Plain(float)),
 )
 
 _ANNOTATORS = Record(
@@ -24,6 +27,7 @@ _ANNOTATORS = Record(
     interval=floats("2", "annotators"),
     counts=floats("annotators", "_"),
     strength=Plain(float),
+    own_strengths=Maybe(floats("annotators")),
 )
 
 _VERDICTS = Record(
@@ -47,6 +51,10 @@ _KERNEL = Record(
     gamma=Plain(float),
     coefficients=floats("landmarks", "modelled"),
     intercept=floats("modelled"),
+    full_width=Maybe(
+        Record(FullWidth, centre=floats("features"), weights=floats("features"), variance=Plain(float))
+    ),
+    wide_landmarks=Maybe(floats("landmarks", "features")),
 )
 
 _FOREST = Record(
@@ -65,6 +73,7 @@ _PREDICTOR = Record(
     kernel=Maybe(_KERNEL),
     forest=Maybe(_FOREST),
     weights=floats("_"),
+    offset=Maybe(floats("modelled")),
 )
 
 LABELS = Record(
