@@ -94,13 +94,31 @@ def test_mistakes_are_named(model):
         (lambda: gallery.remove(), "either"),
         (lambda: gallery.kneighbors(Q, 49), "exceeds the 48 gallery rows"),
         (lambda: gallery.identify(Q, stranger_rate=1), "stranger_rate"),
-        (lambda: model.gallery(G).remove(np.ones(48, dtype=bool)).identify(Q), "empty"),
+        (lambda: gallery.add(G[:0], [1]), "0 rows but labels"),
         (lambda: LMNN().fit(X, Y).gallery(G).neighbor_proba(Q), "no posterior"),
         (lambda: model.fit(np.zeros((5, 3, 8))), r"fit\(rows, triplets=index\)"),
     ]:
         with pytest.raises(ValueError, match=message):
             mistake()
     assert len(gallery) == len(G)
+
+
+def test_a_gallery_may_be_empty_and_take_nothing(model, tmp_path):
+    model.gallery(G[:0]).save(tmp_path / "empty.npz")
+    for gallery in (load(tmp_path / "empty.npz"), model.gallery([], []), model.gallery(G).remove(IDS >= 0)):
+        found = gallery.identify(Q)
+        assert len(gallery) == 0 and found["label"].isna().all() and (found["unknown_proba"] == 1).all()
+        gallery.add(G, IDS).add(G[:0], IDS[:0]).add(G[:0])
+        pd.testing.assert_frame_equal(gallery.identify(Q), model.gallery(G, IDS).identify(Q))
+
+
+@pytest.mark.parametrize("far", [1e12, 9.97e36])
+@pytest.mark.parametrize("n_far", [1, 100], ids=["one", "most"])
+def test_far_rows_leave_the_search_of_the_others_exact(model, far, n_far):
+    rows = np.vstack([np.full((n_far, 8), far), G])
+    assert_finds_the_nearest(model.gallery(rows), model, rows)
+    found = model.gallery(rows, np.r_[np.zeros(n_far, dtype=int), IDS]).identify(Q)
+    assert np.mean(found["label"] == model.gallery(G, IDS).identify(Q)["label"]) > 0.8
 
 
 @pytest.fixture
@@ -125,6 +143,17 @@ def test_the_index_finds_enough_and_reports_exact_distances(indexed, offset):
     np.testing.assert_allclose(squared, ((queries[:, None] - rows[found]) ** 2).sum(axis=2))
     assert (np.diff(squared) >= 0).all()
     assert recall(stored.nearest(queries[:3], 4000)[1], rows, queries[:3]) == 1
+
+
+@pytest.mark.parametrize("k", [1, 40])
+def test_the_index_serves_queries_that_are_noisier_than_its_rows(indexed, k):
+    rng = np.random.default_rng(0)
+    centres = 2 * rng.normal(size=(1000, 24))
+    rows = np.vstack([centres.repeat(8, axis=0) + 0.3 * rng.normal(size=(8000, 24)), np.full(24, 1e45)])
+    stored, queries = Search(None, rows, exact=False), centres[:300] + 1.2 * rng.normal(size=(300, 24))
+    found = stored.nearest(queries, k)[1]
+    assert stored._index is not None and recall(found, rows, queries) > 0.95
+    np.testing.assert_array_equal(stored.nearest(queries[7:8], k)[1][0], found[7])
 
 
 def test_the_index_follows_edits_and_is_rebuilt_after_many(indexed, model):

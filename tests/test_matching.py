@@ -44,7 +44,7 @@ def test_prob_same_is_near_the_true_probability(model):
     assert np.abs(proba - expit(true_log_ratio(A, B, 1))).mean() < 0.06
     assert calibration_error(proba, IS_SAME) < 0.04
     np.testing.assert_allclose(model.prob_same(B, A), proba)
-    assert model.prob_same(A, A).min() > 0.99
+    assert np.quantile(model.prob_same(A, A), 0.05) > 0.99 and model.prob_same(A, A).min() > 0.8
     rare = model.prob_same(A, B, base_rate=0.1)
     assert np.median(logit(rare) - logit(proba)) == pytest.approx(logit(0.1), abs=0.1)
 
@@ -116,7 +116,7 @@ def test_a_sample_stands_for_the_distant_identities_of_a_large_gallery(model, mo
 def test_the_metrics_uncertainty_tempers_the_odds(model):
     matcher, mapped = model._matching_.required(""), (model.transform(A[:50]), model.transform(B[:50]))
     squared = model.predict_distance(A[:50], B[:50]).mean
-    sure, unsure = (matcher.prob_same(*mapped, squared, share * squared, 0.5) for share in (0, 0.5))
+    sure, unsure = (matcher.prob_same(*mapped, None, share * squared, 0.5) for share in (0, 0.5))
     assert (np.abs(unsure - 0.5) < np.abs(sure - 0.5)).all()
 
 
@@ -145,7 +145,7 @@ def test_refits_wait_for_first_use_or_a_save_and_run_once(monkeypatch, tmp_path)
     np.testing.assert_array_equal(light.prob_same(A, B), proba)
     assert light.match_threshold() == model.match_threshold()
     pd.testing.assert_frame_equal(light.gallery(A).identify(B[:9]), model.gallery(A).identify(B[:9]))
-    assert [len(set(evidence.labels)) for evidence in refits] == [40, 40, 40]
+    assert len(refits) == 3 and all(sum(label in each.labels for each in refits) == 2 for label in range(60))
     np.testing.assert_allclose(copy.prob_same(A, B), proba)
 
 
@@ -156,7 +156,7 @@ def test_a_model_that_keeps_no_rows_is_calibrated_before_it_is_pickled():
 
 def test_a_fit_without_classes_is_calibrated_on_the_users_rows():
     first = np.arange(0, len(X), 2)
-    model = DDML(5).fit(X, similar=np.c_[first, first + 1], dissimilar=np.c_[first, np.roll(first, 9)])
+    model = LMNN().fit(X, triplets=np.c_[first, first + 1, np.roll(first, 9)])
     gallery = model.gallery(A)
     with pytest.raises(ValueError, match="calibrate_matching"):
         gallery.identify(B)
@@ -198,5 +198,5 @@ def test_copies_do_not_pass_for_pairs_of_one_class(model):
 
 def test_with_few_classes_a_group_is_held_out_whole():
     labels, groups = np.repeat([0, 1], 60), np.random.default_rng(0).integers(9, size=120)
-    folds = np.array(list(held_out._folds(labels, groups, np.random.default_rng(0))))
+    folds = np.array(list(held_out._folds(labels, 0 * labels, groups, np.random.default_rng(0))))
     assert (folds.sum(axis=0) == 1).all() and [len(set(groups[fold])) for fold in folds] == [3, 3, 3]

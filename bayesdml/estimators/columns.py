@@ -97,6 +97,14 @@ def read_features(estimator: BaseEstimator, X: TableLike, *, name: str = "X") ->
     return _encoded(columns.encoder, frame, name)
 
 
+def read_seen(estimator: BaseEstimator, X: TableLike) -> np.ndarray | None:
+    """Mark (n, n_features) the cells that have values, in rows that were read. None unless a mixed table."""
+    if (encoder := estimator._columns_.encoder) is None:
+        return None
+    frame = as_frame(X)
+    return encoder.seen(_frame_of(X, "X") if frame is None else _with_ignored_columns(frame, encoder))
+
+
 def adopt_columns(estimator: BaseEstimator, columns: Columns) -> None:
     """Set the attributes that describe a fit's columns."""
     estimator._columns_, estimator.n_features_in_ = columns, columns.count

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from bayesdml._findings import announce
 from bayesdml._settings import as_generator
 from bayesdml._types import RandomState, TableLike
-from bayesdml.estimators.columns import read_training
+from bayesdml.estimators.columns import read_seen, read_training
 from bayesdml.estimators.metric import MetricLearner
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.labels import Labels
@@ -160,7 +160,7 @@ class DDML(MetricLearner):
                 **(fit.posterior.hyperparameters or {}),
             }
             self._adopt(PointFit(fit.components, fit.posterior.report.n_iter, details))
-            self._calibrate_later(fit)
+            self._calibrate_later(replace(fit, seen=read_seen(self, X)))
             announce((*of_columns, *fit.findings))
         return self
 

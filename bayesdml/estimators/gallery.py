@@ -25,6 +25,7 @@ class _Metric(Protocol):
     _matching_: Matching
 
     def _embed(self, X: TableLike, name: str = "Q") -> np.ndarray: ...
+    def _seen(self, X: TableLike) -> np.ndarray | None: ...
     def _search_of(self, rows: np.ndarray, exact: bool) -> Search: ...
     def _uncertain(self) -> Predictive: ...
     def _light_document(self) -> Document: ...
@@ -44,9 +45,14 @@ class Gallery:
     """
 
     def __init__(
-        self, metric: _Metric, search: Search, labels: np.ndarray | None, rows_name: str = "gallery rows"
+        self,
+        metric: _Metric,
+        search: Search,
+        labels: np.ndarray | None,
+        rows_name: str = "gallery rows",
+        seen: np.ndarray | None = None,
     ) -> None:
-        self._metric, self._search, self._rows_name = metric, search, rows_name
+        self._metric, self._search, self._rows_name, self._seen = metric, search, rows_name, seen
         self._relabel(labels)
 
     def _relabel(self, labels: np.ndarray | None) -> None:
@@ -72,15 +78,23 @@ class Gallery:
 
         Give `labels` (n,) if the gallery has them. Each call copies the stored rows, so add in batches.
         """
-        if (labels is None) != (self._labels is None):
+        if getattr(G, "shape", ())[:1] == (0,) or (isinstance(G, list | tuple) and not G):
+            read_identities([] if labels is None else labels, 0)
+            return self
+        if len(self) and (labels is None) != (self._labels is None):
             has, remedy = ("has", "pass labels= too") if labels is None else ("has no", "leave them out")
             raise ValueError(f"This gallery {has} labels; {remedy}.")
-        rows, joined = self._metric._embed(G, "G"), None
-        if self._labels is not None:
-            joined = _joined(self._labels, read_identities(labels, len(rows)))
+        rows, seen = self._metric._embed(G, "G"), self._metric._seen(G)
+        joined = None if labels is None else _joined(self.labels, read_identities(labels, len(rows)))
+        if seen is not None:
+            self._seen = np.vstack([self._seen_or_all(seen.shape[1]), seen])
         self._search.add(rows)
         self._relabel(joined)
         return self
+
+    def _seen_or_all(self, n_columns: int) -> np.ndarray:
+        """An older file does not say which cells were blank."""
+        return np.ones((len(self), n_columns), dtype=bool) if self._seen is None else self._seen
 
     def remove(self, rows: ArrayLike | None = None, *, labels: ArrayLike | None = None) -> Self:
         """Remove the rows at these positions (or a mask), or every row of these identities.
@@ -91,6 +105,7 @@ class Gallery:
             raise ValueError("Give either the positions of rows, or labels=.")
         kept = ~(self._at(np.atleast_1d(np.asarray(rows))) if labels is None else self._of(labels))
         self._search.keep(kept)
+        self._seen = None if self._seen is None else self._seen[kept]
         self._relabel(None if self._labels is None else self._labels[kept])
         return self
 
@@ -148,19 +163,23 @@ class Gallery:
         DataFrame
             A row per query, with Q's index if it has one. `label` is the likeliest enrolled identity, `proba`
             the probability that it is right, and `unknown_proba` the probability of none of them. What is
-            left of 1 belongs to the other identities.
+            left of 1 belongs to the other identities. To an empty gallery, every query is a stranger.
         """
         rate = check_number("stranger_rate", stranger_rate, 0, 1, include_low=True)
+        queries, seen = self._metric._embed(Q), self._metric._seen(Q)
+        index = Q.index if isinstance(Q, pd.DataFrame) else pd.RangeIndex(len(queries))
         if not len(self):
-            raise ValueError("The gallery is empty; add rows to it first.")
-        queries, matcher = self._metric._embed(Q), self._metric._matching_.required("identify")
-        if self._grouped is None:
+            return pd.DataFrame({"label": None, "proba": 0.0, "unknown_proba": 1.0}, index=index)
+        matcher = self._metric._matching_.required("identify")
+        if self._grouped is None or self._grouped[1].overlap is not matcher.overlap:
             codes, distinct = pd.factorize(self.labels)
-            self._grouped = np.asarray(distinct, dtype=self.labels.dtype), Identities(self._search, codes)
+            stored = None if seen is None else self._seen_or_all(seen.shape[1])
+            identities = Identities(self._search, codes, matcher.centre, matcher.overlap, stored)
+            self._grouped = np.asarray(distinct, dtype=self.labels.dtype), identities
         names, identities = self._grouped
-        found = matcher.identify(identities, queries, rate)
+        found = matcher.identify(identities, queries, seen, rate)
         columns = {"label": names[found.identity], "proba": found.proba, "unknown_proba": found.unknown_proba}
-        return pd.DataFrame(columns, index=Q.index if isinstance(Q, pd.DataFrame) else None)
+        return pd.DataFrame(columns, index=index)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the gallery and its model to one file, which `bayesdml.load` opens.
@@ -170,12 +189,15 @@ class Gallery:
         model_file.write(self._metric._light_document() | {"gallery": self._document()}, path)
 
     def _document(self) -> dict[str, object]:
-        return GALLERY.dump({"rows": self._search.rows, "labels": self._labels, "exact": self._search.exact})
+        rows, exact = self._search.rows, self._search.exact
+        return GALLERY.dump({"rows": rows, "labels": self._labels, "exact": exact, "seen": self._seen})
 
     @classmethod
     def _from_document(cls, metric: _Metric, document: object) -> Self:
         saved = GALLERY.build(document, {})
-        return cls(metric, metric._search_of(saved["rows"], saved["exact"]), saved["labels"])
+        return cls(
+            metric, metric._search_of(saved["rows"], saved["exact"]), saved["labels"], seen=saved["seen"]
+        )
 
     def __getstate__(self) -> _Pickled:
         return {"metric": self._metric, "gallery": self._document()}

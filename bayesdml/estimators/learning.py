@@ -11,7 +11,7 @@ from bayesdml._findings import Finding, announce
 from bayesdml._settings import as_generator
 from bayesdml._types import TableLike
 from bayesdml.estimators.base import Estimator
-from bayesdml.estimators.columns import read_training
+from bayesdml.estimators.columns import read_seen, read_training
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.reading import read_groups
 from bayesdml.evidence.registry import read_evidence
@@ -72,6 +72,7 @@ def learning(
         fit = replace(
             fit,
             findings=(*of_columns, *(each._replace(kind="note") for each in early), *fit.findings, *advice),
+            seen=read_seen(estimator, X),
         )
         yield fit
         announce(fit.findings)

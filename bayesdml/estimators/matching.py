@@ -16,7 +16,7 @@ class Matching:
     def __init__(self, hold_out: Callable[[], HeldOut] | None = None) -> None:
         self.matcher: Matcher | None = None
         self._hold_out, self._lock = hold_out, threading.Lock()
-        self._obstacle = "this model keeps no rows with class labels to do that on"
+        self._obstacle = "this model keeps no rows with class labels or pairs to do that on"
 
     def settle(self) -> None:
         """Calibrate if that is still to do. A failure is kept for whoever asks: it must not stop a save."""

@@ -14,15 +14,14 @@ from bayesdml._findings import UnavailableError
 from bayesdml._settings import check_flag, check_number
 from bayesdml._types import Features, TableLike
 from bayesdml.estimators.base import Estimator
-from bayesdml.estimators.columns import read_features, read_pairs
-from bayesdml.estimators.gallery import Gallery, read_identities
+from bayesdml.estimators.columns import read_features, read_pairs, read_seen
+from bayesdml.estimators.gallery import Gallery
 from bayesdml.estimators.matching import Matching
 from bayesdml.evaluation import map_at_r
 from bayesdml.evidence.reading import as_labels, is_marked, read_labels
 from bayesdml.fitting import held_out
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.symmetric import row_dot
 from bayesdml.queries.distances import Predictive
 from bayesdml.queries.match_learning import learn
 from bayesdml.queries.search import Search
@@ -130,6 +129,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         Parameters
         ----------
         G : (n, n_features)
+            It may have no rows.
         labels : (n,)
             Each row's identity. Without them, each row is its own.
         exact : bool
@@ -146,15 +146,16 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         >>> gallery.identify(X[y == 7][10:13])["label"].tolist()
         ['seven', 'seven', 'seven']
         """
-        rows = self._embed(G, "G")
-        identities = None if labels is None else read_identities(labels, len(rows))
-        return Gallery(self._snapshot(), self._search_of(rows, check_flag("exact", exact)), identities)
+        check_is_fitted(self)
+        search = self._search_of(self._no_rows(), check_flag("exact", exact))
+        return Gallery(self._snapshot(), search, None).add(G, labels)
 
     def prob_same(self, A: TableLike, B: TableLike, base_rate: float = 0.5) -> np.ndarray:
         """Return the probability (n,) that A[i] and B[i] are of one class, which the fit need not have seen.
 
         It allows for the spread of rows within a class, and for the metric's uncertainty if it has a
-        posterior. The first call calibrates it, by refits that each leave out a third of the classes.
+        posterior. Blank cells, and rows like none that the fit saw, count as no evidence. The first call
+        calibrates it, by refits that each leave out a third of the classes or of the matches.
 
         Parameters
         ----------
@@ -163,12 +164,13 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         base_rate : float in (0, 1)
             The share of your pairs that you expect to be of one class.
         """
-        base_rate, (A, B) = check_number("base_rate", base_rate, 0, 1), self._read_aligned(A=A, B=B)
-        matcher, proba = self._matching_.required("prob_same"), np.empty(A.shape[0])
+        base_rate, (left, right) = check_number("base_rate", base_rate, 0, 1), self._read_aligned(A=A, B=B)
+        matcher, proba = self._matching_.required("prob_same"), np.empty(left.shape[0])
+        seen = None if (of_first := self._seen(A)) is None else of_first & self._seen(B)
         for block in blocks(len(proba), len(self.components_)):
-            first, second = self._matched(A[block]), self._matched(B[block])
-            squared, std = row_dot(first - second, first - second), self._std(A[block], B[block])
-            proba[block] = matcher.prob_same(first, second, squared, std, base_rate)
+            first, second, in_both = left[block], right[block], None if seen is None else seen[block]
+            mapped = self._matched(first), self._matched(second)
+            proba[block] = matcher.prob_same(*mapped, in_both, self._std(first, second), base_rate)
         return proba
 
     def match_threshold(self, false_accept_rate: float = 0.01) -> float:
@@ -184,19 +186,29 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         """Calibrate `prob_same`, `match_threshold` and `identify` on rows (n, n_features) with labels y (n,).
 
         Use classes that the fit has not seen. This replaces the calibration by refits, in the model's
-        galleries too. It serves a fit on pairs or triplets, and rows from another source than the fit's.
+        galleries too. It serves a fit on triplets, and rows from another source than the fit's.
         """
         check_is_fitted(self)
         mapped = self._matched(read_features(self, X))
         labels = read_labels(y, len(mapped), vars(self).get("unlabeled"))[1]
         try:
-            self._matching_.matcher = learn(held_out.of_new_rows(mapped, labels))
+            self._matching_.matcher = learn(held_out.of_new_rows(mapped, labels, self._cells(self._seen(X))))
         except UnavailableError as error:
             raise ValueError(f"Matching cannot be calibrated on these rows: {error}. Give more.") from None
         return self
 
     def _calibrate_later(self, fit: Fit) -> None:
-        self._matching_ = Matching(held_out.of_fit(fit, self._origin(fit)))
+        self._matching_ = Matching(held_out.of_fit(fit, self._origin(fit), self._cells(fit.seen)))
+
+    def _cells(self, seen: np.ndarray | None) -> held_out.Cells | None:
+        return None if seen is None else held_out.Cells(seen, self._columns_.sources, self._loadings())
+
+    def _loadings(self) -> np.ndarray | None:
+        """Return the map of the columns' features, unless a kernel has replaced them."""
+        return self.components_
+
+    def _seen(self, X: TableLike) -> np.ndarray | None:
+        return read_seen(self, _as_table(X, self._columns_.count))
 
     def _origin(self, fit: Fit) -> np.ndarray | float:
         """Return where `_matched` puts the centre of the fit's working space."""
@@ -213,6 +225,9 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     def _embed(self, X: TableLike, name: str = "Q") -> np.ndarray:
         """Return rows as a `Search` holds them."""
         return self._matched(self._read_rows(X, name))
+
+    def _no_rows(self) -> np.ndarray:
+        return np.empty((0, len(self.components_)))
 
     def _search_of(self, rows: np.ndarray, exact: bool) -> Search:
         if rows.shape[1] != len(self.components_):
@@ -232,10 +247,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         """As `read_features`, but one row may also come as a vector."""
         if "_columns_" not in vars(self):
             check_is_fitted(self)
-        columns = self._columns_
-        if columns.count > 1 and _is_vector(X, columns.count):
-            X = X.to_frame().T.infer_objects() if isinstance(X, pd.Series) else np.asarray(X)[None]
-        return read_features(self, X, name=name)
+        return read_features(self, _as_table(X, self._columns_.count), name=name)
 
     def _read_aligned(self, **tables: TableLike) -> list[Features]:
         """Return the tables with as many rows each, by repeating any that has one."""
@@ -247,6 +259,12 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
                 f"Rows are compared one to one, so their numbers must match or be 1, but {counts}."
             )
         return [_repeated(table, max(lengths)) for table in read.values()]
+
+
+def _as_table(X: TableLike, n_columns: int) -> TableLike:
+    if n_columns > 1 and _is_vector(X, n_columns):
+        return X.to_frame().T.infer_objects() if isinstance(X, pd.Series) else np.asarray(X)[None]
+    return X
 
 
 def _is_vector(X: TableLike, length: int) -> bool:

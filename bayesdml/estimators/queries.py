@@ -27,7 +27,7 @@ class PosteriorQueries(MetricLearner):
         if result.rows is not None:
             labels, search = result.labels, self._search_of(result.rows, exact=True)
             inferred = labels.classes[labels.verdicts.inferred] if labels and labels.verdicts else None
-            self._gallery_ = Gallery(self._snapshot(), search, inferred, "training rows")
+            self._gallery_ = Gallery(self._snapshot(), search, inferred, "training rows", result.seen)
 
     def _result(self) -> Fit:
         check_is_fitted(self)
@@ -59,11 +59,17 @@ class PosteriorQueries(MetricLearner):
         rows = self._read_rows(X, name)
         return self._fit_.space.embed(rows)
 
+    def _no_rows(self) -> np.ndarray:
+        return np.empty((0, len(self._fit_.space.projection)))
+
     def _search_of(self, rows: np.ndarray, exact: bool) -> Search:
         fit = self._fit_
         if rows.shape[1] != len(fit.space.projection):
             raise SchemaError("has gallery rows of another width than its own")
         return Search(self._predictive_, rows, fit.seed, exact)
+
+    def _loadings(self) -> np.ndarray | None:
+        return None if self._fit_.space.n_landmarks else self.components_
 
     def _origin(self, fit: Fit) -> float:
         return 0.0

@@ -25,6 +25,10 @@ class Evidence(ABC):
         """Return a class index per row, with -1 for none, if it speaks of classes."""
         return None
 
+    def judged_pairs(self) -> np.ndarray | None:
+        """Return (t, 3), two rows and 1 if they match or else 0, if it speaks of matches."""
+        return None
+
     @abstractmethod
     def judge(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Judge:
         """Return what scores a choice of column weights for rows X (n, n_features) with this mean."""

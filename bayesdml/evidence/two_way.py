@@ -53,6 +53,9 @@ class PairJudgements(Judgements):
         counts = read_weights(weights, len(alike) + len(unlike), "similar pair, then each dissimilar pair")
         return cls(balanced_trials(alike, unlike)._replace(weights=counts))
 
+    def judged_pairs(self) -> np.ndarray:
+        return np.c_[self.trials.pairs[:, 0], self.trials.answers][self.trials.weights > 0]
+
     def arguments_at(self, given: Mapping[str, Any], chosen: np.ndarray) -> dict[str, Any]:
         some = self.trials.take(chosen)
         pairs = {

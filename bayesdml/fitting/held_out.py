@@ -1,7 +1,8 @@
 """Labelled rows as a metric sees them when it was not fitted on them, nor on their classes.
 
 A metric draws its own training classes together, so their distances say little about new ones. Each third
-of the classes is therefore mapped by a refit on the others, in the units of the whole fit.
+of the classes is therefore mapped by a refit on the others, in the units of the whole fit. Classes that
+are alike are held out together, as in blocked cross-validation, since new classes may be of a new kind too.
 """
 
 import copy
@@ -12,29 +13,79 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse import csgraph
+from sklearn.cluster import AgglomerativeClustering
+from sklearn.preprocessing import normalize
 
 from bayesdml._findings import UnavailableError
 from bayesdml._progress import progress_bar
+from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.classes import Classes
+from bayesdml.evidence.registry import read_evidence
 from bayesdml.fitting import stages
 from bayesdml.fitting.result import Fit
+from bayesdml.numerics.pairs import sample_pairs
 from bayesdml.numerics.symmetric import row_dot
 
 _FOLDS = 3  # a refit on two thirds of the classes is close to the whole fit, and leaves pairs of classes
-FEWEST_CLASSES = 2 * _FOLDS  # each fold needs a pair of them
+FEWEST_CLASSES = 2 * _FOLDS  # each fold needs a pair of them; there are as many families
 # Classes differ more than their rows do, so few classes are dealt into folds several times.
 _ENOUGH_CLASSES, _MOST_ROUNDS = 30, 3
 _MOST_ROWS = 6000  # so that the refits take seconds, whatever the size of the fit
 _ROWS_PER_CLASS = 20  # where rows must be left out, whole classes go before any is cut below this
-_NO_CLASSES = "this model was not fitted on class labels"
+# Beside a part's dissimilar pairs, all its other pairs of rows weigh as this many. They fill in the tail.
+_UNJUDGED_PAIRS = 100
+_NO_CLASSES = "this model was not fitted on class labels or on pairs"
 _NO_ROWS = "this model was saved with rows=False, and without a calibration"
 
 
+class Cells(NamedTuple):
+    """A table's cells that have values (n, C), each feature's column (F,), and the linear map (width, F)."""
+
+    seen: np.ndarray
+    sources: np.ndarray
+    loadings: np.ndarray | None
+
+    def of_rows(self, chosen: np.ndarray) -> "Cells":
+        return self._replace(seen=self.seen[chosen])
+
+    def moved(self, before: np.ndarray, after: np.ndarray) -> "Cells":
+        """Return them under another map, given the same rows under both."""
+        if self.loadings is None:
+            return self
+        turn = np.linalg.lstsq(before - before.mean(axis=0), after, rcond=1e-8)[0]
+        return self._replace(loadings=turn.T @ self.loadings)
+
+
 class Part(NamedTuple):
-    """Mapped rows (n, width) less their centre, and their classes (n,), numbered from 0."""
+    """Mapped rows (n, width) less their centre, and their classes (n,), numbered from 0.
+
+    `families` (n,) were held out whole. `judged` (t, 3) are the user's pairs, with 1 for a match and else 0.
+    """
 
     rows: np.ndarray
     labels: np.ndarray
+    families: np.ndarray
+    cells: Cells | None
+    judged: np.ndarray | None = None
+
+    def weights(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Rows of one family always meet in a part, and others only by chance, so those count for more."""
+        chance = (FEWEST_CLASSES / _FOLDS - 1) / (FEWEST_CLASSES - 1)
+        return np.where(self.families[first] == self.families[second], 1, 1 / chance)
+
+    def pairs(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return pairs within classes, up to `count` between them, and the weights of those."""
+        same, different = sample_pairs(self.labels, count, rng)
+        weights = self.weights(*different.T)
+        if self.judged is None:
+            return same, different, weights
+        same, unlike = (self.judged[self.judged[:, 2] == answer, :2] for answer in (1, 0))
+        if len(unlike):
+            weights *= _UNJUDGED_PAIRS / max(weights.sum(), 1)
+        return same, np.vstack([unlike, different]), np.r_[self.weights(*unlike.T), weights]
 
 
 class HeldOut(NamedTuple):
@@ -43,46 +94,83 @@ class HeldOut(NamedTuple):
     parts: list[Part]
     centre: np.ndarray
     n_classes: int
+    cells: Cells | None
 
 
-def of_fit(whole: Fit, origin: np.ndarray | float = 0.0) -> Callable[[], HeldOut]:
+def of_fit(whole: Fit, origin: np.ndarray | float, cells: Cells | None) -> Callable[[], HeldOut]:
     """Return what refits on the inferred labels, taken as true. It keeps only a sample of the rows alive.
 
     `origin` is where the estimator's own map puts the centre of the working space.
     """
-    if whole.labels is None or whole.rows is None or whole.labels.verdicts is None:
-        return partial(_unavailable, _NO_CLASSES if whole.labels is None else _NO_ROWS)
-    rng, verdicts = np.random.default_rng([whole.seed, 3]), whole.labels.verdicts
-    # A row and its copy would pass for a pair of one class, and make all real ones look far apart.
-    is_copy = False if verdicts.first_copy is None else verdicts.first_copy != np.arange(whole.rows.shape[0])
-    chosen = sample_rows(np.where(is_copy, -1, verdicts.inferred), rng)
-    rows, labels = whole.rows[chosen], verdicts.inferred[chosen]
+    if whole.rows is None or (classes := _classes(whole)) is None:
+        return partial(_unavailable, _NO_ROWS if whole.rows is None else _NO_CLASSES)
+    chosen = sample_rows(classes, rng := np.random.default_rng([whole.seed, 3]))
+    rows, labels, cells = whole.rows[chosen], classes[chosen], cells and cells.of_rows(chosen)
     groups = None if whole.groups is None else np.unique(whole.groups[chosen], return_inverse=True)[1]
-    whole = replace(whole, rows=None, problem=replace(whole.problem, rows=whole.problem.rows[:0].copy()))
+    judged = _among(whole.judged_pairs, chosen)
+    problem = replace(whole.problem, rows=whole.problem.rows[:0].copy())
+    whole = replace(whole, rows=None, problem=problem, seen=None, judged_pairs=None)
+
+    def refit(kept: np.ndarray, seed: int) -> np.ndarray:
+        evidence: Evidence = Classes(labels, np.ones(len(labels)), groups).subset(kept)
+        if (pairs := _among(judged, kept)) is not None:
+            similar, dissimilar = (pairs[pairs[:, 2] == answer, :2] for answer in (1, 0))
+            unlike = dissimilar if len(dissimilar) else None
+            evidence = read_evidence(len(kept), None, None, similar=similar, dissimilar=unlike)
+        return stages.refit(whole, rows[kept], evidence, seed)(rows)
 
     def hold_out() -> HeldOut:
         own = copy.deepcopy(rng)  # so that an interrupted call changes nothing
-
-        def refit(kept: np.ndarray) -> np.ndarray:
-            evidence = Classes(labels, np.ones(len(labels)), groups).subset(kept)
-            return stages.refit(whole, rows[kept], evidence, int(own.integers(2**31)))(rows)
-
         mapped = rows[:, : whole.space.n_dims] @ whole.factor.T + origin
-        return _hold_out(mapped, labels, groups, refit, own, whole.settings.progress)
+        centre, parts = np.median(mapped, axis=0), []
+        families = _families(mapped - centre, labels)
+        folds = list(_folds(labels, families, groups, own))
+        with progress_bar("matching", len(folds), whole.settings.progress) as bar:
+            for held in folds:
+                again = refit(np.flatnonzero(~held), int(own.integers(2**31)))
+                again, at = _in_units_of(mapped - centre, again, held), np.flatnonzero(held)
+                own_cells = cells and cells.of_rows(at).moved(mapped, again)
+                codes = np.unique(labels[at], return_inverse=True)[1]
+                parts.append(Part(again[at], codes, families[at], own_cells, _among(judged, at)))
+                bar.update()
+        return HeldOut(parts, centre, _count_classes(labels), cells)
 
     return hold_out
+
+
+def _classes(whole: Fit) -> np.ndarray | None:
+    """Return each row's class, or -1 to leave it out. Rows that matches join are a class."""
+    assert whole.rows is not None
+    n_rows = whole.rows.shape[0]
+    if (pairs := whole.judged_pairs) is not None:
+        links = sparse.coo_array((pairs[:, 2], (pairs[:, 0], pairs[:, 1])), (n_rows, n_rows))
+        return csgraph.connected_components(links.tocsr() > 0, directed=False)[1]
+    if whole.labels is None or (verdicts := whole.labels.verdicts) is None:
+        return None
+    # A row and its copy would pass for a pair of one class, and make all real ones look far apart.
+    is_copy = False if verdicts.first_copy is None else verdicts.first_copy != np.arange(n_rows)
+    return np.where(is_copy, -1, verdicts.inferred)
+
+
+def _among(judged: np.ndarray | None, part: np.ndarray) -> np.ndarray | None:
+    """Return the judged pairs of the rows at these positions, numbered in this order."""
+    if judged is None:
+        return None
+    ends = pd.Index(part).get_indexer(judged[:, :2].ravel()).reshape(-1, 2)
+    return np.c_[ends, judged[:, 2]][(ends >= 0).all(axis=1)]
 
 
 def _unavailable(reason: str) -> HeldOut:
     raise UnavailableError(reason)
 
 
-def of_new_rows(mapped: np.ndarray, labels: np.ndarray) -> HeldOut:
+def of_new_rows(mapped: np.ndarray, labels: np.ndarray, cells: Cells | None) -> HeldOut:
     """Rows that the user has held out need no refit."""
     chosen = sample_rows(labels, np.random.default_rng(0))
-    centre = np.median(mapped[chosen], axis=0)
-    part = Part(mapped[chosen] - centre, np.unique(labels[chosen], return_inverse=True)[1])
-    return HeldOut([part], centre, _count_classes(part.labels))
+    centre, cells = np.median(mapped[chosen], axis=0), cells and cells.of_rows(chosen)
+    codes = np.unique(labels[chosen], return_inverse=True)[1]
+    part = Part(mapped[chosen] - centre, codes, np.zeros(len(codes)), cells)
+    return HeldOut([part], centre, _count_classes(codes), cells)
 
 
 def sample_rows(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -104,30 +192,15 @@ def _count_classes(labels: np.ndarray) -> int:
     return int((np.bincount(labels) > 1).sum())
 
 
-def _hold_out(
-    mapped: np.ndarray,
-    labels: np.ndarray,
-    groups: np.ndarray | None,
-    refit: Callable[[np.ndarray], np.ndarray],
-    rng: np.random.Generator,
-    progress: bool,
-) -> HeldOut:
-    """`refit` learns from the rows at some positions, and maps them all."""
-    centre, parts = np.median(mapped, axis=0), []
-    folds = list(_folds(labels, groups, rng))
-    with progress_bar("matching", len(folds), progress) as bar:
-        for held in folds:
-            again = refit(np.flatnonzero(~held))
-            again = again - np.median(again, axis=0)
-            # Both metrics were fitted on the kept rows, so there they differ in little but their units.
-            scale = _radius(mapped[~held] - centre) / _radius(again[~held])
-            # A fit spreads its own rows wider than new ones. That gap closes as the root of their number,
-            # so it is a little narrower for the whole fit than for this one.
-            gap = _radius(mapped[held] - centre) / (scale * _radius(again[held]))
-            scale *= gap ** (1 - math.sqrt(1 - held.mean()))
-            parts.append(Part(scale * again[held], np.unique(labels[held], return_inverse=True)[1]))
-            bar.update()
-    return HeldOut(parts, centre, _count_classes(labels))
+def _in_units_of(whole: np.ndarray, again: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """Centre a refit's rows, and scale them as the `whole` fit's centred ones would be if they were new."""
+    again = again - np.median(again, axis=0)
+    # Both metrics were fitted on the kept rows, so there they differ in little but their units.
+    scale = _radius(whole[~held]) / _radius(again[~held])
+    # A fit spreads its own rows wider than new ones. That gap closes as the root of their number, so it is a
+    # little narrower for the whole fit than for this one.
+    gap = _radius(whole[held]) / (scale * _radius(again[held]))
+    return again * scale * gap ** (1 - math.sqrt(1 - held.mean()))
 
 
 def _radius(centred: np.ndarray) -> float:
@@ -135,10 +208,22 @@ def _radius(centred: np.ndarray) -> float:
     return float(np.sqrt(np.median(lengths[lengths > 0]))) if lengths.any() else 1.0
 
 
-def _folds(labels: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def _families(centred: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return (n,) the family of each row's class: Ward's clusters of the classes' directions."""
+    if _count_classes(labels) < FEWEST_CLASSES:
+        return np.zeros(len(labels), dtype=int)
+    _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    means = sparse.csr_array((1 / sizes[codes], (codes, np.arange(len(codes))))) @ centred
+    families = np.arange(len(sizes)) % FEWEST_CLASSES
+    families[sizes > 1] = AgglomerativeClustering(FEWEST_CLASSES).fit_predict(normalize(means[sizes > 1]))
+    return pd.factorize(families[codes])[0]
+
+
+def _folds(
+    labels: np.ndarray, families: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
     """Yield masks of the rows to hold out."""
-    sizes, n_classes = np.bincount(labels), _count_classes(labels)
-    if n_classes < FEWEST_CLASSES:
+    if (n_classes := _count_classes(labels)) < FEWEST_CLASSES:
         # The rows come class by class, so every fold has its share of each, and so do the groups in turn.
         turns = np.arange(len(labels))
         if groups is not None and all(len(set(groups[labels == each])) >= _FOLDS for each in set(labels)):
@@ -146,6 +231,5 @@ def _folds(labels: np.ndarray, groups: np.ndarray | None, rng: np.random.Generat
         yield from (turns % _FOLDS == fold for fold in range(_FOLDS))
         return
     for _ in range(min(math.ceil(_ENOUGH_CLASSES / n_classes), _MOST_ROUNDS)):
-        fold_of = np.empty(len(sizes), dtype=int)
-        fold_of[np.lexsort((rng.random(len(sizes)), sizes < 2))] = np.arange(len(sizes)) % _FOLDS
-        yield from (fold_of[labels] == fold for fold in range(_FOLDS))
+        fold_of = rng.permutation(FEWEST_CLASSES) % _FOLDS
+        yield from (fold_of[families] == fold for fold in range(_FOLDS))

@@ -60,7 +60,8 @@ def linear_space(
     rng = np.random.default_rng(seed)
     weights = scaling.column_weights(spread, settings.column_scaling, lambda: own.judge(some, centre, rng))
     # Refits, for error bars or for matching, choose their own axes among these.
-    has_spares = not (evidence.is_independent or evidence.is_screened or kernel.makes_features)
+    is_refitted = not evidence.is_independent or evidence.judged_pairs() is not None
+    has_spares = is_refitted and not (evidence.is_screened or kernel.makes_features)
     n_dims = kernel.linear_dims(settings.most_dims(X, evidence) or X.shape[1])
     classes = own.classes_of_rows() if settings.follows_classes else None
     space = principal_space(some, centre, weights, n_dims, has_spares, seed, classes)

@@ -30,6 +30,8 @@ class Fit:
     seed : for queries that draw, so that they repeat
     groups : (n,) or None, a number that related rows share: the user's groups, or else copies
     pending : calibration that is put off. Until `settled` has run it, `calibrated` is None.
+    seen : (n, n_columns) or None, the cells of a mixed table that have values
+    judged_pairs : (t, 3) or None, the two rows of each similar or dissimilar pair, and 1 if it is similar
     """
 
     settings: Plan
@@ -45,6 +47,8 @@ class Fit:
     seed: int
     groups: np.ndarray | None = None
     pending: Once[Posterior | Finding] | None = None
+    seen: np.ndarray | None = None
+    judged_pairs: np.ndarray | None = None
 
     def frozen(self) -> "Fit":
         """Make the arrays that users can reach read-only, since later answers depend on them."""
@@ -95,7 +99,8 @@ class Fit:
             )
         problem = replace(problem, rows=problem.rows[:0].copy(), triplets=problem.triplets.take(np.arange(0)))
         labels = self.labels and self.labels.without_rows()
-        return replace(self, rows=None, problem=problem, posterior=posterior, labels=labels, groups=None)
+        light = replace(self, rows=None, groups=None, seen=None, judged_pairs=None)
+        return replace(light, problem=problem, posterior=posterior, labels=labels)
 
 
 @dataclass(frozen=True, eq=False)

@@ -105,6 +105,7 @@ def finish(plan: Plan, prepared: Prepared, start: HeadStart | None = None, part_
         findings,
         seed,
         groups,
+        judged_pairs=prepared.evidence.judged_pairs(),
     )
     if plan.calibrates(prepared.evidence) and posterior.has_spread:
         return calibrate(result, prepared, partial(refit, result))

@@ -2,17 +2,22 @@
 
 import math
 from importlib.util import find_spec
+from typing import Any, cast
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
+from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import row_dot
 
 EXACT_LIMIT = 100_000  # rows; an exact search takes milliseconds, or 20 s for all of them
 _ROWS_PER_CENTROID = 40  # faiss's own advice for k-means
-# The lists to search are as many as hold this share of some rows' nearest. The margin is for new rows.
-_RECALL, _TRIAL_ROWS, _TRIAL_NEIGHBOURS = 0.98, 200, 10
+# A search goes as far as it must to find this share of some trial queries' nearest rows.
+_RECALL, _TRIAL_ROWS, _TRIAL_NEIGHBOURS = 0.98, 200, (1, 10, 100)
+# Real queries lie off the stored rows, so trials do too, by these shares of the gap between two rows.
+_TRIAL_NOISE = (0.1, 0.4)
 _LISTS_PAST_OWN = 24
+_FARTHEST = 1e15  # in radii of the rows; float32 can still add up its squares
 
 
 NO_FAISS = (
@@ -45,7 +50,22 @@ class Index:
         self._lists.train(self._narrowed(sample))
         self._serials, self._n_added, self._n_trained = np.empty(0, dtype=np.int64), 0, len(rows)
         self.add(rows)
-        self._lists.nprobe = self._lists_needed(sample[:_TRIAL_ROWS], rows)
+        self._centroids = self._lists.quantizer.reconstruct_n(0, n_lists)
+        self._squares, self._lists.nprobe = row_dot(self._centroids, self._centroids), n_lists
+        trials, others = sample[:_TRIAL_ROWS], rng.permutation(sample)[:_TRIAL_ROWS]
+        gaps = others - np.roll(others, 1, axis=0)
+        exact = NearestNeighbors(n_neighbors=_TRIAL_NEIGHBOURS[-1], algorithm="brute").fit(rows)
+
+        def homes(queries: np.ndarray) -> np.ndarray:
+            """The lists (q, k) that hold each query's nearest rows."""
+            nearest = rows[exact.kneighbors(queries, return_distance=False)]
+            return self._lists.quantizer.assign(self._narrowed(np.vstack(nearest)), 1).reshape(
+                len(queries), -1
+            )
+
+        self._lists_needed = self._tuned_count(trials, homes(trials)[:, 1 : 1 + _TRIAL_NEIGHBOURS[1]])
+        noisy = [trials + share * gaps for share in _TRIAL_NOISE]
+        self._margin = max(self._tuned_margin(queries, homes(queries)) for queries in noisy)
 
     @property
     def is_stale(self) -> bool:
@@ -64,31 +84,61 @@ class Index:
         self._serials = self._serials[kept]
 
     def candidates(self, queries: np.ndarray, k: int, barred: range = range(0)) -> np.ndarray:
-        """Return positions (q, k), with -1 where the lists that were searched hold too few rows.
+        """Return positions (q, k) for queries that are stored rows, with -1 where too few were met.
 
-        The `barred` ones are skipped, in an index from which none was removed.
+        The `barred` ones are skipped. None may have been removed.
         """
         import faiss
 
         options, skipped = faiss.SearchParametersIVF(), faiss.IDSelectorRange(barred.start, barred.stop)
-        options.nprobe, others = self._lists.nprobe, faiss.IDSelectorNot(skipped)
+        options.nprobe, others = self._lists_needed, faiss.IDSelectorNot(skipped)
         if barred:  # the other rows lie beyond a query's own cluster
             options.sel, options.nprobe = others, max(2 * options.nprobe, _LISTS_PAST_OWN)
-        found = self._lists.search(self._narrowed(queries), k, params=options)[1]
+        return self._lists.search(self._narrowed(queries), k, params=options)[1]
+
+    def nearest(self, queries: np.ndarray, k: int, spare: int) -> np.ndarray:
+        """Return positions (q, k + spare) for any queries, or -1. Each searches as many lists as it needs.
+
+        Its nearest list gives a radius that holds k rows. Another list is searched if its centroid is further
+        than the first by less than a set share of that radius, so a query that is near nothing looks widely.
+        """
+        found = np.empty((len(queries), k + spare), dtype=np.int64)
+        for block in blocks(len(queries), len(self._centroids)):
+            narrowed = self._narrowed(queries[block])
+            excess, squared, found[block] = self._in_nearest_list(narrowed, k + spare)
+            wanted = excess <= self._margin * np.sqrt(squared[:, k - 1, None])
+            if (wider := wanted.sum(axis=1) > 1).any():
+                found[block][wider] = self._in_lists(narrowed[wider], wanted[wider], k + spare)[1]
         if len(self._serials) == self._n_added:  # none was removed, so serials are positions
             return found
         return np.where(found < 0, -1, np.searchsorted(self._serials, found))
 
+    def _in_nearest_list(self, narrowed: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return how much further each centroid is than the nearest (q, lists), and what that list holds."""
+        squared = self._squares - 2 * narrowed @ self._centroids.T + row_dot(narrowed, narrowed)[:, None]
+        excess = np.sqrt(np.abs(squared))
+        excess -= excess.min(axis=1, keepdims=True)
+        return excess, *self._in_lists(narrowed, excess == 0, k)
+
+    def _in_lists(self, narrowed: np.ndarray, wanted: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        lists = np.where(wanted, np.arange(wanted.shape[1]), -1)
+        # faiss's type stubs give the C++ signature, which its Python wrapper replaces.
+        return cast(Any, self._lists).search_preassigned(narrowed, k, lists, None)
+
     def _narrowed(self, rows: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):  # such a query finds nothing, and is searched exactly
-            narrowed = np.subtract(rows, self._centre, out=np.empty(rows.shape, np.float32))
-            narrowed /= self._unit
+        narrowed = np.empty(rows.shape, np.float32)
+        for block in blocks(*rows.shape):
+            narrowed[block] = ((rows[block] - self._centre) / self._unit).clip(-_FARTHEST, _FARTHEST)
         return narrowed
 
-    def _lists_needed(self, trials: np.ndarray, rows: np.ndarray) -> int:
+    def _tuned_count(self, trials: np.ndarray, homes: np.ndarray) -> int:
         """Find how far down each trial row's order of the lists its true neighbours lie."""
-        search = NearestNeighbors(n_neighbors=_TRIAL_NEIGHBOURS + 1, algorithm="brute").fit(rows)
-        nearest = search.kneighbors(trials, return_distance=False)[:, 1:]
-        homes = self._lists.quantizer.assign(self._narrowed(rows[nearest.ravel()]), 1).reshape(nearest.shape)
         ranks = np.argsort(self._lists.quantizer.assign(self._narrowed(trials), self._lists.nlist), axis=1)
         return int(np.quantile(np.take_along_axis(ranks, homes, axis=1), _RECALL, method="higher")) + 1
+
+    def _tuned_margin(self, trials: np.ndarray, homes: np.ndarray) -> float:
+        """Find the share of the radius that reaches the lists of the nearest rows, few or many."""
+        excess, squared, _ = self._in_nearest_list(self._narrowed(trials), homes.shape[1])
+        radii, needed = np.sqrt(squared) + 1e-6, np.take_along_axis(excess, homes, axis=1)
+        shares = (needed[:, :k] / radii[:, k - 1, None] for k in _TRIAL_NEIGHBOURS)
+        return max(float(np.quantile(each, _RECALL)) for each in shares)

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, logsumexp
+from scipy.special import entr, expit, logit, logsumexp
 
 from bayesdml._findings import UnavailableError
 from bayesdml.fitting.held_out import FEWEST_CLASSES, HeldOut, Part
-from bayesdml.numerics.pairs import sample_pairs, squared_distances
-from bayesdml.numerics.symmetric import row_dot
+from bayesdml.numerics.blocks import blocks
+from bayesdml.numerics.pairs import squared_distances
 from bayesdml.queries.identities import Comparisons, Identities
-from bayesdml.queries.matching import Matcher, pair_terms, pooling_terms
+from bayesdml.queries.matching import CLOSEST, Matcher, pair_terms, pooling_terms, with_lookalikes
+from bayesdml.queries.overlap import Gap, Overlap
 from bayesdml.queries.search import Search
 
 _FEWEST_PAIRS = 10  # of each kind; three weights are learned from them
@@ -20,6 +22,7 @@ _THRESHOLD_PAIRS, _TRIALS = 1_000_000, 20_000  # enough for a rate of 1e-5, and 
 _FEWEST_ACCEPTED = 3  # a threshold that rests on fewer pairs is a guess
 _KEPT_RATES = 200  # on a log scale, they are then at most 7% apart
 _FURTHEST = 0.995  # the quantile of distances within a class, short of the few that wrong labels make
+_BASE_RATES = (0.5, 0.02)  # at which `prob_same` is scored; a rare match is judged by the tail alone
 _ENROLLED_ROWS = (1, 2, 4, 8, 32, 128, 512)  # of each identity, in the galleries that are rehearsed
 _REHEARSED_IDENTITIES, _REHEARSED_QUERIES = 50, 100  # in each; the weights settle with far fewer
 _RIDGE = 0.01  # per trial set; keeps weights finite where the trials say nothing of them
@@ -30,33 +33,51 @@ _FREE, _FALLING = (None, None), (None, 0.0)
 Bounds = Sequence[tuple[float | None, float | None]]
 
 
+class _Rehearsal(NamedTuple):
+    """Queries against a gallery. `stands_for` holds each comparison's sampling weight."""
+
+    found: Comparisons
+    is_right: np.ndarray
+
+
 def learn(held: HeldOut) -> Matcher:
     rng = np.random.default_rng(0)
-    same, different = _pairs(held, rng)
-    if min(len(same), len(different)) < _FEWEST_PAIRS:
+    drawn = [part.pairs(_THRESHOLD_PAIRS // len(held.parts), rng) for part in held.parts]
+    n_same, n_different = (sum(len(each[kind]) for each in drawn) for kind in (0, 1))
+    if min(n_same, n_different) < _FEWEST_PAIRS:
         raise UnavailableError(
             f"that takes {_FEWEST_PAIRS} held-out pairs within classes and as many between them, but there "
-            f"are {len(same)} and {len(different)}"
+            f"are {n_same} and {n_different}"
         )
+    count = _TRIALS // len(held.parts)
+    alike = [rng.permutation(each[0])[:count] for each in drawn]
+    overlap = _overlap(held, alike)
+    squared = [squared_distances(part.rows, each[1]) for part, each in zip(held.parts, drawn, strict=True)]
+    trials = [_trials(*each[1:], lengths, count, rng) for each, lengths in zip(drawn, squared, strict=True)]
+    same, different = (_gaps(held.parts, overlap, pairs) for pairs in (alike, [each[0] for each in trials]))
+    weights = np.concatenate([each[1] for each in trials])
+
     # Copies aside; if a class is nothing but copies, other classes give the scale.
-    apart = next((each[each > 0] for each in (same[:, 0], different[:, 0]) if each.any()), np.ones(1))
-    usual = float(np.median(apart))
-    samples = (pairs[rng.permutation(len(pairs))[:_TRIALS]] for pairs in (same, different))
-    trials = [pair_terms(pairs[:, 0], pairs[:, 1], usual) for pairs in samples]
-    ranks = np.unique(np.geomspace(_FEWEST_ACCEPTED, len(different), _KEPT_RATES).round().astype(int))
+    shown = next((gap.shown[gap.shown > 0] for gap in (same, different) if gap.shown.any()), np.ones(1))
+    usual = float(np.median(same.squared[same.shown > 0] if same.shown.any() else shown))
+    terms = pair_terms(same, usual), pair_terms(different, usual)
+    pair_weights = log_ratio_weights(*terms, [_FREE, _FALLING, _FALLING], weights=weights)
+    rates, distances = _rates(np.concatenate(squared), np.concatenate([each[2] for each in drawn]))
     matcher = Matcher(
         centre=held.centre,
         usual=usual,
-        furthest=float(np.quantile(apart, _FURTHEST)),
-        pair_weights=log_ratio_weights(trials[0], trials[1], [_FREE, _FALLING, _FALLING]),
+        furthest=float(np.quantile(shown, _FURTHEST)),
+        pair_weights=pair_weights,
         pooling_weights=np.zeros(6),
         most_rows=1,
         known_weights=np.array([0.0, 1.0]),
-        rates=ranks / (len(different) + 1),
-        distances=np.sqrt(np.sort(different[:, 0])[ranks - 1]),
+        rates=rates,
+        distances=distances,
         caveat=_caveat(held.n_classes),
+        overlap=overlap,
+        lookalikes=_lookalikes([np.c_[each[:, 0], each @ pair_weights] for each in terms], weights),
     )
-    rehearsals = [each for part in held.parts for each in _rehearsals(part, rng)]
+    rehearsals = [each for part in held.parts for each in _rehearsals(part, overlap, rng)]
     return _with_strangers(_with_pooling(matcher, rehearsals), rehearsals) if rehearsals else matcher
 
 
@@ -65,21 +86,45 @@ def log_ratio_weights(
     different: np.ndarray,
     bounds: Bounds,
     offsets: Sequence[np.ndarray | float] = (0.0, 0.0),
+    weights: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Return the w that makes offset + terms @ w the log likelihood ratio of two samples (n, t)."""
+    """Return the w that makes offset + terms @ w the log likelihood ratio of two samples (n, t).
+
+    `weights` are those of the second sample.
+    """
     # Platt's targets: n trials without an error still leave a chance of 1 / (n + 2).
     targets = 1 - 1 / (len(same) + 2), 1 / (len(different) + 2)
     ridge = _RIDGE / min(len(same), len(different))
+    weights = np.ones(len(different)) if weights is None else weights
+    masses = 1 / len(same), weights / weights.sum()
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = ridge * weights @ weights, 2 * ridge * weights
-        for terms, offset, target in zip((same, different), offsets, targets, strict=True):
-            ratio = offset + terms @ weights
-            value += np.mean(np.logaddexp(0, ratio) - target * ratio)
-            gradient += (expit(ratio) - target) @ terms / len(terms)
+    def loss(w: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = ridge * w @ w, 2 * ridge * w
+        for terms, offset, target, mass in zip((same, different), offsets, targets, masses, strict=True):
+            ratio = offset + terms @ w
+            value += np.sum(mass * (np.logaddexp(0, ratio) - target * ratio))
+            gradient += (mass * (expit(ratio) - target)) @ terms
         return value, gradient
 
     return minimize(loss, np.zeros(same.shape[1]), jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10).x
+
+
+def _lookalikes(samples: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """Return `Matcher.lookalikes`, given the share and log ratio (n, 2) of same, then different pairs."""
+    rates = np.array(_BASE_RATES)[:, None]
+    entropies = entr(rates) + entr(1 - rates)
+
+    def loss(w: np.ndarray) -> float:
+        of_same, of_different = (
+            with_lookalikes(each @ w[:2], each[:, 0] * w[2]) + logit(rates) for each in samples
+        )
+        missed = np.logaddexp(0, -of_same).mean(axis=1, keepdims=True)
+        accepted = np.logaddexp(0, of_different) @ weights[:, None] / weights.sum()
+        return float(np.sum((rates * missed + (1 - rates) * accepted) / entropies))
+
+    # Pairs without a look-alike among them still leave room for one among as many more.
+    bounds = [_FREE, (_LEAST_SLOPE, 1 / _LEAST_SLOPE), (-np.log(2 + max(weights.sum(), len(weights))), -1.0)]
+    return minimize(loss, [0.0, 1.0, -5.0], method="L-BFGS-B", bounds=bounds, tol=1e-7).x
 
 
 def _caveat(n_classes: int) -> str:
@@ -92,21 +137,63 @@ def _caveat(n_classes: int) -> str:
     )
 
 
-def _pairs(held: HeldOut, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Return the squared distance and the reach (n, 2) of pairs within classes, and of pairs between them."""
-    same: list[np.ndarray] = []
-    different: list[np.ndarray] = []
-    for rows, labels in held.parts:
-        radii = row_dot(rows, rows)
-        within, between = sample_pairs(labels, _THRESHOLD_PAIRS // len(held.parts), rng)
-        for found, pairs in ((same, within[rng.permutation(len(within))[:_TRIALS]]), (different, between)):
-            found.append(np.column_stack([squared_distances(rows, pairs), radii[pairs].sum(axis=1)]))
-    return np.concatenate(same), np.concatenate(different)
+def _rates(squared: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return rising shares of the different pairs, and the unsquared distances that hold them."""
+    order = np.argsort(squared)
+    ranks = np.unique(np.geomspace(_FEWEST_ACCEPTED, len(order), _KEPT_RATES).round().astype(int)) - 1
+    return np.cumsum(weights[order])[ranks] / (weights.sum() + weights.mean()), np.sqrt(squared[order[ranks]])
 
 
-def _rehearsals(part: Part, rng: np.random.Generator) -> Iterator[tuple[Comparisons, np.ndarray]]:
-    """Enrol some rows of each class and ask for the others. Yield the comparisons, and which are right."""
-    sizes = np.bincount(part.labels)
+def _trials(
+    pairs: np.ndarray, weights: np.ndarray, squared: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return about `count` of the different pairs with their new weights, favouring the close ones."""
+    chance = weights / (count + np.argsort(np.argsort(squared))) ** 2
+    chance = np.minimum(count * chance / chance.sum(), 1) if len(pairs) > count else np.ones(len(pairs))
+    kept = rng.random(len(pairs)) < (chance := np.maximum(chance, count / max(4 * len(pairs), count)))
+    return pairs[kept], weights[kept] / chance[kept]
+
+
+def _overlap(held: HeldOut, alike: list[np.ndarray]) -> Overlap:
+    """Learn how long rows are, and how much of them and of the `alike` pairs' distances each column is."""
+    overlap = Overlap()
+    if held.cells is not None:
+        overlap = Overlap(None, held.cells.sources, held.cells.loadings)
+        sums = np.zeros((2, 2, held.cells.seen.shape[1]))  # within and whole; squares and counts
+        for part, (first, second) in zip(held.parts, (each.T for each in alike), strict=True):
+            assert part.cells is not None
+            seen, own = part.cells.seen, _of_part(overlap, part)
+            sums[0] += own.column_squares(part.rows[first] - part.rows[second], seen[first] & seen[second])
+            sums[1] += own.column_squares(part.rows, seen)
+        within, whole = sums[:, 0] / np.maximum(sums[:, 1], 1)
+        whole /= whole.sum()
+        within += CLOSEST * (within.sum() or 1) * whole
+        overlap = replace(overlap, shares=np.array([within / within.sum(), whole]))
+    themselves = _gaps(held.parts, overlap, [np.arange(len(part.rows)).repeat(2) for part in held.parts])
+    lengths, share = (each[themselves.reach > 0] for each in (themselves.reach / 2, themselves.share))
+    if not len(lengths):
+        return overlap
+    bounds = np.quantile(lengths / share, 1 - _FURTHEST), np.quantile(lengths * share, _FURTHEST)
+    return replace(overlap, lengths=np.array(bounds))
+
+
+def _of_part(overlap: Overlap, part: Part) -> Overlap:
+    return replace(overlap, loadings=part.cells and part.cells.loadings)
+
+
+def _gaps(parts: list[Part], overlap: Overlap, pairs: list[np.ndarray]) -> Gap:
+    gaps = []
+    for part, ends in zip(parts, pairs, strict=True):
+        own, ends = _of_part(overlap, part), ends.reshape(-1, 2)
+        for block in blocks(len(ends), max(part.rows.shape[1], overlap.n_features)):
+            seen = None if part.cells is None else part.cells.seen[ends[block]].all(axis=1)
+            gaps.append(own.gap(part.rows[ends[block, 0]], part.rows[ends[block, 1]], seen))
+    return Gap(*map(np.concatenate, zip(*gaps, strict=True)))
+
+
+def _rehearsals(part: Part, overlap: Overlap, rng: np.random.Generator) -> Iterator[_Rehearsal]:
+    """Enrol some rows of each class and ask for the others."""
+    sizes, overlap, centre = np.bincount(part.labels), _of_part(overlap, part), np.zeros(part.rows.shape[1])
     for fewer, count in zip((0, *_ENROLLED_ROWS), _ENROLLED_ROWS, strict=False):
         classes = rng.permutation(np.flatnonzero(sizes > 1))[:_REHEARSED_IDENTITIES]
         if len(classes) < 2 or sizes[classes].max() <= fewer + 1:
@@ -116,34 +203,43 @@ def _rehearsals(part: Part, rng: np.random.Generator) -> Iterator[tuple[Comparis
         enrolled = np.concatenate([rows[:cut] for rows, cut in zip(members, cuts, strict=True)])
         share = _REHEARSED_QUERIES // len(classes)
         asked = np.concatenate([rows[cut:][:share] for rows, cut in zip(members, cuts, strict=True)])
-        identities = Identities(Search(None, part.rows[enrolled]), np.repeat(np.arange(len(classes)), cuts))
-        for block, found in identities.compare(part.rows[asked], np.zeros(part.rows.shape[1])):
-            yield found, classes[found.identity] == part.labels[asked[block], None]
+        seen = [None if part.cells is None else part.cells.seen[rows] for rows in (enrolled, asked)]
+        codes = np.repeat(np.arange(len(classes)), cuts)
+        identities = Identities(Search(None, part.rows[enrolled]), codes, centre, overlap, seen[0])
+        for block, found in identities.compare(part.rows[asked], seen[1]):
+            weights = part.weights(asked[block, None], enrolled[found.nearest_row])
+            is_right = classes[found.identity] == part.labels[asked[block], None]
+            yield _Rehearsal(found._replace(stands_for=weights), is_right)
 
 
-def _with_pooling(matcher: Matcher, rehearsals: list[tuple[Comparisons, np.ndarray]]) -> Matcher:
+def _with_pooling(matcher: Matcher, rehearsals: list[_Rehearsal]) -> Matcher:
     most_rows = max(int(found.size.max()) for found, _ in rehearsals)
     right = np.concatenate([is_right.ravel() for _, is_right in rehearsals])
     offsets = np.concatenate([matcher.log_ratios(found).ravel() for found, _ in rehearsals])
+    others = np.concatenate([found.stands_for[~is_right] for found, is_right in rehearsals])
     terms = np.concatenate(
         [pooling_terms(found, matcher.usual, most_rows).reshape(-1, 6) for found, _ in rehearsals]
     )
     # The mean may take over from the nearest row, but no distance may count in favour of a match.
     undone = [(None, -float(weight)) for weight in matcher.pair_weights[1:]]
     bounds: Bounds = [_FREE, _FREE, _FALLING, _FALLING, *undone]
-    weights = log_ratio_weights(terms[right], terms[~right], bounds, (offsets[right], offsets[~right]))
+    weights = log_ratio_weights(
+        terms[right], terms[~right], bounds, (offsets[right], offsets[~right]), others
+    )
     return replace(matcher, pooling_weights=weights, most_rows=most_rows)
 
 
-def _with_strangers(matcher: Matcher, rehearsals: list[tuple[Comparisons, np.ndarray]]) -> Matcher:
+def _with_strangers(matcher: Matcher, rehearsals: list[_Rehearsal]) -> Matcher:
     """A query that is near one identity tends to be near all, so their ratios overstate the evidence.
 
-    Each query is a stranger once its own identity is left out, and known once another is.
+    Each query is a stranger once its own identity is left out, and known once that takes the place of one.
     """
     known, strangers = [], []
     for found, is_right in rehearsals:
-        ratios, n_others = matcher.log_ratios(found), is_right.shape[1] - 1
-        strangers.append(logsumexp(ratios, b=~is_right / n_others, axis=1))
-        known.append(logsumexp(ratios, b=(~np.roll(is_right, 1, axis=1)) / n_others, axis=1))
-    same, different = (np.vander(np.concatenate(each), 2, increasing=True) for each in (known, strangers))
-    return replace(matcher, known_weights=log_ratio_weights(same, different, [_FREE, (_LEAST_SLOPE, 1.0)]))
+        ratios, share = matcher.log_ratios(found), found.to_mean.share.max(axis=1)
+        others, own = found.stands_for * ~is_right, 1 / (is_right.shape[1] - 1)
+        others /= others.sum(axis=1, keepdims=True)
+        strangers.append(np.c_[share, logsumexp(ratios, b=others, axis=1)])
+        known.append(np.c_[share, logsumexp(ratios, b=(1 - own) * others + own * is_right, axis=1)])
+    weights = log_ratio_weights(np.vstack(known), np.vstack(strangers), [_FREE, (_LEAST_SLOPE, 1.0)])
+    return replace(matcher, known_weights=weights)

@@ -14,9 +14,10 @@ from scipy.special import expit, logit, logsumexp, ndtri
 from bayesdml._findings import Finding, announce
 from bayesdml.numerics.symmetric import row_dot
 from bayesdml.queries.identities import Comparisons, Identities
+from bayesdml.queries.overlap import Gap, Overlap
 from bayesdml.queries.search import Search
 
-_CLOSEST = 0.01  # of a usual squared distance within a class; copies count as this far apart
+CLOSEST = 0.01  # of a usual squared distance within a class; copies count as this far apart
 # Past the furthest pair of one class nothing is known but that such pairs are rare. The odds then fall with
 # this power of the squared distance, so that a row like no other is a stranger even where classes overlap.
 _TAIL_POWER = 8.0
@@ -24,19 +25,25 @@ _CONTENDERS = 5  # identities whose own error bars are worth their cost, which i
 _NODES = ndtri((np.arange(32) + 0.5) / 32)  # of a normal; the metric's uncertainty is the smaller part
 
 
-def pair_terms(squared: np.ndarray, reach: np.ndarray, usual: float) -> np.ndarray:
-    """Return (..., 3): a constant and the two log ratios."""
-    squared = squared + _CLOSEST * usual
-    return np.stack([np.ones(squared.shape), np.log(squared / usual), np.log(squared / (reach + usual))], -1)
+def pair_terms(gap: Gap, usual: float) -> np.ndarray:
+    """Return (..., 3): a constant and the two log ratios, each times the share that they rest on."""
+    squared = gap.squared + CLOSEST * usual
+    terms = [np.ones(squared.shape), np.log(squared / usual), np.log(squared / (gap.reach + usual))]
+    return gap.share[..., None] * np.stack(terms, -1)
 
 
 def pooling_terms(found: Comparisons, usual: float, most_rows: int) -> np.ndarray:
     """Return (q, m, 6): what an identity's further rows add to its nearest. They are 0 if it has none."""
-    size = np.minimum(found.size, most_rows)[..., None]
+    size, gap = np.minimum(found.size, most_rows)[..., None], found.to_mean
     # A mean of n rows has 1 / n of a row's variance.
-    to_mean = pair_terms(2 * found.to_mean / (1 + 1 / found.size), found.mean_reach, usual)
-    to_nearest = pair_terms(found.to_nearest, found.nearest_reach, usual)
-    return (1 - 1 / size) * np.concatenate([np.log(size), to_mean, to_nearest[..., 1:]], axis=-1)
+    to_mean = pair_terms(gap._replace(squared=2 * gap.squared / (1 + 1 / found.size)), usual)
+    terms = [to_mean[..., :1] * np.log(size), to_mean, pair_terms(found.to_nearest, usual)[..., 1:]]
+    return (1 - 1 / size) * np.concatenate(terms, axis=-1)
+
+
+def with_lookalikes(ratio: np.ndarray, log_share: np.ndarray) -> np.ndarray:
+    """Return the log ratio if a share of the different pairs look just as pairs of one class do."""
+    return -np.logaddexp(np.log(-np.expm1(log_share)) - ratio, log_share)
 
 
 class Identification(NamedTuple):
@@ -60,6 +67,8 @@ class Matcher:
     known_weights : (2,), intercept and slope from the identities' log mean ratio to that of "one of these"
     rates, distances : (r,), the share of different pairs within each unsquared distance, both rising
     caveat : why the answers may be far off, or ""
+    overlap : measures pairs on what both rows show
+    lookalikes : (3,), intercept and slope on a pair's log ratio, and the log share for `with_lookalikes`
     """
 
     centre: np.ndarray
@@ -72,6 +81,8 @@ class Matcher:
     rates: np.ndarray
     distances: np.ndarray
     caveat: str
+    overlap: Overlap
+    lookalikes: np.ndarray | None
 
     def threshold(self, rate: float) -> float:
         if rate < self.rates[0]:
@@ -89,30 +100,36 @@ class Matcher:
         return distance
 
     def prob_same(
-        self, A: np.ndarray, B: np.ndarray, squared: np.ndarray, std: np.ndarray, base_rate: float
+        self, A: np.ndarray, B: np.ndarray, seen: np.ndarray | None, std: np.ndarray, base_rate: float
     ) -> np.ndarray:
         """A and B are mapped rows, and `std` is that of their squared distances under the posterior."""
-        A, B = A - self.centre, B - self.centre
-        ratio = pair_terms(squared, row_dot(A, A) + row_dot(B, B), self.usual) @ self.pair_weights
-        odds = ratio - self._tail(squared) + logit(base_rate)
-        return expit(odds + _NODES[:, None] * self._spread(squared, std)).mean(axis=0)
+        gap = self.overlap.gap(A - self.centre, B - self.centre, seen)
+        spread = gap.share * self._spread(row_dot(A - B, A - B), std)
+        ratios = pair_terms(gap, self.usual) @ self.pair_weights + _NODES[:, None] * spread
+        if self.lookalikes is not None:
+            intercept, slope, log_share = self.lookalikes
+            ratios = with_lookalikes(intercept * gap.share + slope * ratios, log_share * gap.share)
+        return expit(ratios - self._tail(gap.shown) + logit(base_rate)).mean(axis=0)
 
     def log_ratios(self, found: Comparisons) -> np.ndarray:
         """Return the log likelihood ratio (q, m) that a query is of an identity, rather than of another."""
-        ratio = pair_terms(found.to_nearest, found.nearest_reach, self.usual) @ self.pair_weights
+        ratio = pair_terms(found.to_nearest, self.usual) @ self.pair_weights
         return ratio + pooling_terms(found, self.usual, self.most_rows) @ self.pooling_weights
 
-    def identify(self, identities: Identities, queries: np.ndarray, stranger_rate: float) -> Identification:
+    def identify(
+        self, identities: Identities, queries: np.ndarray, seen: np.ndarray | None, stranger_rate: float
+    ) -> Identification:
         """Enrolled identities are equally likely beforehand. The result is averaged over the metric."""
         result = Identification(np.empty(len(queries), dtype=int), *np.empty((2, len(queries))))
-        for block, found in identities.compare(queries, self.centre):
-            ratios = self.log_ratios(found) - self._tail(found.to_nearest)
+        for block, found in identities.compare(queries, seen):
+            ratios = self.log_ratios(found) - self._tail(found.to_nearest.shown)
             ratios[found.stands_for == 0] = -np.inf
             best = np.arange(len(ratios)), ratios.argmax(axis=1)
             ratios = ratios + self._spreads(identities.search, queries[block], found, ratios) * _noise(ratios)
             total = logsumexp(ratios, b=found.stands_for, axis=2)
             intercept, slope = self.known_weights
-            odds = intercept + slope * (total - np.log(len(identities.sizes))) - logit(stranger_rate)
+            odds = slope * (total - np.log(len(identities.sizes))) - logit(stranger_rate)
+            odds += intercept * found.to_mean.share.max(axis=1)
             proba = np.mean(np.exp(ratios - total[..., None]) * expit(odds)[..., None], axis=0)
             result.identity[block], result.proba[block] = found.identity[best], proba[best]
             result.unknown_proba[block] = expit(-odds).mean(axis=0)
@@ -126,18 +143,19 @@ class Matcher:
             return np.zeros(ratios.shape)
         leading = np.arange(len(ratios))[:, None], np.argsort(-ratios, axis=1)[:, :_CONTENDERS]
         differences = search.rows[found.nearest_row[leading]] - queries[:, None]
-        std = search.predictive.std(differences.reshape(-1, queries.shape[1])).reshape(len(queries), -1)
-        own = self._spread(found.to_nearest[leading], std)
+        differences = differences.reshape(-1, queries.shape[1])
+        own = self._spread(search.predictive.centre(differences), search.predictive.std(differences))
+        own = own.reshape(len(queries), -1)
         spreads = np.repeat(own.mean(axis=1, keepdims=True), ratios.shape[1], axis=1)
         spreads[leading] = own
-        return spreads
+        return spreads * found.to_nearest.share
 
     def _tail(self, squared: np.ndarray) -> np.ndarray:
         return _TAIL_POWER * np.log(np.maximum(squared / self.furthest, 1))
 
     def _spread(self, squared: np.ndarray, std: np.ndarray) -> np.ndarray:
         """The standard deviation that the metric's uncertainty gives to a log ratio."""
-        relative = std / (squared + _CLOSEST * self.usual)
+        relative = std / (squared + CLOSEST * self.usual)
         return abs(self.pair_weights[1:].sum()) * np.sqrt(np.log1p(relative**2))
 
 

@@ -14,6 +14,8 @@ from bayesdml.queries.distances import Predictive, are_copies, under_each
 
 _RUNNERS_UP = 20  # a draw seldom lifts a row from further down than this, or than three times k
 _SPARE = 10  # further candidates from an index, among which full precision settles near ties
+_CENTRE_ROWS = 1000
+_FAR_OUT = 1e6  # times a squared length; double precision then has six digits fewer
 # Above this many axes, a few candidates' distances are far cheaper to draw than whole matrices are.
 _WIDE, _PAIRS_PER_DRAW = 32, 16
 # Each stored row's own term in every draw is worked out once, if that takes at most some tenths of a second.
@@ -35,13 +37,13 @@ class Search:
 
     @cached_property
     def _centred(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mapped rows less their mean, and that mean: dot products lose digits far from the origin."""
+        """The mapped rows less a median, and that median: dot products lose digits far from the origin."""
         mapped = self.mapped(self.rows)
-        centre = mapped.mean(axis=0)
+        centre = np.median(mapped[:: 1 + len(mapped) // _CENTRE_ROWS], axis=0)
         return mapped - centre, centre
 
     def add(self, rows: np.ndarray) -> None:
-        self._hold(np.concatenate([self.rows, rows]))
+        self._hold(np.concatenate([self.rows, rows]) if len(self.rows) else rows)
         if self._index is not None:
             self._index.add(self.mapped(rows))
 
@@ -70,7 +72,7 @@ class Search:
             announce([Finding("warning", f"{index.NO_FAISS} Or make the gallery with exact=True.")])
         if self._index is None:
             return self._exactly(queries, k)
-        found = self._index.candidates(self.mapped(queries), k + _SPARE)
+        found = self._index.nearest(self.mapped(queries), k, _SPARE)
         squared = np.empty(found.shape)
         for block in blocks(len(found), found.shape[1] * self.rows.shape[1]):
             differences = self.rows.take(found[block], axis=0) - queries[block, None]
@@ -85,7 +87,13 @@ class Search:
 
     def _exactly(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         rows, centre = self._centred
-        return neighbours.nearest_to(self.mapped(queries) - centre, rows, k)
+        mapped = self.mapped(queries)
+        points = mapped - centre
+        squared, found = neighbours.nearest_to(points, rows, k)
+        # If most rows are far out, so is their median, and it has rounded the ordinary queries together.
+        if (lost := row_dot(points, points) > _FAR_OUT * row_dot(mapped, mapped)).any():
+            squared[lost], found[lost] = neighbours.nearest_to(mapped[lost], self.mapped(self.rows), k)
+        return squared, found
 
     def membership(
         self, queries: np.ndarray, k: int, listed: int, n_draws: int

@@ -54,6 +54,14 @@ class TableEncoder:
                 )
         return features
 
+    def seen(self, frame: pd.DataFrame) -> np.ndarray:
+        """Mark (n, columns) the cells that say something. `encode` fills in the others."""
+        reader, seen = ColumnReader(_places(frame), Findings()), np.ones(frame.shape, dtype=bool)
+        for at, (column, given) in enumerate(zip(self.columns, columns_of(frame), strict=True)):
+            if column.code is not None:
+                seen[:, at] = ~pd.isna(reader.read(column.name, given.cells, column.notation).values)
+        return seen
+
 
 def summary_table(names: Sequence[str], rows: Sequence[tuple[str, int, int, str]]) -> pd.DataFrame:
     """Say how each column is read."""

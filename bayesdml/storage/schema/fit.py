@@ -6,7 +6,17 @@ from bayesdml._findings import Finding
 from bayesdml.features.registry import KERNELS
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.result import Fit
-from bayesdml.storage.schema.fields import Items, Maybe, OneOf, Plain, Record, SchemaError, Sizes, floats
+from bayesdml.storage.schema.fields import (
+    Array,
+    Items,
+    Maybe,
+    OneOf,
+    Plain,
+    Record,
+    SchemaError,
+    Sizes,
+    floats,
+)
 from bayesdml.storage.schema.inference import FIT_SETTINGS, PROBLEM, posterior
 from bayesdml.storage.schema.labels import LABELS
 
@@ -54,4 +64,6 @@ FIT = Record(
     findings=Items(Record(Finding, level=Plain(str).at("kind"), message=Plain(str))),
     seed=Plain(int),
     groups=Maybe(floats("rows")),
+    seen=Maybe(Array("b", "rows", "columns")),
+    judged_pairs=Maybe(Array("iu", "_", "3", below="rows")),
 )
