@@ -116,8 +116,8 @@ def verification(scores: np.ndarray, is_same: np.ndarray, threshold: float, prob
     }
 
 
-def verify_peer(make: Callable, X: np.ndarray, y: np.ndarray, T: np.ndarray, t: np.ndarray) -> dict:
-    """A peer's threshold and probabilities come from held-out classes too, in three rounds of three folds."""
+def calibrated_peer(make: Callable, X: np.ndarray, y: np.ndarray) -> tuple[float, Callable]:
+    """A peer's threshold and log ratios come from held-out classes too, in three rounds of three folds."""
     rng, held = np.random.default_rng(0), []
     for _ in range(3):
         fold = (rng.permutation(y.max() + 1) % 3)[y]
@@ -126,9 +126,13 @@ def verify_peer(make: Callable, X: np.ndarray, y: np.ndarray, T: np.ndarray, t: 
     seen, was_same = map(np.concatenate, zip(*held, strict=True))
     chosen, unit = balanced(was_same), seen.std()
     platt = LogisticRegression(C=1e4).fit(seen[chosen, None] / unit, was_same[chosen])
+    return np.quantile(seen[~was_same], 1 - RATE), lambda new: platt.decision_function(new[:, None] / unit)
+
+
+def verify_peer(make: Callable, X: np.ndarray, y: np.ndarray, T: np.ndarray, t: np.ndarray) -> dict:
+    threshold, log_ratio = calibrated_peer(make, X, y)
     scores, is_same = all_pairs(make(X, y).pairs(T, T), t)
-    proba = expit(platt.decision_function(scores[balanced(is_same), None] / unit))
-    return verification(scores, is_same, np.quantile(seen[~was_same], 1 - RATE), proba)
+    return verification(scores, is_same, threshold, expit(log_ratio(scores[balanced(is_same)])))
 
 
 def verify(model: BLMNN, T: np.ndarray, t: np.ndarray) -> dict:
