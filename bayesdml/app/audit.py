@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesdml.app.tables.table import Table
 from bayesdml.app.training import choose_estimator, fit_table, metric_of
-from bayesdml.tables.table import Table
+from bayesdml.features.fitted_columns import EncodedRows
 
 if TYPE_CHECKING:
     from bayesdml.estimators.base import Estimator
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class Audit:
     table: Table
+    X: EncodedRows
     metric: "BLMNN"
 
     @property
@@ -34,6 +36,12 @@ class Audit:
     @property
     def n_suspects(self) -> int:
         return int((self.metric.mislabel_proba_ > 0.5).sum())
+
+    @cached_property
+    def is_misspelt(self) -> np.ndarray:
+        """The label model takes a misspelt label for no class at all, so no row has any chance of it."""
+        chances = np.asarray(self.metric.label_proba_.sum(axis=0)).ravel()
+        return pd.Series(self.given).isin(self.metric.classes_[chances == 0]).to_numpy()
 
     @cached_property
     def suggested_proba(self) -> np.ndarray:
@@ -57,7 +65,7 @@ class Audit:
     def neighbours(self, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the distances and positions of up to k other rows nearest to each of these."""
         k = min(k, len(self.table) - 1)
-        distances, found = self.metric.kneighbors(self.table.features.iloc[rows], k + 1)
+        distances, found = self.metric.kneighbors(self.X[rows], k + 1)
         # Among identical rows, a row need not find itself first, or at all.
         others = np.argsort(found == rows[:, None], axis=1, kind="stable")[:, :k]
         return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)
@@ -74,5 +82,5 @@ def choose_auditor(recipe: str | None) -> "Estimator":
     return estimator.set_params(inference="map", calibrate=False)
 
 
-def audit(estimator: "Estimator", table: Table) -> Audit:
-    return Audit(table, cast("BLMNN", metric_of(fit_table(estimator, table))))
+def audit(estimator: "Estimator", table: Table, X: EncodedRows) -> Audit:
+    return Audit(table, X, cast("BLMNN", metric_of(fit_table(estimator, table, X))))

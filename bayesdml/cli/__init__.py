@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("bayesdml: error: Out of memory. Use fewer rows or columns, or lower max_dims in a recipe.")
         return 1
     except (ValueError, ImportError, FloatingPointError) as error:
-        from bayesdml.features.table.findings import TableError
+        from bayesdml.features.table.messages import TableError
 
         for problem in str(error).split("\n") if isinstance(error, TableError) else [error]:
             say(f"bayesdml: error: {problem}")
@@ -58,9 +58,9 @@ def _run(argv: Sequence[str]) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         # Estimators repeat, under the name of their argument, what has been said of the file.
-        warnings.filterwarnings("ignore", r"[XyQABG]: ", UserWarning)
+        warnings.filterwarnings("ignore", r"(X|y|answers): ", UserWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"bayesdml: warning: {message}")
-        getattr(commands, arguments.command)(arguments)
+        commands.run(arguments)
     return 0
 
 

@@ -18,7 +18,7 @@ from bayesdml.evidence.reading import read_groups
 from bayesdml.fitting.result import Fit
 from bayesdml.inference.base import Backend, Solver
 from bayesdml.inference.registry import resolve_backend
-from bayesdml.storage.schema.columns import Roster
+from bayesdml.storage.schema.table import Roster
 
 Backends = Sequence[str | Backend] | Mapping[str, str | Backend]
 

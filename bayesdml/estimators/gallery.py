@@ -11,6 +11,7 @@ from bayesdml._settings import check_integer, check_number
 from bayesdml._types import TableLike
 from bayesdml.estimators.matching import Matching
 from bayesdml.evidence.reading import as_labels
+from bayesdml.features.fitted_columns import EncodedRows
 from bayesdml.queries.distances import Predictive
 from bayesdml.queries.identities import Identities
 from bayesdml.queries.search import Search
@@ -25,7 +26,7 @@ class _Metric(Protocol):
     _matching_: Matching
 
     def _embed(self, X: TableLike, name: str = "Q") -> np.ndarray: ...
-    def _seen(self, X: TableLike) -> np.ndarray | None: ...
+    def _read_table(self, X: TableLike, name: str) -> EncodedRows: ...
     def _search_of(self, rows: np.ndarray, exact: bool) -> Search: ...
     def _uncertain(self) -> Predictive: ...
     def _light_document(self) -> Document: ...
@@ -84,7 +85,8 @@ class Gallery:
         if len(self) and (labels is None) != (self._labels is None):
             has, remedy = ("has", "pass labels= too") if labels is None else ("has no", "leave them out")
             raise ValueError(f"This gallery {has} labels; {remedy}.")
-        rows, seen = self._metric._embed(G, "G"), self._metric._seen(G)
+        table = self._metric._read_table(G, "G")
+        rows, seen = self._metric._embed(table), table.seen
         joined = None if labels is None else _joined(self.labels, read_identities(labels, len(rows)))
         if seen is not None:
             self._seen = np.vstack([self._seen_or_all(seen.shape[1]), seen])
@@ -166,7 +168,8 @@ class Gallery:
             left of 1 belongs to the other identities. To an empty gallery, every query is a stranger.
         """
         rate = check_number("stranger_rate", stranger_rate, 0, 1, include_low=True)
-        queries, seen = self._metric._embed(Q), self._metric._seen(Q)
+        table = self._metric._read_table(Q, "Q")
+        queries, seen = self._metric._embed(table), table.seen
         index = Q.index if isinstance(Q, pd.DataFrame) else pd.RangeIndex(len(queries))
         if not len(self):
             return pd.DataFrame({"label": None, "proba": 0.0, "unknown_proba": 1.0}, index=index)

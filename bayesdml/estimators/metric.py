@@ -14,11 +14,12 @@ from bayesdml._findings import UnavailableError
 from bayesdml._settings import check_flag, check_number
 from bayesdml._types import Features, TableLike
 from bayesdml.estimators.base import Estimator
-from bayesdml.estimators.columns import read_features, read_pairs, read_seen
 from bayesdml.estimators.gallery import Gallery
 from bayesdml.estimators.matching import Matching
+from bayesdml.estimators.validation import read_features, read_pairs, read_rows
 from bayesdml.evaluation import map_at_r
 from bayesdml.evidence.reading import as_labels, is_marked, read_labels
+from bayesdml.features.fitted_columns import EncodedRows
 from bayesdml.fitting import held_out
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.blocks import blocks
@@ -164,9 +165,14 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         base_rate : float in (0, 1)
             The share of your pairs that you expect to be of one class.
         """
-        base_rate, (left, right) = check_number("base_rate", base_rate, 0, 1), self._read_aligned(A=A, B=B)
+        base_rate, A, B = (
+            check_number("base_rate", base_rate, 0, 1),
+            self._read_table(A, "A"),
+            self._read_table(B, "B"),
+        )
+        left, right = self._read_aligned(A=A, B=B)
         matcher, proba = self._matching_.required("prob_same"), np.empty(left.shape[0])
-        seen = None if (of_first := self._seen(A)) is None else of_first & self._seen(B)
+        seen = None if A.seen is None else A.seen & B.seen
         for block in blocks(len(proba), len(self.components_)):
             first, second, in_both = left[block], right[block], None if seen is None else seen[block]
             mapped = self._matched(first), self._matched(second)
@@ -189,10 +195,11 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         galleries too. It serves a fit on triplets, and rows from another source than the fit's.
         """
         check_is_fitted(self)
-        mapped = self._matched(read_features(self, X))
+        rows = read_rows(self, X, "X")
+        mapped = self._matched(rows.features)
         labels = read_labels(y, len(mapped), vars(self).get("unlabeled"))[1]
         try:
-            self._matching_.matcher = learn(held_out.of_new_rows(mapped, labels, self._cells(self._seen(X))))
+            self._matching_.matcher = learn(held_out.of_new_rows(mapped, labels, self._cells(rows.seen)))
         except UnavailableError as error:
             raise ValueError(f"Matching cannot be calibrated on these rows: {error}. Give more.") from None
         return self
@@ -206,9 +213,6 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     def _loadings(self) -> np.ndarray | None:
         """Return the map of the columns' features, unless a kernel has replaced them."""
         return self.components_
-
-    def _seen(self, X: TableLike) -> np.ndarray | None:
-        return read_seen(self, _as_table(X, self._columns_.count))
 
     def _origin(self, fit: Fit) -> np.ndarray | float:
         """Return where `_matched` puts the centre of the fit's working space."""
@@ -243,11 +247,17 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         except ValueError:  # its error bars are computed from the rows
             return self._file_document(rows=True)
 
-    def _read_rows(self, X: TableLike, name: str) -> Features:
-        """As `read_features`, but one row may also come as a vector."""
+    def _read_table(self, X: TableLike, name: str) -> EncodedRows:
+        """As `read_rows`, but one row may also come as a vector."""
         if "_columns_" not in vars(self):
             check_is_fitted(self)
-        return read_features(self, _as_table(X, self._columns_.count), name=name)
+        columns = self._columns_
+        if columns.count > 1 and _is_vector(X, columns.count):
+            X = X.to_frame().T.infer_objects() if isinstance(X, pd.Series) else np.asarray(X)[None]
+        return read_rows(self, X, name)
+
+    def _read_rows(self, X: TableLike, name: str) -> Features:
+        return self._read_table(X, name).features
 
     def _read_aligned(self, **tables: TableLike) -> list[Features]:
         """Return the tables with as many rows each, by repeating any that has one."""
@@ -259,12 +269,6 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
                 f"Rows are compared one to one, so their numbers must match or be 1, but {counts}."
             )
         return [_repeated(table, max(lengths)) for table in read.values()]
-
-
-def _as_table(X: TableLike, n_columns: int) -> TableLike:
-    if n_columns > 1 and _is_vector(X, n_columns):
-        return X.to_frame().T.infer_objects() if isinstance(X, pd.Series) else np.asarray(X)[None]
-    return X
 
 
 def _is_vector(X: TableLike, length: int) -> bool:

@@ -1,5 +1,6 @@
 """Categories as features: a vector for each level."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,11 +33,13 @@ class CategoryCode:
     """Level i becomes `vectors[i]`, or without vectors the i-th unit vector. A missing value is the level "".
 
     Any other value becomes zeros, which lie as far from every level. `rare_share` of the fit's rows did.
+    Among many levels, where new ones are to be expected, it is hashed to `n_hashed` features instead.
     """
 
     levels: tuple[str, ...]
     vectors: np.ndarray | None
     rare_share: float
+    n_hashed: int = 0
 
     @classmethod
     def fit(cls, values: np.ndarray, labels: np.ndarray | None, order: Sequence[str] = ()) -> Self:
@@ -53,7 +56,9 @@ class CategoryCode:
         if len(order) > 2 and len(levels) > 1:
             ranks = _ranks(levels, order, rows)
             vectors = np.hstack([ranks, (np.eye(len(levels)) if vectors is None else vectors) / 2])
-        return cls(levels, None if vectors is None else vectors.astype(np.float32), float((rows < 0).mean()))
+        n_hashed = _RANDOM_WIDTH if len(levels) > MOST_ONE_HOT and len(order) <= 2 else 0
+        vectors = None if vectors is None else vectors.astype(np.float32)
+        return cls(levels, vectors, float((rows < 0).mean()), n_hashed)
 
     @property
     def parts(self) -> list[str]:
@@ -77,11 +82,30 @@ class CategoryCode:
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         vectors = np.eye(len(self.levels), dtype=np.float32) if self.vectors is None else self.vectors
-        return np.pad(vectors, ((0, 1), (0, 0)))[self.positions(values)]
+        features = np.pad(vectors, ((0, 1), (0, 0)))[positions := self.positions(values)]
+        if self.n_hashed and (positions < 0).any():
+            codes, found = pd.factorize(values[positions < 0])
+            hashed = np.array([_direction(text, self.n_hashed) for text in found])
+            features[positions < 0, : self.n_hashed] = hashed[codes]
+        return features
+
+    def blanks(self, values: np.ndarray) -> np.ndarray:
+        positions = self.positions(values)
+        is_blank = np.append(np.array(self.levels) == "", True)[positions]
+        if self.n_hashed:
+            is_blank[positions < 0] = [is_placeholder(text) for text in values[positions < 0]]
+        return is_blank
 
     def surprises(self, values: np.ndarray) -> np.ndarray:
         unknown = self.positions(values) < 0
         return unknown & (special.bdtrc(unknown.sum() - 1, len(values), self.rare_share) < _SURPRISING)
+
+
+def _direction(text: str, width: int) -> np.ndarray:
+    signs = np.unpackbits(
+        np.frombuffer(hashlib.blake2s(loose_key(text).encode(errors="replace")).digest(), np.uint8)
+    )
+    return (2.0 * signs[:width] - 1) / np.sqrt(width) * (not is_placeholder(text))
 
 
 def _levels(found: np.ndarray, counts: np.ndarray) -> tuple[str, ...]:

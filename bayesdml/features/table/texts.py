@@ -1,4 +1,4 @@
-"""Short free text as features: the main axes of its words' tf-idf."""
+"""Short free text as features: the main axes of the tf-idf of its words' character trigrams."""
 
 import re
 import unicodedata
@@ -8,23 +8,22 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfTransformer
 from sklearn.preprocessing import normalize
-from sklearn.utils.extmath import randomized_svd
 
 from bayesdml.features.table.cells import is_placeholder, spread_sample
 from bayesdml.numerics.blocks import blocks
+from bayesdml.numerics.components import with_fixed_signs
 
 # Scripts without spaces are read a character at a time. The marks of Indic scripts are part of their words.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0980-\u0dff])+")
 # A remark says what it is about well within this.
 _LONGEST_TEXT = 2000
-# These keep a fit to seconds, and a column's part of a model file under 1 MB.
-_JUDGED_TEXTS, _MOST_WORDS = 20_000, 5000
-# A quarter of the 100 working dimensions.
-_MOST_AXES = 24
-_NEGLIGIBLE_AXIS = 1e-6
+# These keep a fit to seconds, and a column's part of a model file to about 1 MB.
+_JUDGED_TEXTS, _BUCKETS, _FOLDED = 20_000, 2**15, 512
+_KEPT_VARIANCE = 0.99
+_MOST_NUMBERS, _FEWEST_AXES = 2**25, 24  # a long table gets fewer axes, so that its features fit in 130 MB
 
 
 def words_of(text: str) -> list[str]:
@@ -33,9 +32,29 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text[:_LONGEST_TEXT]).casefold())
 
 
+def _trigrams(texts: np.ndarray) -> sparse.csr_matrix:
+    """Count (n, buckets) each text's hashed trigrams. Words repeat, so each is cut up only once."""
+    counter = CountVectorizer(analyzer=words_of)
+    words = counter.fit_transform([*texts, "x"])[:-1]  # it refuses texts without any word
+    hasher = HashingVectorizer(
+        analyzer="char_wb", ngram_range=(3, 3), n_features=_BUCKETS, alternate_sign=False, norm=None
+    )
+    return words @ hasher.transform(counter.get_feature_names_out())
+
+
+def _folded(rows: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Add up the buckets with alternating signs, which keeps distances on average."""
+    turn, place = np.divmod(np.arange(_BUCKETS), _FOLDED)
+    return rows @ sparse.csr_matrix(((-1.0) ** turn, (np.arange(_BUCKETS), place)))
+
+
 @dataclass(frozen=True, eq=False)
 class TextCode:
-    """A text's counts of `words`, times `weights` and scaled to unit length, are projected on `axes`."""
+    """A text's counts of trigrams, times `weights` and scaled to unit length, are folded and put on `axes`.
+
+    Hashing needs no vocabulary, so new and mistyped words stay comparable. A model file of format 2 has one,
+    `words`, which are counted in place of trigrams.
+    """
 
     words: tuple[str, ...]
     weights: np.ndarray
@@ -43,33 +62,45 @@ class TextCode:
 
     @classmethod
     def fit(cls, values: np.ndarray) -> Self | None:
-        """Return None if no word stands in two rows."""
+        """Return None if no trigram stands in two rows."""
         # Sorted, so that the order of the rows does not matter.
-        texts = np.sort(spread_sample(values[values != ""], _JUDGED_TEXTS))
-        counter = CountVectorizer(analyzer=words_of, min_df=2, max_features=_MOST_WORDS)
-        try:
-            counts = counter.fit_transform(texts)
-        except ValueError:
+        counts = _trigrams(np.sort(spread_sample(values[values != ""], _JUDGED_TEXTS)))
+        if counts.getnnz(axis=0).max() < 2:
             return None
         tfidf = TfidfTransformer().fit(counts)
-        _, sizes, axes = randomized_svd(
-            tfidf.transform(counts), min(_MOST_AXES, *counts.shape), random_state=0
-        )
-        axes = axes[sizes > _NEGLIGIBLE_AXIS * sizes[0]].T
-        return cls(tuple(counter.get_feature_names_out()), tfidf.idf_, axes.astype(np.float32))
+        folded = _folded(tfidf.transform(counts))
+        variances, axes = np.linalg.eigh((folded.T @ folded).toarray())
+        needed = 1 + np.searchsorted(np.cumsum(variances[::-1]), _KEPT_VARIANCE * variances.sum())
+        axes = axes[:, ::-1][:, : min(needed, max(_MOST_NUMBERS // len(values), _FEWEST_AXES))]
+        return cls((), tfidf.idf_.astype(np.float32), with_fixed_signs(axes.T, None).T.astype(np.float32))
 
     @property
     def parts(self) -> list[str]:
         return [f"[{at}]" for at in range(self.axes.shape[1])]
 
+    @property
+    def is_consistent(self) -> bool:
+        return (len(self.weights), len(self.axes)) == (
+            len(self.words) or _BUCKETS,
+            len(self.words) or _FOLDED,
+        )
+
     def encode(self, values: np.ndarray) -> np.ndarray:
         codes, found = pd.factorize(values)
-        counter = CountVectorizer(analyzer=words_of, vocabulary=self.words)
         features = np.empty((len(found), self.axes.shape[1]), dtype=np.float32)
-        for block in blocks(*features.shape):
-            weighted = counter.transform(found[block]) @ sparse.diags_array(self.weights)
-            features[block] = normalize(weighted) @ self.axes
+        for block in blocks(len(found), _FEWEST_AXES):
+            features[block] = self._weighted(found[block]) @ self.axes
         return features[codes]
+
+    def _weighted(self, texts: np.ndarray) -> sparse.csr_matrix:
+        if self.words:
+            counts = CountVectorizer(analyzer=words_of, vocabulary=self.words).transform(texts)
+            return normalize(counts @ sparse.diags_array(self.weights))
+        return _folded(normalize(_trigrams(texts) @ sparse.diags_array(self.weights)))
+
+    def blanks(self, values: np.ndarray) -> np.ndarray:
+        codes, found = pd.factorize(values)
+        return np.array([is_placeholder(text) or not _WORD.search(text) for text in found], dtype=bool)[codes]
 
     def surprises(self, values: np.ndarray) -> np.ndarray:
         return np.zeros(len(values), dtype=bool)

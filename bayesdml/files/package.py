@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import BinaryIO
 from xml.etree import ElementTree
 
-from bayesdml.tables.outputs import xlsx_text
+from bayesdml.files.outputs import xlsx_text
 
 _ROW = re.compile(
     r"<(?P<prefix>(?:\w+:)?)row\b(?P<attributes>[^>]*?)(?:/>|>(?P<inside>.*?)</(?P=prefix)row>)", re.S
@@ -31,7 +31,7 @@ def is_workbook(archive: zipfile.ZipFile) -> bool:
 
 
 def main_part(archive: zipfile.ZipFile) -> str:
-    return [path for kind, path in _relations(archive, "").values() if kind.endswith("/officeDocument")][0]  # noqa: RUF015
+    return [path for kind, path in relations(archive, "").values() if kind.endswith("/officeDocument")][0]  # noqa: RUF015
 
 
 def sheet_part(archive: zipfile.ZipFile, title: str) -> str:
@@ -40,12 +40,13 @@ def sheet_part(archive: zipfile.ZipFile, title: str) -> str:
     links = {
         sheet.get("name"): link for sheet in sheets for name, link in sheet.items() if name.endswith("}id")
     }
-    return _relations(archive, main)[links[title]][1]
+    return relations(archive, main)[links[title]][1]
 
 
-def _relations(archive: zipfile.ZipFile, part: str) -> dict[str, tuple[str, str]]:
+def relations(archive: zipfile.ZipFile, part: str) -> dict[str, tuple[str, str]]:
     folder, name = posixpath.split(part)
-    links = ElementTree.fromstring(archive.read(posixpath.join(folder, "_rels", f"{name}.rels")))
+    path = posixpath.join(folder, "_rels", f"{name}.rels")
+    links = ElementTree.fromstring(archive.read(path) if path in archive.namelist() else "<none/>")
     return {
         link.attrib["Id"]: (
             link.attrib["Type"],
@@ -56,35 +57,45 @@ def _relations(archive: zipfile.ZipFile, part: str) -> dict[str, tuple[str, str]
 
 
 def copy_with_cells(
-    archive: zipfile.ZipFile, part: str, cells_on: Callable[[int], Mapping[int, object]], copy: BinaryIO
+    archive: zipfile.ZipFile,
+    edited: Mapping[str, str],
+    part: str,
+    cells_on: Callable[[int], Mapping[int, object]],
+    copy: BinaryIO,
 ) -> None:
-    """Copy a workbook. `cells_on` gives the new cells of a line of one sheet, by their positions from 0."""
+    """Copy a workbook with some parts `edited`. `cells_on` gives a line's new cells in the sheet `part`."""
+    from openpyxl.utils import get_column_letter
+
     number = 0
 
-    def edited(row: re.Match[str]) -> str:
+    def with_cells(row: re.Match[str]) -> str:
         nonlocal number
         reference = _REFERENCE.search(row["attributes"])
         number = int(reference["row"]) if reference else number + 1
         if not (new := cells_on(number)):
             return row[0]
         prefix, cells = row["prefix"], _cells(row["inside"] or "")
-        cells |= {at: _cell(prefix, f"{_letters(at)}{number}", value) for at, value in new.items()}
+        cells |= {
+            at: _cell(prefix, f"{get_column_letter(at + 1)}{number}", value) for at, value in new.items()
+        }
         inside = "".join(cells[at] for at in sorted(cells))
         return f"<{prefix}row{_SPANS.sub('', row['attributes'])}>{inside}</{prefix}row>"
 
     with zipfile.ZipFile(copy, "w", zipfile.ZIP_DEFLATED) as result:
         for name in archive.namelist():
-            content = archive.read(name)
+            content = edited[name].encode() if name in edited else archive.read(name)
             if name == part:
-                content = _ROW.sub(edited, _EXTENT.sub("", content.decode(), count=1)).encode()
+                content = _ROW.sub(with_cells, _EXTENT.sub("", content.decode(), count=1)).encode()
             result.writestr(name, content)
 
 
 def _cells(row: str) -> dict[int, str]:
+    from openpyxl.utils import column_index_from_string
+
     cells, position = {}, -1
     for cell in _CELL.finditer(row):
         reference = _REFERENCE.search(cell["attributes"])
-        position = _position(reference["column"]) if reference else position + 1
+        position = column_index_from_string(reference["column"]) - 1 if reference else position + 1
         cells[position] = cell[0]
     return cells
 
@@ -96,11 +107,3 @@ def _cell(prefix: str, reference: str, value: object) -> str:
         return f'<{prefix}c r="{reference}"/>'
     text = f"<{prefix}is><{prefix}t>{html.escape(xlsx_text(str(value)))}</{prefix}t></{prefix}is>"
     return f'<{prefix}c r="{reference}" t="inlineStr">{text}</{prefix}c>'
-
-
-def _position(letters: str) -> int:
-    return sum((ord(letter) - ord("@")) * 26**power for power, letter in enumerate(reversed(letters))) - 1
-
-
-def _letters(position: int) -> str:
-    return (_letters(position // 26 - 1) if position >= 26 else "") + chr(ord("A") + position % 26)

@@ -1,5 +1,7 @@
 """Reading the user's rows, with errors that name the cause."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -9,13 +11,15 @@ from sklearn.utils.validation import validate_data
 
 from bayesdml._findings import Finding, announce
 from bayesdml._types import Features, TableLike
-from bayesdml.evidence.crowd import LongAnswers
-from bayesdml.evidence.labels import Labels
-from bayesdml.evidence.reading import read_labels
-from bayesdml.features.columns import Columns
-from bayesdml.features.table.encoder import TableEncoder, checked_types, fit_encoder
-from bayesdml.features.table.findings import Findings
-from bayesdml.features.table.frames import as_frame, is_plain
+from bayesdml.evidence.answers import Answers
+from bayesdml.evidence.crowd import LongAnswers, read_crowd
+from bayesdml.evidence.reading import encode_classes, read_labels
+from bayesdml.features.fitted_columns import Columns, EncodedRows
+from bayesdml.features.table.column_types import ColumnFitter
+from bayesdml.features.table.encoder import TableEncoder, check_typed_names, checked_types, fit_encoder
+from bayesdml.features.table.frames import as_frame, columns_of, is_plain
+from bayesdml.features.table.messages import Places, TableLog
+from bayesdml.features.table.reading import ColumnReader
 
 
 def read_training(
@@ -23,8 +27,11 @@ def read_training(
     X: TableLike,
     y: ArrayLike | None,
     answers: TableLike | LongAnswers | None = None,
-) -> tuple[Features, tuple[Finding, ...]]:
+) -> EncodedRows:
     """Record the columns, and return the rows with whatever is doubtful about the columns."""
+    if isinstance(X, EncodedRows):
+        adopt_columns(estimator, X.columns)
+        return X
     if getattr(X, "ndim", 2) == 3:
         raise ValueError(
             f"X has the shape {np.shape(X)}, but fit takes one table of rows, and tuples as positions in it. "
@@ -36,18 +43,21 @@ def read_training(
     types, frame = checked_types(vars(estimator).get("column_types")), as_frame(X)
     if types and frame is None:
         frame = _frame_of(X, "X")
+    log, readings, seen = TableLog(), None, None
     if frame is None or len(frame) < 2 or (not types and is_plain(frame)):
-        rows, encoder, doubts = _read_numbers(estimator, X, "X", fitting=True), None, []
+        rows, encoder = _read_numbers(estimator, X, "X", fitting=True), None
     else:
         validate_data(estimator, frame, skip_check_array=True)
+        check_typed_names(types, list(map(str, frame.columns)))
         classes, labels = _given_labels(y, answers, len(frame), vars(estimator).get("unlabeled"))
-        findings = Findings()
-        encoder = fit_encoder(frame, findings, types, labels, classes)
-        findings.check("X")
-        rows, doubts = encoder.encode(frame, Findings()), findings.warnings("X")
+        reader = ColumnReader(Places.counting(len(frame)), log)
+        readings = [reader.read_as(column, types.get(column.name)) for column in columns_of(frame)]
+        encoder, rows, seen = fit_encoder(readings, types, ColumnFitter(log, labels, classes))
+        log.check("X")
     names = getattr(estimator, "feature_names_in_", None)
-    adopt_columns(estimator, Columns(estimator.n_features_in_, names, _column_order(X), encoder))
-    return rows, tuple(Finding("warning", message) for message in doubts)
+    columns = Columns(estimator.n_features_in_, names, _column_order(X), encoder)
+    adopt_columns(estimator, columns.with_ranges(readings or rows))
+    return EncodedRows(rows, estimator._columns_, log.about("X"), seen)
 
 
 def _given_labels(
@@ -55,14 +65,15 @@ def _given_labels(
 ) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
     """Return the classes and each row's label, against which columns are judged."""
     if answers is None:
-        return (None, None) if y is None else read_labels(y, n_rows, unlabeled)
-    labelling = Labels.read_answers(n_rows, None, unlabeled, answers=answers).labelling
-    return labelling.classes, labelling.labels
+        return (None, None) if y is None else read_labels(y, n_rows, unlabeled, TableLog())
+    _, rows, who, labels = read_crowd(answers, n_rows, unlabeled, TableLog())
+    classes, codes = encode_classes(labels, "answers")
+    return classes, Answers(rows, who, codes, np.ones(len(rows)), n_rows, len(classes)).majority
 
 
 def read_pairs(estimator: BaseEstimator, pairs: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Return the first and the second rows of pairs (n, 2, n_features), as `read_features` would."""
-    encoder = estimator._columns_.encoder
+    columns, encoder = estimator._columns_, estimator._columns_.encoder
     pairs = np.asarray(pairs, dtype=float if encoder is None else object)
     if pairs.shape[1:] != (2, estimator.n_features_in_):
         raise ValueError(
@@ -70,39 +81,40 @@ def read_pairs(estimator: BaseEstimator, pairs: ArrayLike) -> tuple[np.ndarray, 
             "Build it with np.stack([A, B], axis=1)."
         )
     if encoder is not None:
-        first, second = (_encoded(encoder, _frame_of(pairs[:, side], "pairs"), "pairs") for side in (0, 1))
-        return first.astype(float), second.astype(float)
+        first, second = (_encoded(columns, _frame_of(pairs[:, side], "pairs"), "pairs") for side in (0, 1))
+        return first.features.astype(float), second.features.astype(float)
     if not np.isfinite(pairs).all():
         pair, _, column = np.argwhere(~np.isfinite(pairs))[0]
         raise ValueError(f"pairs contains NaN or infinity at row {pair}, column {column}; fill it in.")
-    return pairs[:, 0], pairs[:, 1]
+    return _compared(columns, pairs[:, 0], "pairs"), _compared(columns, pairs[:, 1], "pairs")
 
 
 def read_features(estimator: BaseEstimator, X: TableLike, *, name: str = "X") -> Features:
     """Return finite float rows, dense or CSR. Their columns must match those of the fit."""
+    return read_rows(estimator, X, name).features
+
+
+def read_rows(estimator: BaseEstimator, X: TableLike, name: str) -> EncodedRows:
+    """As `read_features`, with the cells that had values."""
+    if isinstance(X, EncodedRows):
+        return X
     columns: Columns = estimator._columns_
     # scikit-learn's checks take as long as a search of a million rows, so sound input goes around them.
     if type(X) is np.ndarray and columns.are_plain and columns.names is None and _is_sound(X, columns.count):
-        return X
+        return EncodedRows(_compared(columns, X, name), columns)
     order, expected = _column_order(X), columns.order
     if order and expected and order != expected and sorted(order) == sorted(expected):
         raise ValueError(
             f"The columns of {name} must be in the same order as they were in fit; reorder them."
         )
     if columns.encoder is None:
-        return _read_numbers(estimator, X, name, fitting=False)
+        return EncodedRows(
+            _compared(columns, _read_numbers(estimator, X, name, fitting=False), name), columns
+        )
     frame = as_frame(X)
     frame = _frame_of(X, name) if frame is None else _with_ignored_columns(frame, columns.encoder)
     validate_data(estimator, frame, reset=False, skip_check_array=True)
-    return _encoded(columns.encoder, frame, name)
-
-
-def read_seen(estimator: BaseEstimator, X: TableLike) -> np.ndarray | None:
-    """Mark (n, n_features) the cells that have values, in rows that were read. None unless a mixed table."""
-    if (encoder := estimator._columns_.encoder) is None:
-        return None
-    frame = as_frame(X)
-    return encoder.seen(_frame_of(X, "X") if frame is None else _with_ignored_columns(frame, encoder))
+    return _encoded(columns, frame, name)
 
 
 def adopt_columns(estimator: BaseEstimator, columns: Columns) -> None:
@@ -134,13 +146,24 @@ def _read_numbers(estimator: BaseEstimator, X: TableLike, name: str, *, fitting:
     return rows
 
 
-def _encoded(encoder: TableEncoder, frame: pd.DataFrame, name: str) -> np.ndarray:
+def _compared(columns: Columns, rows: Features, name: str) -> Features:
+    if isinstance(rows, np.ndarray) and (doubt := columns.doubt_about(rows)):
+        announce([Finding("warning", f"{name}: {doubt}")])
+    return rows
+
+
+def _encoded(columns: Columns, frame: pd.DataFrame, name: str) -> EncodedRows:
+    assert columns.encoder is not None
     if not len(frame):
         raise ValueError(f"{name} has no rows; give at least one.")
-    findings = Findings()
-    rows = encoder.encode(frame, findings)
-    findings.check(name)
-    announce(Finding("warning", message) for message in findings.warnings(name))
+    reader = ColumnReader(Places.counting(len(frame)), TableLog())
+    given = zip(columns_of(frame), columns.encoder.columns, strict=True)
+    readings = [
+        reader.read(replace(cells, name=each.name), each.notation) for cells, each in given if each.code
+    ]
+    rows = columns.encode(readings, reader.places, reader.log)
+    reader.log.check(name)
+    reader.log.report(name)
     return rows
 
 

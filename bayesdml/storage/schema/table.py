@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesdml.features.columns import Columns
+from bayesdml.features.fitted_columns import Columns
+from bayesdml.features.ranges import Ranges
 from bayesdml.features.table.categories import CategoryCode
-from bayesdml.features.table.codes import DateCode, NumberCode
-from bayesdml.features.table.columns import Column
+from bayesdml.features.table.codes import DateCode, NumberCode, VectorCode
+from bayesdml.features.table.column_types import Column
 from bayesdml.features.table.encoder import TableEncoder
 from bayesdml.features.table.reading import Notation
 from bayesdml.features.table.texts import TextCode
@@ -73,6 +74,11 @@ class _Columns(Record):
             sizes["features"] = len(columns.encoder.sources)
         else:
             raise SchemaError("has an encoder for another number of columns")
+        for column in columns.encoder.used if columns.encoder else ():
+            if isinstance(column.code, TextCode) and not column.code.is_consistent:
+                raise SchemaError("has a column of text whose weights do not fit its axes")
+        if columns.ranges is not None and len(columns.ranges.centre) != len(columns.of_numbers):
+            raise SchemaError("has ranges for another number of columns")
         return columns
 
 
@@ -89,12 +95,22 @@ _CODE = OneOf(
     number=_NUMBER,
     date=Record(DateCode, time=_NUMBER, periods=Items(_Finite(positive=True))),
     category=Record(
-        CategoryCode, levels=_Texts("levels"), vectors=Maybe(floats("levels", "_")), rare_share=_Finite()
+        CategoryCode,
+        levels=_Texts("levels"),
+        vectors=Maybe(floats("levels", "_")),
+        rare_share=_Finite(),
+        n_hashed=Plain(int).otherwise(0),
     ),
-    text=Record(TextCode, words=_Texts("words"), weights=floats("words"), axes=floats("words", "_")),
+    text=Record(TextCode, words=_Texts("words"), weights=floats("_"), axes=floats("_", "_")),
+    vector=Record(VectorCode, centre=floats("_"), spread=_Finite(positive=True)),
 )
 _NOTATION = Record(
-    Notation, holds=Maybe(Plain(str)), mark=Maybe(Plain(str)), unit=Maybe(Plain(str)), order=Maybe(Plain(str))
+    Notation,
+    holds=Maybe(Plain(str)),
+    mark=Maybe(Plain(str)),
+    unit=Maybe(Plain(str)),
+    order=Maybe(Plain(str)),
+    length=Maybe(Plain(int)),
 )
 _COLUMN = Record(
     Column,
@@ -111,6 +127,9 @@ COLUMNS = _Columns(
     names=Maybe(names("columns")),
     order=Maybe(Items(Plain(str))),
     encoder=Maybe(Record(TableEncoder, columns=Items(_COLUMN))),
+    ranges=Maybe(
+        Record(Ranges, centre=floats("numbers"), width=floats("numbers"), tiny=floats("numbers"))
+    ).otherwise(None),
 )
 
 ROSTER = Record(

@@ -1,21 +1,20 @@
 """Excel workbooks."""
 
+import io
 import re
-import warnings
 import zipfile
-import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
+from bayesdml._findings import Finding, announce
 from bayesdml.features.table.cells import key
-from bayesdml.features.table.findings import listed, quoted
-from bayesdml.tables import limits, package
-from bayesdml.tables.lines import Grid, Line, filled, first_lines, read_grid
-from bayesdml.tables.sheet import NewColumns, Sheet, Source, require
+from bayesdml.features.table.messages import listed, quoted
+from bayesdml.files import limits, package, ranges
+from bayesdml.files.lines import Line, filled, first_lines, read_grid
+from bayesdml.files.sheet import NewColumns, Sheet, Source, naming_damage, require
 
 if TYPE_CHECKING:
     from openpyxl.cell import Cell
@@ -27,36 +26,54 @@ _FORMULA = re.compile(rb"<(?:\w+:)?f[\s>/]")
 _UNSAVED = "=(a formula with no saved value)"
 
 
-def read_workbook(file: BinaryIO, archive: zipfile.ZipFile, source: Source, title: str | None) -> Sheet:
+def read_workbook(archive: zipfile.ZipFile, source: Source, title: str | None) -> Sheet:
     """Read the sheet with this title, or else the first visible one that has the wanted columns."""
     unpacked_bytes = sum(member.file_size for member in archive.infolist())
     limits.check_limit(unpacked_bytes, limits.MOST_WORKBOOK_BYTES, "bytes in an unpacked workbook")
-    chosen = _choose(_worksheets(file, values=True), source, title)
-    with _naming_damage():
+    with naming_damage():
+        is_strict = b"purl.oclc.org/ooxml/spreadsheetml" in archive.read(package.main_part(archive))
+    if is_strict:
+        raise ValueError(
+            "it is a Strict Open XML workbook, which cannot be read. Save it with the type Excel Workbook "
+            "(.xlsx), or as CSV."
+        )
+    chosen = _choose(_worksheets(source, values=True), source, title)
+    with naming_damage():
         part = package.sheet_part(archive, chosen.title)
-        unsaved = _unsaved_formulas(file, archive, chosen) if _FORMULA.search(archive.read(part)) else set()
+        unsaved = _unsaved_formulas(source, archive, chosen) if _FORMULA.search(archive.read(part)) else set()
     grid = read_grid(_lines(chosen, unsaved), source, is_text=False)
 
     def column(position: int) -> np.ndarray:
         cells = grid.column(position)
         if unsaved and (unknown := cells == _UNSAVED).any():
-            source.findings.refuse(
+            source.log.refuse(
                 f"column {quoted(grid.names[position])} has formulas whose values were never saved, on "
                 f"{grid.places.name(unknown)}. Open the workbook in a spreadsheet program and save it."
             )
             cells[unknown] = None
         return cells
 
+    def copy_with(columns: NewColumns, copy: BinaryIO) -> None:
+        cells_on, header_line = grid.placed(columns), min(grid.header_lines)
+        names = list((dict(enumerate(grid.names)) | {at: name for at, (name, _) in columns.items()}).values())
+        edited, left = ranges.widened(archive, chosen.title, header_line, names, min(columns))
+        package.copy_with_cells(archive, edited, part, cells_on, copy)
+        message = (
+            f"{source.name}: the new columns could not be added to the table or filter {listed(left)}. "
+            "Resize it in the copy before you sort, or they will part from their rows."
+        )
+        announce([Finding("warning", message)] * bool(left))
+
     suffix = ".xlsm" if source.name.lower().endswith(".xlsm") else ".xlsx"
-    return Sheet(
-        grid.names, grid.places, column, None, (suffix,), partial(_copy_with, source, part, grid), grid.ends
-    )
+    return replace(grid, column=column, usual_decimal=None, suffixes=(suffix,), copy_with=copy_with)
 
 
-def _worksheets(file: BinaryIO, values: bool) -> list["Worksheet"]:
+def _worksheets(source: Source, values: bool) -> list["Worksheet"]:
     openpyxl = require("openpyxl", "Reading xlsx")
-    with _naming_damage():
-        sheets = openpyxl.load_workbook(file, read_only=True, data_only=values).worksheets
+    with naming_damage():
+        sheets = openpyxl.load_workbook(
+            io.BytesIO(source.content), read_only=True, data_only=values
+        ).worksheets
     for sheet in sheets:
         sheet.reset_dimensions()  # some programs declare a smaller sheet than they write
     return sheets
@@ -75,33 +92,8 @@ def _choose(sheets: list["Worksheet"], source: Source, title: str | None) -> "Wo
         raise ValueError("the workbook has no sheet of cells. Give one that holds a table.")
     chosen = max(merits, key=merits.__getitem__)
     if others := [sheet.title for sheet, merit in merits.items() if merit >= 0 and sheet is not chosen]:
-        source.warn(f"read sheet {quoted(chosen.title)}, not {listed(others)}. Choose with --sheet.")
+        source.log.warn(f"read sheet {quoted(chosen.title)}, not {listed(others)}. Choose with --sheet.")
     return chosen
-
-
-@contextmanager
-def _naming_damage() -> Iterator[None]:
-    try:
-        yield
-    # XML parsers raise kinds of SyntaxError.
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        SyntaxError,
-        LookupError,
-        TypeError,
-        ValueError,
-        OSError,
-    ) as error:
-        raise ValueError(f"the workbook is damaged ({error!r:.80}). Save it again as xlsx or CSV.") from None
-
-
-@contextmanager
-def ignoring_style_warnings() -> Iterator[None]:
-    """openpyxl warns of styles and extensions, which hold no data, and of cells that it reads as errors."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
-        yield
 
 
 def _merit(sheet: "Worksheet", source: Source) -> int:
@@ -110,9 +102,9 @@ def _merit(sheet: "Worksheet", source: Source) -> int:
     return max((source.matches(cells) for _, cells in head), default=-1)
 
 
-def _unsaved_formulas(file: BinaryIO, archive: zipfile.ZipFile, sheet: "Worksheet") -> set[tuple[int, int]]:
+def _unsaved_formulas(source: Source, archive: zipfile.ZipFile, sheet: "Worksheet") -> set[tuple[int, int]]:
     """Return their lines and positions. Libraries that write formulas do not work them out."""
-    twin = next(other for other in _worksheets(file, values=False) if other.title == sheet.title)
+    twin = next(other for other in _worksheets(source, values=False) if other.title == sheet.title)
     saved = {
         (number, position): cell
         for number, (row, formulas) in enumerate(zip(sheet.iter_rows(), twin.iter_rows(), strict=True), 1)
@@ -128,7 +120,7 @@ def _unsaved_formulas(file: BinaryIO, archive: zipfile.ZipFile, sheet: "Workshee
 
 
 def _lines(sheet: "Worksheet", unsaved: Collection[tuple[int, int]] = ()) -> Iterator[Line]:
-    with _naming_damage():
+    with naming_damage():
         for number, row in enumerate(sheet.iter_rows(), 1):
             cells = [_UNSAVED if (number, at) in unsaved else _shown(cell) for at, cell in enumerate(row)]
             while cells and cells[-1] is None:
@@ -144,15 +136,3 @@ def _shown(cell: "Cell") -> object:
     if type(value) is int and _ZERO_PADDED.fullmatch(cell.number_format):  # 007 is 7 with the format 000
         return str(value).zfill(len(cell.number_format))
     return value
-
-
-def _copy_with(source: Source, part: str, grid: Grid, columns: NewColumns, copy: BinaryIO) -> None:
-    row_on = {number: row for row, number in enumerate(grid.places.numbers.tolist())}
-
-    def cells_on(number: int) -> dict[int, object]:
-        if number in row_on:
-            return {position: values[row_on[number]] for position, (_, values) in columns.items()}
-        return {position: name for position, (name, _) in columns.items() if number == grid.header_line}
-
-    with source.open() as file, zipfile.ZipFile(file) as archive:
-        package.copy_with_cells(archive, part, cells_on, copy)
