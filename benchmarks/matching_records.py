@@ -69,7 +69,7 @@ def measure_names(kind: str, seed: int) -> dict[str, float]:
     )
     model = BLMNN(progress=False, random_state=seed).fit(training, np.arange(len(training)) // 3)
     found = model.gallery(enrolled).identify(asked, stranger_rate=0)
-    tfidf = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4)).fit(enrolled["name"])
+    tfidf = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 3)).fit(enrolled["name"])
     nearest = (tfidf.transform(asked["name"]) @ tfidf.transform(enrolled["name"]).T).toarray().argmax(axis=1)
     return {
         "BLMNN": 100 * np.mean(found["label"] == np.arange(N_ENROLLED)),

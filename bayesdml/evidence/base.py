@@ -29,6 +29,10 @@ class Evidence(ABC):
         """Return (t, 3), two rows and 1 if they match or else 0, if it speaks of matches."""
         return None
 
+    def units(self) -> np.ndarray | None:
+        """Number the sets of rows that must stay together when it is split, if there are any."""
+        return None
+
     @abstractmethod
     def judge(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Judge:
         """Return what scores a choice of column weights for rows X (n, n_features) with this mean."""

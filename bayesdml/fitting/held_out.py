@@ -106,8 +106,7 @@ def of_fit(whole: Fit, origin: np.ndarray | float, cells: Cells | None) -> Calla
         return partial(_unavailable, _NO_ROWS if whole.rows is None else _NO_CLASSES)
     chosen = sample_rows(classes, rng := np.random.default_rng([whole.seed, 3]))
     rows, labels, cells = whole.rows[chosen], classes[chosen], cells and cells.of_rows(chosen)
-    groups = None if whole.groups is None else np.unique(whole.groups[chosen], return_inverse=True)[1]
-    judged = _among(whole.judged_pairs, chosen)
+    groups, judged = _groups(whole, chosen), _among(whole.judged_pairs, chosen)
     problem = replace(whole.problem, rows=whole.problem.rows[:0].copy())
     whole = replace(whole, rows=None, problem=problem, seen=None, judged_pairs=None)
 
@@ -136,6 +135,18 @@ def of_fit(whole: Fit, origin: np.ndarray | float, cells: Cells | None) -> Calla
         return HeldOut(parts, centre, _count_classes(labels), cells)
 
     return hold_out
+
+
+def labelled_sample(whole: Fit, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Return a bounded number of a fit's working rows, with their inferred classes and their groups."""
+    classes = _classes(whole)
+    assert whole.rows is not None and classes is not None
+    chosen = sample_rows(classes, rng)
+    return whole.rows[chosen], classes[chosen], _groups(whole, chosen)
+
+
+def _groups(whole: Fit, chosen: np.ndarray) -> np.ndarray | None:
+    return None if whole.groups is None else np.unique(whole.groups[chosen], return_inverse=True)[1]
 
 
 def _classes(whole: Fit) -> np.ndarray | None:

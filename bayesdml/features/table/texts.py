@@ -37,7 +37,7 @@ def _trigrams(texts: np.ndarray) -> sparse.csr_matrix:
     counter = CountVectorizer(analyzer=words_of)
     words = counter.fit_transform([*texts, "x"])[:-1]  # it refuses texts without any word
     hasher = HashingVectorizer(
-        analyzer="char_wb", ngram_range=(3, 3), n_features=_BUCKETS, alternate_sign=False, norm=None
+        analyzer="char_wb", ngram_range=(1, 3), n_features=_BUCKETS, alternate_sign=False, norm=None
     )
     return words @ hasher.transform(counter.get_feature_names_out())
 
