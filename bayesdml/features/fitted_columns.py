@@ -68,7 +68,8 @@ class Columns:
             log.warn(doubt)
         if self.encoder is None:
             return EncodedRows(rows, self)
-        return EncodedRows(self.encoder.encode(readings, places, log), self, (), self.encoder.seen(readings))
+        features = self.encoder.encode(readings, places, log)
+        return EncodedRows(features, self, seen=self.encoder.seen(readings, len(features)))
 
     def doubt_about(self, numbers: np.ndarray) -> str | None:
         """Name the columns in which new rows lie far outside what the fit saw, if there are any."""

@@ -49,9 +49,9 @@ class TableEncoder:
                 )
         return features
 
-    def seen(self, readings: Sequence[Reading]) -> np.ndarray:
+    def seen(self, readings: Sequence[Reading], n_rows: int) -> np.ndarray:
         """Mark (n, columns) the cells that say something. `encode` fills in the others."""
-        seen = np.ones((len(readings[0].values), len(self.columns)), dtype=bool)
+        seen = np.ones((n_rows, len(self.columns)), dtype=bool)
         codes = [(at, column.code) for at, column in enumerate(self.columns) if column.code]
         for (at, code), reading in zip(codes, readings, strict=True):
             seen[:, at] = ~code.blanks(reading.values)
@@ -71,12 +71,8 @@ def fit_encoder(
     if not used:
         reasons = "; ".join(f"{quoted(column.name)}: {column.note}" for column in columns[:5])
         fitter.log.refuse(f"no column is left to learn from ({reasons}). Add columns, or give these a type.")
-    encoder = TableEncoder(columns)
-    return (
-        encoder,
-        encoder.encode(used, Places.counting(len(readings[0].values)), TableLog()),
-        encoder.seen(used),
-    )
+    encoder, n_rows = TableEncoder(columns), len(readings[0].values)
+    return encoder, encoder.encode(used, Places.counting(n_rows), TableLog()), encoder.seen(used, n_rows)
 
 
 def checked_types(types: object) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Short free text as features: the main axes of the tf-idf of its words' character trigrams."""
+"""Short free text as features: the main axes of the tf-idf of its words' character n-grams."""
 
 import re
 import unicodedata
@@ -32,8 +32,8 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text[:_LONGEST_TEXT]).casefold())
 
 
-def _trigrams(texts: np.ndarray) -> sparse.csr_matrix:
-    """Count (n, buckets) each text's hashed trigrams. Words repeat, so each is cut up only once."""
+def _ngrams(texts: np.ndarray) -> sparse.csr_matrix:
+    """Count (n, buckets) each text's hashed runs of up to three characters. Each word is cut up only once."""
     counter = CountVectorizer(analyzer=words_of)
     words = counter.fit_transform([*texts, "x"])[:-1]  # it refuses texts without any word
     hasher = HashingVectorizer(
@@ -50,10 +50,10 @@ def _folded(rows: sparse.csr_matrix) -> sparse.csr_matrix:
 
 @dataclass(frozen=True, eq=False)
 class TextCode:
-    """A text's counts of trigrams, times `weights` and scaled to unit length, are folded and put on `axes`.
+    """A text's counts of n-grams, times `weights` and scaled to unit length, are folded and put on `axes`.
 
     Hashing needs no vocabulary, so new and mistyped words stay comparable. A model file of format 2 has one,
-    `words`, which are counted in place of trigrams.
+    `words`, which are counted in place of n-grams.
     """
 
     words: tuple[str, ...]
@@ -62,10 +62,10 @@ class TextCode:
 
     @classmethod
     def fit(cls, values: np.ndarray) -> Self | None:
-        """Return None if no trigram stands in two rows."""
+        """Return None if no text has a word."""
         # Sorted, so that the order of the rows does not matter.
-        counts = _trigrams(np.sort(spread_sample(values[values != ""], _JUDGED_TEXTS)))
-        if counts.getnnz(axis=0).max() < 2:
+        counts = _ngrams(np.sort(spread_sample(values[values != ""], _JUDGED_TEXTS)))
+        if not counts.nnz:
             return None
         tfidf = TfidfTransformer().fit(counts)
         folded = _folded(tfidf.transform(counts))
@@ -96,7 +96,7 @@ class TextCode:
         if self.words:
             counts = CountVectorizer(analyzer=words_of, vocabulary=self.words).transform(texts)
             return normalize(counts @ sparse.diags_array(self.weights))
-        return _folded(normalize(_trigrams(texts) @ sparse.diags_array(self.weights)))
+        return _folded(normalize(_ngrams(texts) @ sparse.diags_array(self.weights)))
 
     def blanks(self, values: np.ndarray) -> np.ndarray:
         codes, found = pd.factorize(values)
