@@ -10,9 +10,10 @@ import pyarrow as pa
 import pytest
 from scipy import stats
 from scipy.spatial.distance import pdist
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from bayesdml import LMNN
+from bayesdml import LMNN, load
 from bayesdml.features.fitted_columns import Columns
 from bayesdml.features.table.column_types import ColumnFitter
 from bayesdml.features.table.dates import date_order, parse_dates
@@ -68,7 +69,8 @@ def test_the_summary_says_how_each_column_was_read():
     summary, (X, said_later) = Columns(6, encoder=encoder).summary(), encoded(encoder, FRAME)
     assert summary.type.tolist() == ["number", "amount", "category", "date", "text", "number"]
     assert summary.missing.tolist() == [FRAME["size"].isna().sum(), 0, (FRAME.channel == "").sum(), 0, 0, 0]
-    assert summary.features.tolist() == [2, 1, 4, 5, 24, 1] == np.bincount(encoder.sources).tolist()
+    assert summary.features.tolist() == np.bincount(encoder.sources).tolist()
+    assert summary.features.drop("remark").tolist() == [2, 1, 4, 5, 1] and summary.features["remark"] > 100
     assert np.isfinite(X).all() and not said and not said_later
     variances = np.bincount(encoder.sources, X.var(axis=0))
     assert (variances > 0.25).all() and (variances < 2).all()
@@ -214,6 +216,30 @@ def test_text_carries_its_topic(words, space):
     assert LogisticRegression().fit(X[:300], LABELS[:300]).score(X[300:], LABELS[300:]) > 0.9
 
 
+def test_text_keeps_the_angles_of_its_character_tfidf_for_new_words_too():
+    rng = np.random.default_rng(0)
+    texts = [" ".join("".join(rng.choice(list("abcdefghijkl"), 5)) for _ in range(3)) for _ in range(1000)]
+    encoder = fitted(pd.DataFrame({"c": texts[:900]}), labels=None, classes=None)[0]
+    X = encoded(encoder, pd.DataFrame({"c": texts[900:]}))[0]
+    tfidf = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 3)).fit(texts[:900]).transform(texts[900:])
+    assert np.abs(X @ X.T - (tfidf @ tfidf.T).toarray()).mean() < 0.04
+
+
+def test_a_column_of_vectors_is_read_as_its_numbers(tmp_path):
+    V = RNG.normal(size=(N, 5)) * [9, 3, 1, 1, 1] + LABELS[:, None]
+    frame = pd.DataFrame({"v": [row if at % 2 else row.tolist() for at, row in enumerate(V)]})
+    model = LMNN(random_state=0).fit(frame, LABELS)
+    np.testing.assert_allclose(model.encode(frame), (V - V.mean(0)) / V.var(0).sum() ** 0.5, atol=1e-6)
+    model.save(tmp_path / "model.npz")
+    queries = pd.DataFrame({"v": [V[0], None, V.mean(axis=0)]})
+    mapped = load(tmp_path / "model.npz").transform(queries)
+    np.testing.assert_allclose(mapped, [model.transform(frame)[0], 0 * mapped[0], 0 * mapped[0]], atol=1e-6)
+    assert model._read_table(queries, "Q").seen[:, 0].tolist() == [True, False, True]
+    for cell in ([1.0, 2.0], "text", [1, 2, 3, 4, np.nan]):
+        with pytest.raises(ValueError, match="'v' holds lists of 5 finite numbers, but not in row 1"):
+            model.transform(pd.DataFrame({"v": [V[0], cell]}))
+
+
 def test_a_date_carries_its_weekday():
     X, weekend = features(FRAME[["signup"]]), FRAME.signup.dt.day_of_week > 4
     assert LogisticRegression().fit(X, weekend).score(X, weekend) == 1
@@ -243,7 +269,7 @@ def test_a_date_carries_its_weekday():
         (["500 g", *(f"{at % 50} kg" for at in range(N - 1))], "c", "number", "in 'kg': row 0 ('500 g')"),
         (pd.to_timedelta(RNG.random(N), unit="h"), "c", "number", ""),
         ([datetime.time(at % 24, 30) for at in range(N)], "c", "date", ""),
-        (list(RNG.normal(size=(N, 3))), "c", "ignore", "holds lists of numbers"),
+        (list(RNG.normal(size=(N, 3))), "c", "vector", ""),
         (RNG.choice([-1e308, 0, 1e-320, 1, 1e308], N), "c", "amount", ""),
         ([None] * N, "c", "ignore", ""),
         (["same"] * N, "c", "ignore", ""),
