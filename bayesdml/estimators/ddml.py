@@ -148,7 +148,8 @@ class DDML(MetricLearner):
         settings = DDMLSettings(**{field.name: options[field.name] for field in fields(DDMLSettings)})
         settings.check()
         with self._all_or_nothing():
-            rng, (rows, of_columns) = as_generator(self.random_state), read_training(self, X, y)
+            rng, table = as_generator(self.random_state), read_training(self, X, y)
+            rows, of_columns = table.features, table.findings
             evidence = _read_evidence(rows.shape[0], y, similar, dissimilar)
             n_classes = len(evidence.labelling.classes) if isinstance(evidence, Labels) else 0
             settings = settings.sized(rows.shape[1], n_classes)
@@ -160,7 +161,7 @@ class DDML(MetricLearner):
                 **(fit.posterior.hyperparameters or {}),
             }
             self._adopt(PointFit(fit.components, fit.posterior.report.n_iter, details))
-            self._calibrate_later(fit)
+            self._calibrate_later(replace(fit, seen=table.seen))
             announce((*of_columns, *fit.findings))
         return self
 

@@ -42,7 +42,8 @@ def learning(
     before = options.get("_columns_") if options.get("warm_start") else None
     start = None if before is None else estimator._result().head_start
     with estimator._all_or_nothing():
-        rows, of_columns = read_training(estimator, X, arguments.get("y"), arguments.get("answers"))
+        table = read_training(estimator, X, arguments.get("y"), arguments.get("answers"))
+        rows, of_columns = table.features, table.findings
         if before is not None and not (before.are_plain and estimator._columns_.are_plain):
             # A new level or word changes what the encoded columns mean.
             old, new = (np.asarray(each.encoded_names) for each in (before, estimator._columns_))
@@ -75,6 +76,7 @@ def learning(
         fit = replace(
             fit,
             findings=(*of_columns, *(each._replace(kind="note") for each in early), *fit.findings, *advice),
+            seen=table.seen,
         )
         yield fit
         announce(fit.findings)

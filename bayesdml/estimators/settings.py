@@ -72,8 +72,9 @@ class BLMNNSettings(Estimator):
     def _read(self, X: TableLike, **arguments: Any) -> tuple[Features, Evidence]:
         """Return the checked rows and evidence, for those who fit on parts of them."""
         settings = self._checked_settings()
-        rows, doubts = read_training(self, X, arguments.get("y"), arguments.get("answers"))
-        announce(doubts)
+        table = read_training(self, X, arguments.get("y"), arguments.get("answers"))
+        rows = table.features
+        announce(table.findings)
         evidence = read_evidence(rows.shape[0], settings.fixed_rate, self.unlabeled, **arguments)
         settings.check_input(rows, evidence)
         return rows, evidence

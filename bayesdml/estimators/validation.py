@@ -27,11 +27,11 @@ def read_training(
     X: TableLike,
     y: ArrayLike | None,
     answers: TableLike | LongAnswers | None = None,
-) -> tuple[Features, tuple[Finding, ...]]:
+) -> EncodedRows:
     """Record the columns, and return the rows with whatever is doubtful about the columns."""
     if isinstance(X, EncodedRows):
         adopt_columns(estimator, X.columns)
-        return X.features, X.findings
+        return X
     if getattr(X, "ndim", 2) == 3:
         raise ValueError(
             f"X has the shape {np.shape(X)}, but fit takes one table of rows, and tuples as positions in it. "
@@ -43,7 +43,7 @@ def read_training(
     types, frame = checked_types(vars(estimator).get("column_types")), as_frame(X)
     if types and frame is None:
         frame = _frame_of(X, "X")
-    log, readings = TableLog(), None
+    log, readings, seen = TableLog(), None, None
     if frame is None or len(frame) < 2 or (not types and is_plain(frame)):
         rows, encoder = _read_numbers(estimator, X, "X", fitting=True), None
     else:
@@ -52,12 +52,12 @@ def read_training(
         classes, labels = _given_labels(y, answers, len(frame), vars(estimator).get("unlabeled"))
         reader = ColumnReader(Places.counting(len(frame)), log)
         readings = [reader.read_as(column, types.get(column.name)) for column in columns_of(frame)]
-        encoder, rows = fit_encoder(readings, types, ColumnFitter(log, labels, classes))
+        encoder, rows, seen = fit_encoder(readings, types, ColumnFitter(log, labels, classes))
         log.check("X")
     names = getattr(estimator, "feature_names_in_", None)
     columns = Columns(estimator.n_features_in_, names, _column_order(X), encoder)
     adopt_columns(estimator, columns.with_ranges(readings or rows))
-    return rows, log.about("X")
+    return EncodedRows(rows, estimator._columns_, log.about("X"), seen)
 
 
 def _given_labels(
@@ -82,7 +82,7 @@ def read_pairs(estimator: BaseEstimator, pairs: ArrayLike) -> tuple[np.ndarray, 
         )
     if encoder is not None:
         first, second = (_encoded(columns, _frame_of(pairs[:, side], "pairs"), "pairs") for side in (0, 1))
-        return first.astype(float), second.astype(float)
+        return first.features.astype(float), second.features.astype(float)
     if not np.isfinite(pairs).all():
         pair, _, column = np.argwhere(~np.isfinite(pairs))[0]
         raise ValueError(f"pairs contains NaN or infinity at row {pair}, column {column}; fill it in.")
@@ -91,19 +91,26 @@ def read_pairs(estimator: BaseEstimator, pairs: ArrayLike) -> tuple[np.ndarray, 
 
 def read_features(estimator: BaseEstimator, X: TableLike, *, name: str = "X") -> Features:
     """Return finite float rows, dense or CSR. Their columns must match those of the fit."""
+    return read_rows(estimator, X, name).features
+
+
+def read_rows(estimator: BaseEstimator, X: TableLike, name: str) -> EncodedRows:
+    """As `read_features`, with the cells that had values."""
     if isinstance(X, EncodedRows):
-        return X.features
+        return X
     columns: Columns = estimator._columns_
     # scikit-learn's checks take as long as a search of a million rows, so sound input goes around them.
     if type(X) is np.ndarray and columns.are_plain and columns.names is None and _is_sound(X, columns.count):
-        return _compared(columns, X, name)
+        return EncodedRows(_compared(columns, X, name), columns)
     order, expected = _column_order(X), columns.order
     if order and expected and order != expected and sorted(order) == sorted(expected):
         raise ValueError(
             f"The columns of {name} must be in the same order as they were in fit; reorder them."
         )
     if columns.encoder is None:
-        return _compared(columns, _read_numbers(estimator, X, name, fitting=False), name)
+        return EncodedRows(
+            _compared(columns, _read_numbers(estimator, X, name, fitting=False), name), columns
+        )
     frame = as_frame(X)
     frame = _frame_of(X, name) if frame is None else _with_ignored_columns(frame, columns.encoder)
     validate_data(estimator, frame, reset=False, skip_check_array=True)
@@ -145,7 +152,7 @@ def _compared(columns: Columns, rows: Features, name: str) -> Features:
     return rows
 
 
-def _encoded(columns: Columns, frame: pd.DataFrame, name: str) -> np.ndarray:
+def _encoded(columns: Columns, frame: pd.DataFrame, name: str) -> EncodedRows:
     assert columns.encoder is not None
     if not len(frame):
         raise ValueError(f"{name} has no rows; give at least one.")

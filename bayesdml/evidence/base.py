@@ -25,6 +25,10 @@ class Evidence(ABC):
         """Return a class index per row, with -1 for none, if it speaks of classes."""
         return None
 
+    def judged_pairs(self) -> np.ndarray | None:
+        """Return (t, 3), two rows and 1 if they match or else 0, if it speaks of matches."""
+        return None
+
     def units(self) -> np.ndarray | None:
         """Number the sets of rows that must stay together when it is split, if there are any."""
         return None

@@ -40,6 +40,9 @@ class Matches(Evidence):
         links.eliminate_zeros()
         return connected_components(links, directed=False)[1]
 
+    def judged_pairs(self) -> np.ndarray:
+        return np.c_[self.pairs, np.ones(len(self.pairs), dtype=int)][self.weights > 0]
+
     def subset(self, part: np.ndarray) -> "Matches":
         inside = Trials(self.pairs[:, None], self.weights[:, None], self.weights, {}).among(part)
         return Matches(inside.pairs[:, 0], inside.weights, len(part))

@@ -60,13 +60,16 @@ class Columns:
             return self
         return replace(self, ranges=Ranges.fit(spread_sample(training, FITTED_ROWS)))
 
-    def encode(self, readings: Sequence[Reading], places: Places, log: TableLog) -> np.ndarray:
+    def encode(self, readings: Sequence[Reading], places: Places, log: TableLog) -> "EncodedRows":
         """Return the features of new rows, from a reading of each column that is used."""
         numbers = [each.values for each in readings if each.notation.holds == NUMBERS]
         rows = np.column_stack(numbers) if numbers else np.empty((1, 0))
         if doubt := self.doubt_about(rows):
             log.warn(doubt)
-        return rows if self.encoder is None else self.encoder.encode(readings, places, log)
+        if self.encoder is None:
+            return EncodedRows(rows, self)
+        features = self.encoder.encode(readings, places, log)
+        return EncodedRows(features, self, seen=self.encoder.seen(readings, len(features)))
 
     def doubt_about(self, numbers: np.ndarray) -> str | None:
         """Name the columns in which new rows lie far outside what the fit saw, if there are any."""
@@ -96,11 +99,17 @@ class Columns:
 
 @dataclass(frozen=True, eq=False)
 class EncodedRows:
-    """Rows that have been read from a file and encoded, which an estimator takes in place of X."""
+    """Rows that have been read and encoded, which an estimator takes in place of X.
+
+    `seen` (n, columns) marks the cells of a mixed table that had values.
+    """
 
     features: np.ndarray
     columns: Columns
     findings: tuple[Finding, ...] = ()
+    seen: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray) -> "EncodedRows":
-        return replace(self, features=self.features[rows])
+        return replace(
+            self, features=self.features[rows], seen=None if self.seen is None else self.seen[rows]
+        )

@@ -69,20 +69,20 @@ class Table:
     def encoded(self) -> EncodedRows:
         """Fit the encoding of a training table, and warn of its doubtful columns."""
         assert self.labels is not None
-        readings, log, encoder = list(self.readings.values()), TableLog(), None
+        readings, log, encoder, seen = list(self.readings.values()), TableLog(), None, None
         labels, classes = pd.factorize(np.where(self.labels == "", np.array(None), self.labels), sort=True)
         fitter = ColumnFitter(log, labels, classes)
         if self.types or any(
             each.notation.holds != NUMBERS or np.isnan(each.values).any() for each in readings
         ):
-            encoder, rows = fit_encoder(readings, self.types, fitter)
+            encoder, rows, seen = fit_encoder(readings, self.types, fitter)
         else:
             rows = np.column_stack([each.values for each in readings])
             checks.warn_of_giveaways(readings, labels, classes, log)
         log.report(self.file.name)
         names = np.array([each.name for each in readings], dtype=object)
         columns = Columns(len(names), names, None, encoder).with_ranges(readings if encoder else rows)
-        return EncodedRows(rows, columns, log.about("X") if encoder else ())
+        return EncodedRows(rows, columns, log.about("X") if encoder else (), seen)
 
 
 def read_labelled(
@@ -207,7 +207,7 @@ def read_queries(
     log = TableLog()
     rows = columns.encode(readings, file.places, log)
     log.report(file.name)
-    return table, EncodedRows(rows, columns)
+    return table, rows
 
 
 def _read_table(file: OpenTable, known: dict[int, Notation], id_at: int | None, label: int | None) -> Table:

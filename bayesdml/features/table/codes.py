@@ -34,6 +34,9 @@ class Code(Protocol):
     def surprises(self, values: np.ndarray) -> np.ndarray:
         """Mark (n,) the values that the fit gave no reason to expect, and so has no place for."""
 
+    def blanks(self, values: np.ndarray) -> np.ndarray:
+        """Mark (n,) the values whose features are a stand-in, which two unrelated rows would share."""
+
 
 @dataclass(frozen=True)
 class NumberCode:
@@ -78,6 +81,38 @@ class NumberCode:
 
     def surprises(self, values: np.ndarray) -> np.ndarray:
         return np.isnan(values) & (not self.marks_missing)
+
+    def blanks(self, values: np.ndarray) -> np.ndarray:
+        return np.isnan(values)
+
+
+@dataclass(frozen=True, eq=False)
+class VectorCode:
+    """A cell's numbers, in one unit for all. A missing cell, which is a row of NaN, becomes their mean."""
+
+    centre: np.ndarray
+    spread: float
+
+    @classmethod
+    def fit(cls, values: np.ndarray) -> Self:
+        known = spread_sample(values[~np.isnan(values[:, 0])], _JUDGED_VALUES).clip(-_HUGE, _HUGE)
+        known = known if len(known) else np.zeros_like(values[:1])  # such a column has been refused
+        centre = known.mean(axis=0)
+        return cls(centre, deviation(known - centre) * math.sqrt(len(centre)) or 1.0)
+
+    @property
+    def parts(self) -> list[str]:
+        return [f"[{at}]" for at in range(len(self.centre))]
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.nan_to_num((values - self.centre) / self.spread).clip(-_FARTHEST, _FARTHEST)
+
+    def blanks(self, values: np.ndarray) -> np.ndarray:
+        return np.isnan(values[:, 0])
+
+    def surprises(self, values: np.ndarray) -> np.ndarray:
+        return np.zeros(len(values), dtype=bool)
 
 
 def deviation(values: np.ndarray) -> float:
@@ -139,6 +174,9 @@ class DateCode:
 
     def surprises(self, values: np.ndarray) -> np.ndarray:
         return self.time.surprises(_days(values))
+
+    def blanks(self, values: np.ndarray) -> np.ndarray:
+        return np.isnat(values)
 
 
 def _days(times: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 from bayesdml.features.table import giveaways
 from bayesdml.features.table.categories import MOST_ONE_HOT, CategoryCode
 from bayesdml.features.table.cells import as_texts, is_placeholder, spread_sample
-from bayesdml.features.table.codes import Code, DateCode, NumberCode
+from bayesdml.features.table.codes import Code, DateCode, NumberCode, VectorCode
 from bayesdml.features.table.dates import ORDERS, may_be_dates
 from bayesdml.features.table.messages import TableLog, counted, listed, quoted
 from bayesdml.features.table.numbers import readings
@@ -16,6 +16,7 @@ from bayesdml.features.table.reading import (
     DATES,
     NUMBERS,
     SCALE_LEVELS,
+    VECTORS,
     WORDS,
     Notation,
     Reading,
@@ -30,6 +31,7 @@ _PHRASE_WORDS = 3
 _MANY_NUMBERS = 0.2
 # Smaller levels that tell the label do so only for their own rows.
 _FEWEST_LEVEL_ROWS = 4
+_NAME_ROWS = 6
 _SET_TYPE = "give it a type with column_types (--column-types)"
 
 
@@ -62,6 +64,11 @@ class ColumnFitter:
         name = reading.name
         if given == "ignore":
             return Column(name, "ignore", Notation(), None, 0, "as asked")
+        if reading.notation.holds == VECTORS:
+            vector = VectorCode.fit(reading.values)
+            return Column(
+                name, "vector", reading.notation, vector, int(vector.blanks(reading.values).sum()), ""
+            )
         values, missing = reading.values, _missing(reading.values)
         left_out = Column(name, "ignore", Notation(), None, int(missing.sum()), "")
         if missing.all() or (not missing.any() and (values == values[0]).all()):
@@ -119,8 +126,7 @@ class ColumnFitter:
         if notation.holds == DATES:
             return "date", DateCode.fit(values), ORDERS.get(notation.order or "", "")
         if kind == "text":
-            text = TextCode.fit(values)
-            return kind, text, counted(len(text.words), "word") if text else ""
+            return kind, TextCode.fit(values), ""
         category = CategoryCode.fit(values, self.labels, reading.levels or ())
         return kind, category, counted(len(set(category.levels) - {""}), "level")
 
@@ -173,7 +179,9 @@ def _kind(reading: Reading, missing: np.ndarray) -> str:
     # AB-12-X has three words but is no phrase.
     n_words = np.mean([len(words_of(text)) if " " in text or not text.isascii() else 1 for text in judged])
     if repeats:
-        return "text" if n_words > _PHRASE_WORDS else "category"
+        # A name that stands in a few rows each will be new in most later ones, and perhaps mistyped.
+        is_name = n_words >= 1.5 and len(known) < _NAME_ROWS * len(counts)
+        return "text" if n_words > _PHRASE_WORDS or is_name else "category"
     if n_words >= 1.5:
         return "text"
     return "id" if len(counts) > 0.9 * len(known) and missing.mean() < 0.5 else "category"

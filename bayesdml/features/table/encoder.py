@@ -49,11 +49,19 @@ class TableEncoder:
                 )
         return features
 
+    def seen(self, readings: Sequence[Reading], n_rows: int) -> np.ndarray:
+        """Mark (n, columns) the cells that say something. `encode` fills in the others."""
+        seen = np.ones((n_rows, len(self.columns)), dtype=bool)
+        codes = [(at, column.code) for at, column in enumerate(self.columns) if column.code]
+        for (at, code), reading in zip(codes, readings, strict=True):
+            seen[:, at] = ~code.blanks(reading.values)
+        return seen
+
 
 def fit_encoder(
     readings: Sequence[Reading], types: Mapping[str, str], fitter: ColumnFitter
-) -> tuple[TableEncoder, np.ndarray]:
-    """Return the encoder and the table's features. `types` are those that the user gave."""
+) -> tuple[TableEncoder, np.ndarray, np.ndarray]:
+    """Return the encoder, the table's features and its `seen`. `types` are those that the user gave."""
     spread = _shared_spread([each.values for each in readings if _is_measured(each)])
     readings = [each if each.name in types else codes_as_words(each) for each in readings]
     columns = tuple(
@@ -63,8 +71,8 @@ def fit_encoder(
     if not used:
         reasons = "; ".join(f"{quoted(column.name)}: {column.note}" for column in columns[:5])
         fitter.log.refuse(f"no column is left to learn from ({reasons}). Add columns, or give these a type.")
-    encoder = TableEncoder(columns)
-    return encoder, encoder.encode(used, Places.counting(len(readings[0].values)), TableLog())
+    encoder, n_rows = TableEncoder(columns), len(readings[0].values)
+    return encoder, encoder.encode(used, Places.counting(n_rows), TableLog()), encoder.seen(used, n_rows)
 
 
 def checked_types(types: object) -> dict[str, str]:

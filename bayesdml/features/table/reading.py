@@ -1,6 +1,7 @@
 """Where cells get a type: whether a column holds numbers, dates or words, and their values as such."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Self
@@ -15,7 +16,7 @@ from bayesdml.features.table.dates import ORDERS, date_order, parse_dates
 from bayesdml.features.table.frames import FrameColumn
 from bayesdml.features.table.messages import Places, TableLog, counted, quoted
 
-NUMBERS, DATES, WORDS = "numbers", "dates", "words"
+NUMBERS, DATES, WORDS, VECTORS = "numbers", "dates", "words", "vectors"
 # The types that a user can give a column, and what its cells must then hold.
 TYPES = {
     "number": NUMBERS,
@@ -41,6 +42,7 @@ class Notation:
     mark: str | None = None
     unit: str | None = None
     order: str | None = None
+    length: int | None = None  # of a vector
 
     @classmethod
     def of_type(cls, name: str | None) -> "Notation":
@@ -95,11 +97,12 @@ class ColumnReader:
         name, cells = column.name, column.cells
         if known.holds is None and column.levels is not None:
             known = Notation(WORDS)
-        if known.holds is None and cells.dtype == object and any(map(_is_vector, cells[:_JUDGED_ROWS])):
-            self.log.refuse(
-                f"column {quoted(name)} holds lists of numbers. Give each number a column, or ignore it."
-            )
-            cells = np.full(len(cells), np.nan)
+        if known.holds == VECTORS or (
+            known.holds is None
+            and cells.dtype == object
+            and any(map(_is_vector, sample(cells, _JUDGED_ROWS)))
+        ):
+            return self._read_vectors(name, cells, known.length)
         reading = self._read_typed(cells, known) or self._read_objects(name, cells, known)
         notation = reading.notation
         if n_dirty := reading.dirty.sum():
@@ -119,6 +122,24 @@ class ColumnReader:
             )
         codes = cells if notation.holds == NUMBERS and giveaways.is_named_as_code(name) else None
         return replace(reading, name=name, levels=column.levels, is_boolean=cells.dtype == bool, codes=codes)
+
+    def _read_vectors(self, name: str, cells: np.ndarray, length: int | None) -> Reading:
+        """The values are (n, length), with a row of NaN for an empty cell."""
+        is_vector = np.array([_is_vector(cell) for cell in cells], dtype=bool)
+        length = length or len(cells[is_vector.argmax()])
+        values = np.full((len(cells), length), np.nan)
+        for at in np.flatnonzero(is_vector):
+            with suppress(TypeError, ValueError):
+                values[at] = np.asarray(cells[at], dtype=float).reshape(length)
+        dirty = ~np.isfinite(values).all(axis=1)
+        values[dirty] = np.nan
+        dirty[dirty] = [as_text(cell) not in ("", "[]") for cell in cells[dirty]]
+        if dirty.any():
+            self.log.refuse(
+                f"column {quoted(name)} holds lists of {length} finite numbers, but not in "
+                f"{self.places.name(dirty)}. Correct or empty such cells, or ignore the column."
+            )
+        return Reading(values, Notation(VECTORS, length=length), dirty, name)
 
     def _read_typed(self, cells: np.ndarray, known: Notation) -> Reading | None:
         kind = cells.dtype.kind
