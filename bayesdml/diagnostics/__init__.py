@@ -9,6 +9,8 @@ _HOMES = {
     "plot_coverage": "diagnostics.coverage",
     "compare_inference": "estimators.comparison",
     "plot_annotators": "diagnostics.annotators",
+    "plot_answers": "diagnostics.study_plots",
+    "plot_items": "diagnostics.study_plots",
     "plot_comparison": "diagnostics.plots",
     "plot_distances": "diagnostics.plots",
     "plot_learning_curve": "diagnostics.plots",
@@ -18,9 +20,11 @@ __all__ = [
     "check_coverage",
     "compare_inference",
     "plot_annotators",
+    "plot_answers",
     "plot_comparison",
     "plot_coverage",
     "plot_distances",
+    "plot_items",
     "plot_learning_curve",
     "plot_metric",
 ]
@@ -30,4 +34,5 @@ if TYPE_CHECKING:
     from bayesdml.diagnostics.annotators import plot_annotators
     from bayesdml.diagnostics.coverage import check_coverage, plot_coverage
     from bayesdml.diagnostics.plots import plot_comparison, plot_distances, plot_learning_curve, plot_metric
+    from bayesdml.diagnostics.study_plots import plot_answers, plot_items
     from bayesdml.estimators.comparison import compare_inference

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesdml import __version__
+from bayesdml._findings import Finding, announce
 from bayesdml._types import Features
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import Settings
 from bayesdml.inference.limits import check_memory
-from bayesdml.inference.problem import Problem
 from bayesdml.numerics.symmetric import quadratic_form, unpack
 from bayesdml.posterior.draws import Draws
-from bayesdml.queries.answers import DRAWS, under_draws
+from bayesdml.queries.answers import DRAWS, first_chances, has_answers, observations, under_draws
 from bayesdml.queries.distances import Predictive, under_each
 
 if TYPE_CHECKING:
@@ -22,13 +22,12 @@ if TYPE_CHECKING:
 
 Group = dict[str, np.ndarray]
 _PRIOR_DRAWS = 1000  # enough for a plot, which is what they are for
-_DIMS = {
-    "distance": ["pair"],
-    "matrix": ["feature", "other_feature"],
-    "relevance": ["feature"],
-    "answer": ["judgement"],
-    "weight": ["judgement"],
-}
+_OF_ANSWERS = {"answer": ["judgement"], "weight": ["judgement"]}
+_OVERWEIGHT = Finding(
+    "warning",
+    "With a triplet_weight above 1, arviz.loo takes only a part of each answer out of the fit, and flatters "
+    "it. Compare such fits by score, on held-out judgements.",
+)
 
 
 class Request(NamedTuple):
@@ -47,7 +46,7 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
     other posterior gives one chain of independent draws, for which ArviZ leaves R-hat undefined.
     """
     rng, own = np.random.default_rng(fit.seed), fit.posterior
-    chains, pointwise = own.chains(), request.pointwise and _has_answers(fit)
+    chains, pointwise = own.chains(), request.pointwise and has_answers(fit)
     # Calibration's Gaussian is in step with nothing else, so it is the source only if nothing else is drawn.
     source, draws = Predictive(fit), None
     if chains is not None or own.hyperparameters or pointwise:
@@ -63,6 +62,9 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
         "posterior": dict((draws and draws.hyperparameters) or {}),
         "prior": dict((prior and prior.hyperparameters) or {}),
     }
+    dims, coords = _labels(fit, request)
+    if taken := groups["posterior"].keys() & dims.keys() & {"distance", "matrix"}:
+        raise ValueError(f"Your model has a site named {min(taken)!r}, as this export would too. Rename it.")
 
     if request.pairs is not None:
         n_draws = DRAWS if draws is None else math.prod(draws.shape)
@@ -81,15 +83,17 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
         groups["posterior"]["matrix"] = _matrices(draws, fit.space.projection)
     if not groups["posterior"]:
         raise ValueError("This model has no hyperparameters to export. Pass pairs A and B, or matrix=True.")
-    if pointwise:
-        assert draws is not None
-        groups |= _answers(
-            fit.problem, draws, None if prior is None else prior.as_draws(_PRIOR_DRAWS, rng), rng
-        )
     if chains is not None:
         groups["sample_stats"] = {name: np.array(value) for name, value in own.report.sample_stats.items()}
 
-    data = from_groups({name: group for name, group in groups.items() if group}, request.feature_names)
+    data = from_groups({name: group for name, group in groups.items() if group}, dims, coords)
+    if pointwise:
+        assert draws is not None and isinstance(fit.settings, Settings)
+        announce([_OVERWEIGHT] * ((fit.settings.design.weight or 1) > 1))
+        answers = _answers(fit, draws, None if prior is None else prior.as_draws(_PRIOR_DRAWS, rng), rng)
+        # Built apart, since ArviZ gives a name the same dimensions in every group, the user's sites included.
+        others = from_groups(answers, _OF_ANSWERS)
+        data.extend(others) if hasattr(data, "extend") else data.update(others.children)
     data["posterior"].attrs.update(
         inference_library="bayesdml",
         inference_library_version=__version__,
@@ -100,14 +104,17 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
     return data
 
 
-def _has_answers(fit: Fit) -> bool:
-    """Triplets from labels are not observations, so leaving one out would say nothing."""
-    if fit.labels is not None or not len(fit.problem.rows):
-        return False
-    try:
-        return fit.problem.model.likelihood.is_generative(fit.problem.trials)
-    except ValueError:  # a model file does not hold the user's function
-        return False
+def _labels(fit: Fit, request: Request) -> tuple[dict[str, list[str]], dict[str, list]]:
+    """Return the dimensions of those variables that are our own, and their coordinates."""
+    dims = {"distance": ["pair"]} if request.pairs is not None else {}
+    dims |= {"matrix": ["feature", "other_feature"]} if request.matrix else {}
+    dims |= {"relevance": ["feature"]} if fit.problem.model.prior.weighs_columns else {}
+    names = request.feature_names
+    coords = {} if names is None else {"feature": list(names), "other_feature": list(names)}
+    if fit.study is not None and fit.study.people is not None:
+        dims |= {f"person_{trait}": ["person"] for trait in fit.problem.model.likelihood.traits}
+        dims["person_weights"], coords["person"] = ["person", "dimension"], list(fit.study.people)
+    return dims, coords
 
 
 def _deviations(
@@ -135,44 +142,39 @@ def _matrices(draws: Draws, projection: np.ndarray) -> np.ndarray:
     return axes.T @ unpack(draws.packed) @ axes
 
 
-def _answers(
-    problem: Problem, posterior: Draws, prior: Draws | None, rng: np.random.Generator
-) -> dict[str, Group]:
-    """A two-way answer is 1 if it names the option that comes first in X, or calls a pair similar."""
-    trials, likelihood = problem.trials, problem.model.likelihood
-    n_numbers = len(trials.weights) * math.prod(posterior.shape)
-    check_memory("The log likelihood", n_numbers, "Pass pointwise=False, or merge repeats into weights")
-    possible = likelihood.possible_answers(trials).astype(np.int8)
+def _answers(fit: Fit, posterior: Draws, prior: Draws | None, rng: np.random.Generator) -> dict[str, Group]:
+    """A two-way answer is 1 if it names the option that comes first in X, or calls a pair similar.
+
+    A rating is its level. A ranking's answer is its first pick, and its log likelihood that of all of them.
+    """
+    (trials, at), likelihood = observations(fit), fit.problem.model.likelihood
+    check_memory("The log likelihood", len(at) * math.prod(posterior.shape), "Pass pointwise=False")
+    possible = likelihood.possible_answers(trials)[:, 0]
+    possible = possible.astype(np.min_scalar_type(-1 - possible.max()))
     groups = {
-        "observed_data": {"answer": trials.answers[:, 0].astype(np.int8)},
-        "constant_data": {"weight": trials.weights},
+        "observed_data": {"answer": trials.answers[at, 0].astype(possible.dtype)},
+        "constant_data": {"weight": trials.weights[at]},
     }
     for name, draws in (("posterior", posterior), ("prior", prior)):
         if draws is None:
             continue
-        shape = (*draws.shape, len(trials.weights))
-        simulated, own = np.empty(shape, np.int8), np.empty(shape if draws is posterior else 0)
-        for block, (distances, _, sites) in under_draws(draws, problem.rows, trials):
-            others = (trials._replace(answers=np.tile(each, (shape[2], 1))) for each in possible[:-1])
-            below = np.cumsum(
-                [np.exp(likelihood.under_draws(distances, each, sites)) for each in others], axis=0
-            )
-            simulated.reshape(-1, shape[2])[block] = possible[
-                (below < rng.random(below.shape[1:])).sum(axis=0), 0
+        shape = (*draws.shape, len(at))
+        simulated, own = np.empty(shape, possible.dtype), np.empty(shape if draws is posterior else 0)
+        for block, part in under_draws(draws, fit.problem.rows, trials):
+            below = first_chances(likelihood, *part)[:-1].cumsum(axis=0)[..., at]
+            simulated.reshape(-1, len(at))[block] = possible[
+                (below < rng.random(below.shape[1:])).sum(axis=0)
             ]
             if draws is posterior:
-                own.reshape(-1, shape[2])[block] = (
-                    likelihood.under_draws(distances, trials, sites) * trials.weights
-                )
+                own.reshape(-1, len(at))[block] = (likelihood.under_draws(*part) * trials.weights)[:, at]
         groups[f"{name}_predictive"] = {"answer": simulated}
         groups |= {"log_likelihood": {"answer": own}} if draws is posterior else {}
     return groups
 
 
-def from_groups(groups: dict[str, Group], feature_names: np.ndarray | None = None) -> "DataTree":
+def from_groups(groups: dict[str, Group], dims: dict | None = None, coords: dict | None = None) -> "DataTree":
     import arviz as az
 
-    names = [] if feature_names is None else list(feature_names)
-    labels = {"dims": _DIMS, "coords": {dim: names for dim in _DIMS["matrix"] if names}}
+    labels = {"dims": dims, "coords": coords}
     from_dict: Callable[..., DataTree] = az.from_dict  # its signature differs between the versions
     return from_dict(**groups, **labels) if az.__version__.startswith("0.") else from_dict(groups, **labels)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdml._types import Features
+from bayesdml.diagnostics.answers import check_answers
 from bayesdml.diagnostics.splits import Split
 from bayesdml.diagnostics.stopwatch import stopwatch
 from bayesdml.diagnostics.verdict import judge
@@ -13,7 +14,7 @@ from bayesdml.fitting import stages
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import Settings
 from bayesdml.inference.base import Solver
-from bayesdml.inference.chains import mixing
+from bayesdml.inference.chains import mixing, mixing_problems
 from bayesdml.inference.registry import backend_class
 from bayesdml.queries.distances import DistanceDistribution, Predictive
 
@@ -57,12 +58,16 @@ def compare_backends(
 def _record(fit: Fit, times: dict[str, float], pairs: tuple[Features, Features]) -> Record:
     verdict = judge(fit.problem, fit.posterior, False, fit.seed)
     figures = {name: value for name, value in verdict.diagnostics.items() if name in _FIGURES}
+    problems = [*verdict.problems, *(each.message for each in check_answers(fit) if each.is_problem)]
     if (chains := fit.posterior.chains()) is not None and chains.shape[1] >= 4:
         a = Predictive(fit).uncertain_part(_differences(fit, pairs))
         if len(a := a[a.any(axis=1)]):  # a repeated row is always at distance 0
-            figures["r_hat"], figures["ess"] = mixing(chains.distances(a))
+            (r_hat, ess), own = mixing(chains.distances(a)), (figures["r_hat"], figures["ess"])
+            figures["r_hat"], figures["ess"] = max(r_hat, own[0]), min(ess, own[1])
+            if not mixing_problems(*own, ""):  # these are more distances than the backend watched
+                problems += mixing_problems(figures["r_hat"], figures["ess"], "Run them for longer.")
     figures["ess_per_second"] = figures.get("ess", np.nan) / times["run_seconds"]
-    return {**figures, **times, "model": str(fit.problem.model), "problems": " ".join(verdict.problems)}
+    return {**figures, **times, "model": str(fit.problem.model), "problems": " ".join(problems)}
 
 
 def _differences(fit: Fit, pairs: tuple[Features, Features]) -> np.ndarray:

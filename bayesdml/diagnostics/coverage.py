@@ -13,6 +13,7 @@ from bayesdml._progress import progress_bar
 from bayesdml._settings import as_generator, check_integer, check_number
 from bayesdml._types import Features, RandomState, TableLike
 from bayesdml.evidence.judgements import Judgements
+from bayesdml.evidence.registry import by_position
 from bayesdml.fitting.calibration import MIN_ROWS
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def check_coverage(
         The intervals' nominal probabilities.
     random_state : int, generator or None
     **judgements
-        In place of y, as in `BLMNN.fit`: triplets, quadruplets, or similar and dissimilar, with weights.
+        In place of y, as in `BLMNN.fit`: judgements of any kind, with their weights and people.
 
     Returns
     -------
@@ -75,7 +76,7 @@ def check_coverage(
     levels = [check_number("each level", level, 0, 1) for level in levels]
     rows, evidence = clone(estimator)._read(X, y=y, **judgements)
     if isinstance(evidence, Judgements):
-        queries, sets = _sets_of_judgements(rows, evidence, judgements, n_sets, rng)
+        queries, sets = _sets_of_judgements(rows, evidence, by_position(X, judgements), n_sets, rng)
     elif judgements:
         raise ValueError(f"check_coverage takes labels y or judgements, but not {min(judgements)}.")
     else:

@@ -1,6 +1,7 @@
 """Plots of distances, of the metric and of a fit's progress. Each draws on `ax`, or on new axes."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import TYPE_CHECKING, TypeAlias
 
 import matplotlib.pyplot as plt
@@ -19,10 +20,11 @@ if TYPE_CHECKING:
     from bayesdml.estimators.classifier import BLMNNClassifier
 
 Model: TypeAlias = "BLMNN | BLMNNClassifier"
+_MARKERS = "osD^vP*X<>"
 _ANNOTATED_FEATURES = 8  # beyond this the text no longer fits its cell
 
 
-def _axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
+def new_axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
     return plt.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
 
 
@@ -65,7 +67,7 @@ def plot_distances(
     lower, upper = distance.interval(probability)
     if labels is not None and len(labels) != len(distance):
         raise ValueError(f"There are {len(distance)} pairs but {len(labels)} labels; give one for each pair.")
-    ax, positions = _axes(ax), np.arange(len(distance))
+    ax, positions = new_axes(ax), np.arange(len(distance))
     (points,) = ax.plot(distance.mean, positions, "o", markersize=4)
     ax.hlines(positions, lower, upper, color=points.get_color())
     if labels is None:
@@ -113,7 +115,7 @@ def plot_metric(model: Model, *, max_features: int = 20, ax: Axes | None = None)
     std = np.sqrt(np.maximum(variance, 0)).reshape(n, n) / 4
     unsure, limit = np.abs(mean) < 2 * std, np.abs(mean).max()
 
-    ax = _axes(ax, 6.4, 5.2)
+    ax = new_axes(ax, 6.4, 5.2)
     image = ax.imshow(mean, cmap="RdBu_r", vmin=-limit, vmax=limit)
     ax.figure.colorbar(image, ax=ax, label="entry, per standard deviation of each feature")
     if n <= _ANNOTATED_FEATURES:
@@ -149,7 +151,7 @@ def plot_learning_curve(model: Model, *, ax: Axes | None = None) -> Axes:
     report = fitted_metric(model).backend_posterior_.report
     if not len(report.trace):
         raise ValueError("This model's backend kept no learning curve; it should return Report(trace=...).")
-    ax, trace = _axes(ax), report.trace
+    ax, trace = new_axes(ax), report.trace
     steps = np.arange(1, len(trace) + 1) * max(report.n_iter, 1) / len(trace)
     (line,) = ax.plot(steps, trace, linewidth=1, marker="." if len(trace) < 50 else "")
     if (window := len(trace) // 40) >= 5:
@@ -164,6 +166,7 @@ def plot_comparison(table: pd.DataFrame, *, n_pairs: int = 6, ax: Axes | None = 
     """Draw the same `n_pairs` distances (up to 20) under each row of a `compare_inference` table.
 
     Each has its mean and 90% interval, relative to the reference's mean. Select rows to leave backends out.
+    One with another model has hollow markers and does not set the scale. An arrow marks a mean beyond that.
 
     Examples
     --------
@@ -181,11 +184,24 @@ def plot_comparison(table: pd.DataFrame, *, n_pairs: int = 6, ax: Axes | None = 
     reference = table.attrs["reference"] if table.attrs["reference"] in distances else names[0]
     unit = np.array(distances[reference][0])
     pairs = np.flatnonzero(unit > 0)[: check_integer("n_pairs", n_pairs)]
-    ax = _axes(ax, 7.5)
-    for offset, name in zip(np.linspace(-0.4, 0.4, len(names) + 2)[1:-1], names, strict=True):
-        mean, lower, upper = np.array(distances[name])[:, pairs] / unit[pairs]
-        (points,) = ax.plot(np.arange(len(pairs)) + offset, mean, "o", markersize=3.5, label=name)
-        ax.vlines(np.arange(len(pairs)) + offset, lower, upper, color=points.get_color())
+    ax = new_axes(ax, 7.5)
+    values = {name: np.array(distances[name])[:, pairs] / unit[pairs] for name in names}
+    others = set(
+        table.index.get_level_values(0)[table["other_model"].eq(True)] if "other_model" in table else ()
+    )
+    scaled = np.concatenate([values[name] for name in names if name not in others] or [*values.values()])
+    low, high = np.array([scaled.min(), scaled.max()]) + (0.15 * np.ptp(scaled) + 0.01) * np.array([-1, 1])
+    for offset, name, marker in zip(np.linspace(-0.4, 0.4, len(names) + 2)[1:-1], names, cycle(_MARKERS)):
+        (mean, lower, upper), x = values[name], np.arange(len(pairs)) + offset
+        label, fill = (f"{name} (another model)", "none") if name in others else (name, "full")
+        colour = ax.plot(x, mean, marker, markersize=5, fillstyle=fill, label=label)[0].get_color()
+        ax.vlines(x, lower, upper, color=colour, linewidth=1.8)
+        for is_beyond, edge, arrow in (
+            (mean < low, low, r"$\downarrow$"),
+            (mean > high, high, r"$\uparrow$"),
+        ):
+            ax.scatter(x[is_beyond], np.full(is_beyond.sum(), edge), 90, colour, marker=arrow, clip_on=False)
+    ax.set_ylim(low, high)
     ax.axhline(1, color="0.7", linewidth=0.8, zorder=0)
     ax.set_xticks(range(len(pairs)), [("nearest", "random")[pair % 2] for pair in pairs])
     ax.set(xlabel="pair", ylabel=f"squared distance / its mean under {reference}")

@@ -12,7 +12,7 @@ from bayesdml.evidence.judgements import Judgements
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics import neighbours
 from bayesdml.numerics.trials import Trials
-from bayesdml.queries.answers import chances, equal_draws
+from bayesdml.queries.answers import log_chances
 from bayesdml.queries.distances import Predictive
 
 _VOTERS = 3  # as in the BLMNN paper
@@ -74,22 +74,13 @@ def split_labels(
     if not held_out.any():
         raise ValueError(f"test_size={share} holds out no row of these small classes. Raise it, or add rows.")
     scored = held_out & (codes >= 0)
-    training, tests, truth, known = X[~held_out], X[scored], codes[scored], codes[~held_out]
-    mates, strangers = np.array(
-        [
-            [rng.choice(np.flatnonzero(side & (known >= 0))) for side in (known == c, known != c)]
-            for c in truth
-        ]
-    ).T
+    training, tests, truth = X[~held_out], X[scored], codes[scored]
 
     def score(fit: Fit) -> dict[str, float]:
         assert fit.labels is not None and fit.labels.verdicts is not None and fit.rows is not None
         predictive, queries = Predictive(fit), fit.space.embed(tests)
         votes = predictive.mapped(fit.rows), fit.labels.verdicts.inferred, predictive.mapped(queries)
-        indices = np.column_stack([len(fit.rows) + np.arange(len(truth)), mates, strangers])
-        trials = Trials.of_choices(indices[:, [[0, 1], [0, 2]]], 1, np.ones(len(indices)))
-        found = _chances(fit, np.vstack([fit.rows, queries]), trials)
-        return {"accuracy": knn_accuracy(*votes, truth, _VOTERS), "log_loss": float(-np.log(found).mean())}
+        return {"accuracy": knn_accuracy(*votes, truth, _VOTERS)}
 
     kept = None if groups is None else np.unique(groups[~held_out], return_inverse=True)[1]
     return Split(training, evidence.subset(np.flatnonzero(~held_out)), tests, score, kept)
@@ -105,18 +96,28 @@ def split_judgements(X: Features, evidence: Judgements, share: float, rng: np.ra
     tests = evidence.trials.take(order[:count])
 
     def score(fit: Fit) -> dict[str, float]:
-        found = _chances(fit, fit.space.embed(X), tests)
-        figures = {"accuracy": np.heaviside(found - 0.5, 0.5), "log_loss": -np.log(found)}
+        figures = _scores(fit, fit.space.embed(X), tests)
         return {name: float(np.average(values, weights=tests.weights)) for name, values in figures.items()}
 
     return Split(X, evidence.take(np.sort(order[count:])), X, score)
 
 
-def _chances(fit: Fit, rows: np.ndarray, trials: Trials) -> np.ndarray:
-    """Return the probability (t,) of each answer, or without a model of answers, of the distances' order."""
-    likelihood, predictive = fit.problem.model.likelihood, Predictive(fit)
-    if likelihood.is_generative(trials):
-        return chances(likelihood, equal_draws(fit), predictive.uncertain_part(rows), trials)
+def _scores(fit: Fit, rows: np.ndarray, trials: Trials) -> dict[str, np.ndarray]:
+    """An answer is predicted if it is the likeliest, or for a ranking, if its first pick is."""
+    likelihood = fit.problem.model.likelihood
+    if not likelihood.is_generative(trials):
+        found = _chances_of_order(fit, rows, trials)
+        return {"accuracy": np.heaviside(found - 0.5, 0.5), "log_loss": -np.log(found)}
+    possible = np.repeat(likelihood.possible_answers(trials)[:, None], len(trials.pairs), axis=1)
+    each = np.array([log_chances(fit, rows, trials._replace(answers=a), likelihood) for a in possible])
+    is_best = np.isclose(each, each.max(axis=0), rtol=0, atol=1e-12)
+    right = (is_best & (possible[..., 0] == trials.answers[:, 0])).sum(axis=0) / is_best.sum(axis=0)
+    return {"accuracy": right, "log_loss": -log_chances(fit, rows, trials, likelihood)}
+
+
+def _chances_of_order(fit: Fit, rows: np.ndarray, trials: Trials) -> np.ndarray:
+    """Return the probability (t,) that the distances are in the order of each answer."""
+    predictive = Predictive(fit)
     if trials.pairs.shape[1] == 1:  # the hinge learns no threshold to call a pair by
         return np.full(len(trials.weights), np.nan)
     everyone, chosen = np.arange(len(trials.weights)), trials.answers[:, 0]

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
@@ -13,17 +12,16 @@ from bayesdml.diagnostics.arviz_data import Request, to_arviz
 from bayesdml.diagnostics.verdict import Verdict, diagnose
 from bayesdml.estimators.label_results import LabelResults
 from bayesdml.estimators.learning import learning
-from bayesdml.estimators.queries import PosteriorQueries
 from bayesdml.estimators.settings import BLMNNSettings
+from bayesdml.estimators.studies import StudyQueries
 from bayesdml.inference.problem import Problem
-from bayesdml.queries.answers import prob_chosen
 from bayesdml.queries.relevance import feature_relevance
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
 
-class BLMNN(PosteriorQueries, LabelResults, BLMNNSettings):
+class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
     """Bayesian large-margin metric learning from labels that may be wrong, or from people's judgements.
 
     Parameters
@@ -127,8 +125,16 @@ class BLMNN(PosteriorQueries, LabelResults, BLMNNSettings):
         dissimilar: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         covariates: Mapping[str, ArrayLike] | None = None,
+        odd_one_out: ArrayLike | None = None,
+        rankings: ArrayLike | None = None,
+        n_ranked: int | None = None,
+        pairs: ArrayLike | None = None,
+        ratings: ArrayLike | None = None,
+        people: ArrayLike | None = None,
     ) -> Self:
         """Learn from rows and one kind of evidence.
+
+        Judgements name rows by position, or by the index of a pandas frame if they are not integers.
 
         Parameters
         ----------
@@ -155,6 +161,17 @@ class BLMNN(PosteriorQueries, LabelResults, BLMNNSettings):
         covariates : dict or None
             Numbers (t,) that are known of each judgement, by name. A likelihood function takes them as
             keyword-only arguments, as in `likelihood(near, far, *, rt)`.
+        odd_one_out : (t, 3)
+            Row positions, with the odd item last.
+        rankings : (t, 1 + m)
+            Row positions of a reference and its m options, the chosen ones first, the most alike leading.
+        n_ranked : int or None
+            How many options of each ranking were chosen. None means that all are ranked.
+        pairs, ratings : (t, 2) and (t,)
+            Row positions, and how alike they are on any ordered scale; higher is more alike.
+        people : (t,)
+            Who gave each judgement. Each person then has their own lapse rate, weights on the shared
+            dimensions, and use of a rating scale, all partially pooled.
         """
         evidence: dict[str, Any] = {
             "y": y,
@@ -164,7 +181,8 @@ class BLMNN(PosteriorQueries, LabelResults, BLMNNSettings):
             "weights": weights,
         }
         evidence |= {"quadruplets": quadruplets, "similar": similar, "dissimilar": dissimilar}
-        evidence |= {"covariates": covariates}
+        evidence |= {"covariates": covariates, "people": people, "odd_one_out": odd_one_out}
+        evidence |= {"rankings": rankings, "n_ranked": n_ranked, "pairs": pairs, "ratings": ratings}
         settings = self._checked_settings()
         with learning(self, settings, X, groups=groups, classifies=False, **evidence) as fit:
             self._adopt(fit)
@@ -184,14 +202,6 @@ class BLMNN(PosteriorQueries, LabelResults, BLMNNSettings):
         backend's own, which calibration does not widen.
         """
         return feature_relevance(self._result(), self._columns_)
-
-    def prob_chosen(self, Q: TableLike, A: TableLike, B: TableLike) -> np.ndarray:
-        """Return the probability (n,) that a person finds A[i] more like Q[i] than B[i] is.
-
-        Each is (n, n_features). Beyond the doubt about the metric, which is all that `prob_closer` has, it
-        allows for close calls and lapses. It needs a likelihood of answers, such as "logistic".
-        """
-        return prob_chosen(self._result(), *self._read_aligned(Q=Q, A=A, B=B))
 
     def to_arviz(
         self,

@@ -65,7 +65,7 @@ def compare_inference(
     groups : (n,) or None
         As in `BLMNN.fit`. With labels, whole groups are held out.
     **evidence
-        In place of y, as in `BLMNN.fit`: answers, triplets, quadruplets, similar, dissimilar and weights.
+        In place of y, as in `BLMNN.fit`: answers, or judgements of any kind with their weights and people.
 
     Returns
     -------
@@ -76,12 +76,13 @@ def compare_inference(
         - seconds : the backend's time, the sum of compile_seconds and run_seconds
         - accuracy : the share of held-out judgements predicted, or of held-out labels that a 3-NN vote of the
           training rows' inferred labels gets
-        - log_loss : of the held-out judgements, or of a held-out row being closer to a random classmate than
-          to a random other row. It scores `prob_chosen` if the likelihood has it, and else `prob_closer`,
-          kept within 0.001 of certainty.
+        - log_loss : of the held-out judgements, and NaN on labels, which the metric gives no probability. It
+          is minus `score` under a likelihood of answers, and else scores `prob_closer`, kept within 0.001 of
+          certainty.
         - mean_error : the median gap to the reference's mean distance, in its standard deviations
         - width_ratio : the median ratio of standard deviations to the reference's
-        - r_hat, ess : the worst over the distances, for chains; for `importance`, ess is that of its weights
+        - r_hat, ess : the worst of what chains were judged by and of these distances;
+          for `importance`, ess is that of its weights
         - ess_per_second : ess over run_seconds
         - divergences, pareto_k : as in `BLMNN.diagnose`
         - model, other_model : the prior and likelihood, and whether they or the prior's mean differ from the

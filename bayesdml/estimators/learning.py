@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from bayesdml._findings import Finding, announce
 from bayesdml._settings import as_generator
 from bayesdml._types import TableLike
+from bayesdml.diagnostics.answers import check_answers
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.validation import read_training
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.reading import read_groups
-from bayesdml.evidence.registry import read_evidence
+from bayesdml.evidence.registry import by_position, read_evidence
 from bayesdml.fitting.advice import columns_to_log
 from bayesdml.fitting.processes import fit_together
 from bayesdml.fitting.result import Fit
@@ -47,6 +48,7 @@ def learning(
             # A new level or word changes what the encoded columns mean.
             old, new = (np.asarray(each.encoded_names) for each in (before, estimator._columns_))
             start = start if np.array_equal(old, new) else None
+        arguments = by_position(X, arguments)
         evidence = read_evidence(rows.shape[0], settings.fixed_rate, options.get("unlabeled"), **arguments)
         settings.check_input(rows, evidence)
         if start is not None and settings.feature_kernel.makes_features:
@@ -69,6 +71,7 @@ def learning(
             read_groups(groups, rows.shape[0]),
         )
         advice = columns_to_log(rows, fit, estimator._columns_.encoded_names)
+        advice = (*advice, *check_answers(fit))
         fit = replace(
             fit,
             findings=(*of_columns, *(each._replace(kind="note") for each in early), *fit.findings, *advice),

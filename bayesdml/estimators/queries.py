@@ -10,6 +10,7 @@ from bayesdml.estimators.gallery import Gallery
 from bayesdml.estimators.metric import MetricLearner
 from bayesdml.fitting.result import Fit
 from bayesdml.queries.distances import DistanceDistribution, MatrixPosterior, Predictive
+from bayesdml.queries.people import as_seen_by
 from bayesdml.queries.search import Search
 from bayesdml.storage.schema.fields import SchemaError
 
@@ -88,14 +89,18 @@ class PosteriorQueries(MetricLearner):
         )
 
     def predict_distance(
-        self, A: TableLike, B: TableLike, *, all_pairs: bool = False
+        self, A: TableLike, B: TableLike, *, all_pairs: bool = False, person: object = None
     ) -> DistanceDistribution:
         """Return the distribution of the squared distance from A[i] to B[i]; both are (n, n_features).
 
         A single row on either side is paired with every row of the other. With `all_pairs`, every row of A is
         paired with every row of B, in little more memory than the (len(A), len(B)) results take.
+        After a fit with `people`, `person` names whose distances they are. None is the population's: the
+        typical person's, which `transform` gives.
         """
         predictive = self._uncertain()
+        if person is not None:
+            predictive = Predictive(as_seen_by(self._fit_, person))
         if check_flag("all_pairs", all_pairs):
             return DistanceDistribution(predictive, self._read_rows(A, "A"), self._read_rows(B, "B"), True)
         A, B = self._read_aligned(A=A, B=B)

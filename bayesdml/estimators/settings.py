@@ -12,7 +12,7 @@ from bayesdml._types import Features, RandomState, TableLike
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.validation import read_training
 from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.registry import read_evidence
+from bayesdml.evidence.registry import by_position, read_evidence
 from bayesdml.fitting.settings import LikelihoodSetting, PriorSetting, Settings
 from bayesdml.inference.base import Backend
 
@@ -74,6 +74,8 @@ class BLMNNSettings(Estimator):
         settings = self._checked_settings()
         rows, doubts = read_training(self, X, arguments.get("y"), arguments.get("answers"))
         announce(doubts)
-        evidence = read_evidence(rows.shape[0], settings.fixed_rate, self.unlabeled, **arguments)
+        evidence = read_evidence(
+            rows.shape[0], settings.fixed_rate, self.unlabeled, **by_position(X, arguments)
+        )
         settings.check_input(rows, evidence)
         return rows, evidence

@@ -16,11 +16,11 @@ class TripletJudgements(Judgements):
     @classmethod
     def read(cls, n_rows: int, *, triplets: ArrayLike, weights: ArrayLike | None = None) -> Self:
         indices = read_indices(triplets, n_rows, 3, "triplets")
-        is_empty = (indices[:, 1] == indices[:, 2]) | (indices[:, 0] == indices[:, 2])
-        advice = "in (anchor, closer, farther), the farther row must differ from the other two"
-        refuse(is_empty, "triplets", indices, advice)
+        advice = "in (anchor, closer, farther), the last two rows must differ"
+        refuse(indices[:, 1] == indices[:, 2], "triplets", indices, advice)
         counts = read_weights(weights, len(indices), "triplet")
-        return cls(Trials.of_choices(indices[:, [[0, 1], [0, 2]]], 1, counts))
+        layout = np.array([[0, 1], [0, 2]])
+        return cls(Trials.of_choices(indices[:, layout], 1, counts), layout=layout)
 
 
 class QuadrupletJudgements(Judgements):
@@ -28,11 +28,10 @@ class QuadrupletJudgements(Judgements):
     def read(cls, n_rows: int, *, quadruplets: ArrayLike, weights: ArrayLike | None = None) -> Self:
         indices = read_indices(quadruplets, n_rows, 4, "quadruplets")
         near, far = indices[:, :2], indices[:, 2:]
-        is_empty = (far[:, 0] == far[:, 1]) | (np.sort(near) == np.sort(far)).all(axis=1)
-        advice = "in (a, b, c, d), the farther pair (c, d) must be two rows, and not the pair (a, b)"
-        refuse(is_empty, "quadruplets", indices, advice)
+        advice = "in (a, b, c, d), the farther pair (c, d) must not be the pair (a, b)"
+        refuse((np.sort(near) == np.sort(far)).all(axis=1), "quadruplets", indices, advice)
         counts = read_weights(weights, len(indices), "quadruplet")
-        return cls(Trials.of_choices(indices.reshape(-1, 2, 2), 1, counts))
+        return cls(Trials.of_choices(indices.reshape(-1, 2, 2), 1, counts), layout=np.array([[0, 1], [2, 3]]))
 
 
 class PairJudgements(Judgements):
@@ -51,7 +50,7 @@ class PairJudgements(Judgements):
         unlike = read_indices(dissimilar, n_rows, 2, "dissimilar")
         refuse(unlike[:, 0] == unlike[:, 1], "dissimilar", unlike, "a row is at distance 0 from itself")
         counts = read_weights(weights, len(alike) + len(unlike), "similar pair, then each dissimilar pair")
-        return cls(balanced_trials(alike, unlike)._replace(weights=counts))
+        return cls(balanced_trials(alike, unlike)._replace(weights=counts), layout=np.array([[0, 1]]))
 
     def arguments_at(self, given: Mapping[str, Any], chosen: np.ndarray) -> dict[str, Any]:
         some = self.trials.take(chosen)

@@ -22,9 +22,9 @@ from bayesdml.inference.base import Solver
 from bayesdml.inference.problem import Problem
 from bayesdml.models.base import Likelihood, TwoWay
 from bayesdml.models.model import Model
-from bayesdml.models.priors import CLASS_MEAN_SCALE
+from bayesdml.models.priors import CLASS_MEAN_SCALE, LowRank
 from bayesdml.numerics.symmetric import quadratic_form
-from bayesdml.numerics.trials import Comparisons, Trials, as_triplets
+from bayesdml.numerics.trials import PERSON, Comparisons, Trials, as_triplets
 from bayesdml.numerics.triplets import Triplets
 
 if TYPE_CHECKING:
@@ -40,15 +40,23 @@ _USUAL_DISTANCE = 4.0
 _MOST_WEIGHED_FEATURES = 2000  # recovering their weights then takes a few seconds
 
 
-def check_evidence(likelihood: Likelihood, evidence: Evidence) -> None:
+def check_covariates(likelihood: Likelihood, evidence: Evidence) -> None:
     given = evidence.trials.covariates if isinstance(evidence, Judgements) else {}
     if missing := [name for name in likelihood.covariates_read if name not in given]:
         raise ValueError(
             f"The likelihood {likelihood!r} takes {missing[0]!r}. Fit it on judgements, with "
             f"covariates={{{missing[0]!r}: values}}."
         )
+
+
+def check_evidence(likelihood: Likelihood, evidence: Evidence) -> None:
+    check_covariates(likelihood, evidence)
     if isinstance(evidence, Judgements):
         likelihood.check_trials(evidence.trials)
+        if evidence.people is not None and likelihood.has_margin:
+            raise ValueError(
+                f"people needs a model of answers, not {likelihood!r}. Leave likelihood at 'auto'."
+            )
 
 
 def linear_space(
@@ -98,6 +106,10 @@ def make_problem(settings: "Settings", prepared: Prepared) -> Problem:
     if isinstance(comparisons, Trials):
         # Each is an observation of its own, so none shares a weight with others.
         read = {name: comparisons.covariates[name] for name in model.likelihood.covariates_read}
+        if isinstance(prepared.evidence, Judgements) and (people := prepared.evidence.people) is not None:
+            model, read[PERSON] = replace(model, n_people=len(people)), comparisons.covariates[PERSON]
+        if is_auto(settings.prior) and isinstance(model.prior, LowRank) and are_equidistant(rows):
+            model = replace(model, prior=model.prior.without_shift(space.n_dims))
         comparisons = comparisons._replace(
             weights=comparisons.weights * (design.weight or 1), covariates=read
         )
@@ -118,6 +130,11 @@ def make_problem(settings: "Settings", prepared: Prepared) -> Problem:
     return Problem(
         compared, cast(Triplets, comparisons), mean, variance, None, bool(settings.progress), model
     )
+
+
+def are_equidistant(rows: np.ndarray) -> bool:
+    """Whether rows (n, D) on their principal axes are the corners of a simplex, as featureless items are."""
+    return rows.shape[1] == len(rows) - 1 and np.ptp(spread := rows.std(axis=0)) < 0.1 * spread.max()
 
 
 def _prior_mean(settings: "Settings", space: WorkingSpace, class_mean: np.ndarray | None) -> np.ndarray:
@@ -182,7 +199,10 @@ def remarks(settings: "Settings", prepared: Prepared, problem: Problem) -> tuple
     unused += ["drop_satisfied"] * (settings.drop_satisfied and isinstance(problem.triplets, Trials))
     if isinstance(evidence, Judgements):
         unused += ["groups"] * (prepared.relations.groups is not None)
-        covariates = evidence.trials.covariates.keys() - set(model.likelihood.covariates_read)
+        covariates = evidence.trials.covariates.keys() - {
+            *model.likelihood.covariates_read,
+            *[PERSON] * model.n_people,
+        }
         unused += [f"covariates[{name!r}]" for name in sorted(covariates)]
         if model.fast_path is None:
             counts = ("n_targets", "n_impostors")

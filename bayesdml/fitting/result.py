@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesdml._findings import Finding, UnavailableError, announce
 from bayesdml._lazy import Once
+from bayesdml.evidence.judgements import Study
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.plan import HeadStart, Plan
 from bayesdml.inference.problem import Problem
@@ -30,6 +31,7 @@ class Fit:
     seed : for queries that draw, so that they repeat
     groups : (n,) or None, a number that related rows share: the user's groups, or else copies
     pending : calibration that is put off. Until `settled` has run it, `calibrated` is None.
+    study : after a fit on judgements
     """
 
     settings: Plan
@@ -45,6 +47,7 @@ class Fit:
     seed: int
     groups: np.ndarray | None = None
     pending: Once[Posterior | Finding] | None = None
+    study: Study | None = None
 
     def frozen(self) -> "Fit":
         """Make the arrays that users can reach read-only, since later answers depend on them."""

@@ -95,9 +95,11 @@ class Settings(Plan):
         if not is_auto(self.likelihood):
             likelihood = resolve_likelihood(self.likelihood)
         elif isinstance(evidence, Judgements) and (
-            self.backend.is_general or not issubclass(evidence.likelihood, TwoWay)
+            self.backend.is_general
+            or not issubclass(evidence.likelihood, TwoWay)
+            or evidence.people is not None
         ):
-            likelihood = evidence.likelihood()
+            likelihood = evidence.own_likelihood()
         if isinstance(evidence, Judgements) and self.fixed_rate is not None:
             likelihood = likelihood.with_noise(self.fixed_rate) or likelihood
         prior = self._prior(likelihood)

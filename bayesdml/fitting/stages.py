@@ -12,6 +12,7 @@ import numpy as np
 from bayesdml._findings import Finding
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
+from bayesdml.evidence.judgements import Judgements
 from bayesdml.features.extremes import clipped
 from bayesdml.features.principal import for_searching
 from bayesdml.features.relations import Relations, rows_at
@@ -105,6 +106,7 @@ def finish(plan: Plan, prepared: Prepared, start: HeadStart | None = None, part_
         findings,
         seed,
         groups,
+        study=prepared.evidence.study if isinstance(prepared.evidence, Judgements) else None,
     )
     if plan.calibrates(prepared.evidence) and posterior.has_spread:
         return calibrate(result, prepared, partial(refit, result))

@@ -25,6 +25,7 @@ _COSTLY_WORK, _FEWER_DRAWS, _MORE_DRAWS = 3000, 80, 30
 # of twice that length, which gave five times the effective sample size.
 _LEAPFROGS, _FIRST_STEP = 12, 0.1
 _TARGET_ACCEPTANCE = 0.8
+_DIVERGENT_ENERGY = 1000  # as in Stan and NumPyro
 # Transitions in each stage of the warm-up. The scales are measured anew after all but the last.
 _WARMUP = (20, 30, 15)
 # Chains that have not mixed run on, with twice the effort each time, while a gradient's comparisons times
@@ -40,6 +41,7 @@ class _State(NamedTuple):
     potential: np.ndarray
     gradient: np.ndarray
     acceptance: np.ndarray
+    diverging: np.ndarray
 
 
 @dataclass
@@ -67,7 +69,7 @@ class _Chains:
 
     @np.errstate(all="ignore")  # a path that diverges is rejected
     def _moved(self, n_leapfrogs: int) -> _State:
-        z, potential, gradient, _ = self.state
+        z, potential, gradient, *_ = self.state
         momentum, (jitter, chance) = self.rng.standard_normal(z.shape), self.rng.random((2, len(z)))
         before = potential + (momentum**2).sum(axis=1) / 2
         # A path of fixed length can come back to its start, and one step size cannot suit a whole funnel.
@@ -81,14 +83,16 @@ class _Chains:
         acceptance = np.where(np.isfinite(change), np.exp(-np.maximum(change, 0)), 0)
         pairs = zip((z, potential, gradient), self.state[:3], strict=True)
         z, potential, gradient = (np.where(chance < acceptance, new.T, old.T).T for new, old in pairs)
-        return _State(z, potential, gradient, acceptance)
+        return _State(z, potential, gradient, acceptance, ~(change < _DIVERGENT_ENERGY))
 
 
 def corrected_draws(problem: Problem, key: Key) -> Draws:
     (centre, scales), rng = mean_field(problem), generator_from_key(key)
     z = centre + DISPERSION * scales * rng.standard_normal((CHAINS, len(centre)))
     with slopes_of(problem) as slopes, progress_bar("Hamiltonian chains", None, problem.progress) as bar:
-        chains = _Chains(slopes, rng, bar.update, _State(z, *slopes(z), np.ones(CHAINS)), scales)
+        chains = _Chains(
+            slopes, rng, bar.update, _State(z, *slopes(z), np.ones(CHAINS), np.zeros(CHAINS, bool)), scales
+        )
         for stage, n in enumerate(_WARMUP, 1):
             states = chains.run(n, is_tuning=True)
             if stage < len(_WARMUP):
@@ -130,6 +134,6 @@ def _rescaled(scales: np.ndarray, states: _State) -> np.ndarray:
 
 def _judged(problem: Problem, states: _State) -> Draws:
     draws = as_draws(problem, states.z)
-    stats = {"lp": -states.potential, "acceptance_rate": states.acceptance}
+    stats = {"lp": -states.potential, "acceptance_rate": states.acceptance, "diverging": states.diverging}
     remedy = "Use inference='nuts', which takes longer paths, or lower max_dims."
     return replace(draws, report=chain_report(watched_values(problem, draws), stats, remedy))

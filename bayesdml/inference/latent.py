@@ -20,6 +20,7 @@ from bayesdml._types import Array, Key
 from bayesdml.inference.problem import ModelArgs, Problem
 from bayesdml.models.base import Factored, Metric
 from bayesdml.models.model import Model
+from bayesdml.models.people import RAW_SITES
 from bayesdml.models.tracing import alone
 from bayesdml.numerics import devices
 from bayesdml.numerics.pairs import squared_distances
@@ -70,8 +71,9 @@ def on_device(problem: Problem, comparisons: Comparisons | None = None) -> Model
     repeated = jax.tree.map(
         lambda part: part[order].astype(real if part.dtype.kind == "f" else part.dtype), shared
     )
-    n_rows = len(problem.rows)
-    n_rows = -(-n_rows // _FEW_ROWS) * _FEW_ROWS if n_rows < 8 * _FEW_ROWS else devices.padded_rows(n_rows)
+    # Each person has a table of their own, so there padding costs more than a compilation.
+    n_rows, step = len(problem.rows), 8 if problem.model.n_people else _FEW_ROWS
+    n_rows = -(-n_rows // step) * step if n_rows < 8 * _FEW_ROWS else devices.padded_rows(n_rows)
     rows = devices.pad(problem.rows, (n_rows,), real)
     return jax.device_put((rows, repeated, problem.prior_mean.astype(real), float(problem.prior_variance)))
 
@@ -104,10 +106,11 @@ class Latent:
         """Return the packed matrix or its factor, and the sites that a posterior keeps beside it."""
         with handlers.trace() as trace, handlers.substitute(data=sites):
             metric = self.model.metric(*args)
+        raw = (*self.model.prior.raw_sites, *RAW_SITES)
         kept = {
             name: site["value"]
             for name, site in trace.items()
-            if (name in sites or site["type"] == "deterministic") and name not in self.model.prior.raw_sites
+            if (name in sites or site["type"] == "deterministic") and name not in raw
         }
         return metric if isinstance(metric, Factored) else pack(jnp.asarray(metric)), kept
 

@@ -44,7 +44,10 @@ class Path:
 
         z, report = approximation.latent_mode(problem, options)
         point = latent.as_draws(problem, z[None, None])
-        return PointEstimate(point.mean, report, point.hyperparameters)
+        sites = point.hyperparameters
+        if sites and "person_weights" in sites:  # the matrix alone does not say what they weigh
+            sites = sites | {"dimensions": vars(point)["factors"]}
+        return PointEstimate(point.mean, report, sites)
 
     def unused_options(self, runs_chains: bool) -> tuple[str, ...]:
         """Return the options of `MAP` and `Laplace` that it does not read."""

@@ -38,6 +38,13 @@ def as_matrix(metric: Metric) -> Array:
     return matrix if metric.isotropy is None else matrix + metric.isotropy * np.eye(len(matrix))
 
 
+def sample_threshold() -> Array:
+    import numpyro
+
+    prior = numpyro.distributions.LogNormal(np.log(_USUAL_THRESHOLD), _THRESHOLD_DOUBT)
+    return numpyro.sample("threshold", prior)
+
+
 class Part(BaseEstimator):
     """Its constructor's arguments are its options. Equal parts share their compilations."""
 
@@ -111,14 +118,23 @@ class Likelihood(Part):
     # Whether repeated trials may be merged, and others repeated as padding. A user's counts on the order.
     ignores_order: ClassVar[bool] = True
     covariates_read: tuple[str, ...] = ()
+    # Those of `models.people` in which it lets people differ.
+    traits: tuple[str, ...] = ()
 
     def of_trials(self, distances: Array, trials: Trials) -> Array:
         """Return the log likelihood (..., t) of answers (..., t, k), given squared distances (t, m)."""
         raise NotImplementedError
 
     def possible_answers(self, trials: Trials) -> np.ndarray:
-        """Return every answer (c, k) that one of these trials could have had."""
+        """Return every answer (c, 1) that one of these trials could have had, or begun with."""
         raise NotImplementedError
+
+    def draw_answers(self, distances: Array, trials: Trials) -> None:
+        """Draw the site "answer": positions (t,) among `possible_answers`, or a ranking's picks (t, k)."""
+        import numpyro
+
+        values = self.of_trials(distances, trials._replace(answers=self.possible_answers(trials)[:, None]))
+        numpyro.sample("answer", numpyro.distributions.Categorical(logits=values.T).to_event())
 
     def check_trials(self, trials: Trials) -> None:
         """Raise a ValueError if they are not of its kind."""
@@ -161,12 +177,7 @@ class TwoWay(Likelihood):
         raise NotImplementedError
 
     def of_trials(self, distances: Array, trials: Trials) -> Array:
-        import numpyro
-
-        threshold: Array | float = 0.0
-        if distances.shape[-1] == 1 and not self.has_margin:
-            prior = numpyro.distributions.LogNormal(np.log(_USUAL_THRESHOLD), _THRESHOLD_DOUBT)
-            threshold = numpyro.sample("threshold", prior)
+        threshold = sample_threshold() if distances.shape[-1] == 1 and not self.has_margin else 0.0
         covariates = {name: trials.covariates[name] for name in self.covariates_read}
         return self(*near_and_far(distances, trials, threshold), **covariates)
 

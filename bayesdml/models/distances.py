@@ -5,11 +5,9 @@ import jax.numpy as jnp
 
 from bayesdml._types import Array
 from bayesdml.models.base import Factored, Metric
+from bayesdml.models.people import PRODUCTS_PER_GATHER, weighted_distances
 from bayesdml.numerics.trials import Comparisons, Trials
 from bayesdml.numerics.triplets import Triplets
-
-# A matrix product does about this many inner products in the time that gathering two rows takes for one.
-_PRODUCTS_PER_GATHER = 16
 
 
 @jax.default_matmul_precision("highest")
@@ -17,7 +15,7 @@ def _between(mapped: Array, rows: Array, first: Array, second: Array) -> jax.Arr
     """Return the distances between the rows at two broadcast arrays of positions, given mapped = rows A."""
     mapped, rows = jnp.asarray(mapped), jnp.asarray(rows)
     norms = (mapped * rows).sum(axis=1)
-    if len(rows) ** 2 <= _PRODUCTS_PER_GATHER * second.size:
+    if len(rows) ** 2 <= PRODUCTS_PER_GATHER * second.size:
         table = norms[:, None] + norms - 2 * mapped @ rows.T
         return table.ravel()[(first * len(rows) + second).ravel()].reshape(second.shape)
     return norms[first] + norms[second] - 2 * (mapped[first] * rows[second]).sum(axis=-1)
@@ -32,15 +30,21 @@ def edge_lengths(matrix: Array, rows: Array, triplets: Triplets) -> tuple[jax.Ar
 
 
 @jax.default_matmul_precision("highest")
-def pair_distances(metric: Metric, rows: Array, trials: Trials) -> jax.Array:
-    """Return the squared distances (t, m). Under a factor no (D, D) matrix is formed."""
+def pair_distances(metric: Metric, rows: Array, trials: Trials, weights: "Array | None" = None) -> jax.Array:
+    """Return the squared distances (t, m). Under a factor no (D, D) matrix is formed.
+
+    `weights` (people, rank) are each person's, on the rows of the factor.
+    """
     # XLA does not vectorise along a short last axis, so the trials run along that one.
     first, second = jnp.transpose(trials.pairs).reshape(2, -1)
     if not isinstance(metric, Factored):
         return _between(jnp.matmul(rows, metric), rows, first, second).reshape(-1, len(trials.pairs)).T
     mapped = rows @ jnp.transpose(metric.factor)
-    mapped -= mapped.mean(axis=0)  # dot products lose digits far from the origin
-    distances = _between(mapped, mapped, first, second).reshape(-1, len(trials.pairs)).T
+    if weights is None:
+        mapped -= mapped.mean(axis=0)  # dot products lose digits far from the origin
+        distances = _between(mapped, mapped, first, second).reshape(-1, len(trials.pairs)).T
+    else:
+        distances = jnp.asarray(weighted_distances(mapped, weights, trials))
     if metric.isotropy is None:
         return distances
     if (lengths := trials.lengths) is None:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdml._types import Array
-from bayesdml.models.base import Likelihood, Metric, Prior, TwoWay, as_matrix
+from bayesdml.models.base import Factored, Likelihood, Metric, Prior, TwoWay, as_matrix
 from bayesdml.models.likelihoods import Hinge
+from bayesdml.models.people import sample_trait, with_traits
 from bayesdml.models.priors import Gaussian
 from bayesdml.numerics.trials import Comparisons, Trials, as_trials, is_grouped
 
@@ -15,12 +16,14 @@ from bayesdml.numerics.trials import Comparisons, Trials, as_trials, is_grouped
 class Model:
     """A NumPyro model that takes `Problem.model_args`, and returns the matrix.
 
-    With `on_pairs`, a target or impostor that is its own anchor stands for the threshold.
+    With `on_pairs`, a target or impostor that is its own anchor stands for the threshold. With `n_people`,
+    each has their own weights on the rows of the prior's factor, and the likelihood's `traits`.
     """
 
     prior: Prior
     likelihood: Likelihood
     on_pairs: bool = False
+    n_people: int = 0
 
     @property
     def fast_path(self) -> str | None:
@@ -37,7 +40,7 @@ class Model:
         return self.prior.columns
 
     def __str__(self) -> str:
-        return f"{self.prior!r} x {self.likelihood!r}"
+        return f"{self.prior!r} x {self.likelihood!r}" + f" x {self.n_people} people" * bool(self.n_people)
 
     def __call__(
         self,
@@ -51,7 +54,7 @@ class Model:
     ) -> Array:
         """With observed=False it draws "answer" (n, k, m), which is 1 where it agrees with a triplet.
 
-        For trials of another kind, "answer" (t,) is a position among the likelihood's `possible_answers`.
+        For trials of another kind, the likelihood's `draw_answers` says what "answer" holds.
         """
         return as_matrix(self.metric(rows, triplets, prior_mean, prior_variance, subsample_size, observed))
 
@@ -70,7 +73,7 @@ class Model:
         import numpyro
         import numpyro.distributions as dist
 
-        from bayesdml.models.distances import batch_of, edge_lengths, pair_distances
+        from bayesdml.models.distances import batch_of, edge_lengths
 
         likelihood, given = self.likelihood, comparisons
         with jax.default_matmul_precision("highest"):
@@ -85,21 +88,32 @@ class Model:
         if not observed and not likelihood.is_generative(batch):  # type: ignore[arg-type]
             raise ValueError(f"{likelihood!r} gives no probability of an answer; use likelihood='logistic'.")
         if isinstance(batch, Trials):
+            distances, batch = self._as_seen(metric, rows, batch)
             if not observed and isinstance(given, Trials):
-                batch = batch._replace(answers=likelihood.possible_answers(batch)[:, None])
-            values = likelihood.of_trials(pair_distances(metric, rows, batch), batch)
+                likelihood.draw_answers(distances, batch)
+                return metric
+            values = likelihood.of_trials(distances, batch)
         else:
             assert isinstance(likelihood, TwoWay)
             values = likelihood(*edge_lengths(as_matrix(metric), rows, batch))
         with plate:
             if observed:
                 numpyro.factor(likelihood.site, (batch.weights * values).sum(axis=range(1, values.ndim)))
-            elif isinstance(given, Trials):
-                numpyro.sample("answer", dist.Categorical(logits=values.T))
             else:
                 chances = jnp.exp(values).reshape(-1, *given.weights.shape[1:])
                 numpyro.sample("answer", dist.Bernoulli(chances).to_event(2))
         return metric
+
+    def _as_seen(self, metric: Metric, rows: Array, trials: Trials) -> tuple[Array, Trials]:
+        """Return the distances (t, m) as each trial's person sees them, and the trials with their traits."""
+        from bayesdml.models.distances import pair_distances
+
+        if not self.n_people:
+            return pair_distances(metric, rows, trials), trials
+        is_factored = isinstance(metric, Factored)
+        weights = sample_trait("weights", self.n_people, len(metric[0])) if is_factored else None
+        sites = {f"person_{trait}": sample_trait(trait, self.n_people) for trait in self.likelihood.traits}
+        return pair_distances(metric, rows, trials, weights), with_traits(trials, sites)
 
 
 PAPER_MODEL = Model(Gaussian(), Hinge())

@@ -146,6 +146,14 @@ class LowRank(Prior):
         """Return it for a metric that is cut to this many components."""
         return self if self.rank else copy.copy(self).set_params(rank=n_components)
 
+    def without_shift(self, n_dims: int) -> "LowRank":
+        """Return it for equidistant rows, where the identity adds one constant to every distance.
+
+        No answer can see that. A rank below D fixes the constant at its least, and excludes no answers.
+        """
+        rank = self.rank or max(min(_USUAL_RANK, n_dims - 1), 1)
+        return copy.copy(self).set_params(rank=rank, isotropic=False)
+
     def draw_size(self, n_dims: int) -> int:
         return min(self.rank or _USUAL_RANK, n_dims) * n_dims
 

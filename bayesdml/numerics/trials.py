@@ -7,6 +7,8 @@ import numpy as np
 
 from bayesdml.numerics.triplets import Triplets, indices_at
 
+PERSON = "person"  # the covariate that numbers who gave each answer
+
 
 class Trials(NamedTuple):
     """One observation each. The order of a trial's pairs does not give its answer away.

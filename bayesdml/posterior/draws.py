@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesdml.numerics.blocks import blocks
+from bayesdml.numerics.pairs import squared_distances
 from bayesdml.numerics.symmetric import pack, pack_outer, quadratic_form, row_dot, unpack
 from bayesdml.posterior.base import Posterior, Report
 
@@ -59,6 +60,11 @@ class Draws(Posterior):
     def distances(self, a: np.ndarray) -> np.ndarray:
         """Return a' A a for every draw, (chain, draw, n)."""
         return (quadratic_form(a, self.mean)[:, None] + self.deviations(a)).T.reshape(*self.shape, -1)
+
+    def between(self, rows: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        """Return the squared distances (chain * draw, u) within pairs (u, 2) of the rows (n, D)."""
+        parts = (np.subtract(*rows[pairs[part].T]) for part in blocks(len(pairs), rows.shape[1]))
+        return np.hstack([self.distances(a).reshape(len(self._mass), -1) for a in parts])
 
     def chains(self) -> "Draws | None":
         """Return itself if it has no weights, and so is Markov chains."""
@@ -142,6 +148,14 @@ class FactorDraws(Draws):
             mapped = (a[block] @ stacked.T).reshape(-1, len(self._mass), self.factors.shape[2])
             result[block] += row_dot(mapped, mapped)
         return result - (result @ self._mass)[:, None]
+
+    def between(self, rows: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        """Map each row once, and not each pair: many items without features have as many axes."""
+        used, pairs = np.unique(pairs, return_inverse=True)
+        rows, pairs = rows[used], pairs.reshape(-1, 2)
+        factors = self.factors.reshape(-1, *self.factors.shape[2:])
+        result = np.array([squared_distances(rows @ factor.T, pairs) for factor in factors])
+        return result + np.outer(self.isotropy, squared_distances(rows, pairs))
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return self._matrices(rng.choice(len(self._mass), n, p=self._mass))

@@ -1,18 +1,24 @@
 """The probability of an answer under each draw of a posterior."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from bayesdml._findings import UnavailableError
 from bayesdml._types import Features
 from bayesdml.fitting.result import Fit
-from bayesdml.models.base import Likelihood
+from bayesdml.fitting.settings import Settings
+from bayesdml.inference.limits import check_memory
+from bayesdml.models.base import Likelihood, TwoWay
+from bayesdml.models.likelihoods import WithLapses
+from bayesdml.models.people import weighted_distances, with_traits
+from bayesdml.models.plackett_luce import PlackettLuce
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.trials import Trials
+from bayesdml.numerics.trials import PERSON, Trials
 from bayesdml.posterior.draws import Draws
 from bayesdml.queries.distances import Predictive
+from bayesdml.queries.people import dimensions_of, number_of, with_stranger
 
 # Taken from a posterior that is not already draws of equal weight. A probability is then good to 0.01.
 DRAWS = 2000
@@ -23,46 +29,115 @@ def equal_draws(fit: Fit) -> Draws:
     return fit.posterior.as_draws(DRAWS, np.random.default_rng(fit.seed))
 
 
-def prob_chosen(fit: Fit, Q: Features, A: Features, B: Features) -> np.ndarray:
-    """Return the posterior mean (n,) of the probability that a person finds A[i] more like Q[i] than B[i]."""
-    likelihood, draws, result = fit.problem.model.likelihood, equal_draws(fit), np.empty(Q.shape[0])
-    if likelihood.covariates_read:
-        raise UnavailableError(
-            f"prob_chosen has no {likelihood.covariates_read[0]!r} for {likelihood!r}. Use prob_closer."
-        )
-    for (block, a), (_, b) in zip(*(fit.space.differences(Q, X) for X in (A, B)), strict=True):
+def prob_chosen(fit: Fit, Q: Features, options: Sequence[Features], person: object = None) -> np.ndarray:
+    """Return the posterior mean (n,) of the probability that the first option is found most like Q[i]."""
+    result, number = np.empty(Q.shape[0]), number_of(fit, person)
+    for parts in zip(*(fit.space.differences(Q, X) for X in options), strict=True):
         # Row 0 is the query, and the others are where its options lie from there.
-        offsets, which = np.unique(np.vstack([a, b]), axis=0, return_inverse=True)
-        pairs = np.stack([np.zeros((len(a), 2), int), 1 + which.reshape(2, -1).T], axis=2)
-        trials = Trials(pairs, np.zeros((len(a), 1), int), np.ones(len(a)), {})
-        if not likelihood.is_generative(trials):
-            raise UnavailableError(
-                f"prob_chosen needs a model of people's answers, but this fit has {likelihood!r}. "
-                "Refit with likelihood='logistic', or use prob_closer."
-            )
-        rows = Predictive(fit).under(draws).uncertain_part(np.pad(offsets, ((1, 0), (0, 0))))
-        result[block] = chances(likelihood, draws, rows, trials)
+        offsets, which = np.unique(np.vstack([a for _, a in parts]), axis=0, return_inverse=True)
+        ends = 1 + which.reshape(len(options), -1).T
+        pairs, count = np.stack([np.zeros_like(ends), ends], axis=2), len(ends)
+        trials = Trials(pairs, np.zeros((count, 1), int), np.ones(count), {PERSON: np.full(count, number)})
+        if read := fit.problem.model.likelihood.covariates_read:
+            raise UnavailableError(f"prob_chosen has no {read[0]!r} for your likelihood. Use prob_closer.")
+        result[parts[0][0]] = np.exp(log_chances(fit, np.pad(offsets, ((1, 0), (0, 0))), trials))
     return result
 
 
-def chances(likelihood: Likelihood, draws: Draws, rows: np.ndarray, trials: Trials) -> np.ndarray:
-    """Return the posterior mean (t,) of each answer's probability."""
-    totals = [
-        np.exp(likelihood.under_draws(*part)).sum(axis=0) for _, part in under_draws(draws, rows, trials)
-    ]
-    return np.sum(totals, axis=0) / math.prod(draws.shape)
+def log_chances(
+    fit: Fit, rows: np.ndarray, trials: Trials, likelihood: Likelihood | None = None
+) -> np.ndarray:
+    """Return the log posterior mean (t,) of each answer's probability, for working rows (n, K).
+
+    A trial without a person is answered by someone new, from the same population.
+    """
+    likelihood, draws = likelihood or likelihood_for(fit, trials), equal_draws(fit)
+    if n_people := fit.problem.model.n_people:
+        draws = with_stranger(draws, np.random.default_rng(fit.seed))
+        trials = trials._replace(
+            covariates={PERSON: np.full(len(trials.pairs), n_people)} | trials.covariates
+        )
+    rows, total = Predictive(fit).under(draws).uncertain_part(rows), np.full(len(trials.pairs), -np.inf)
+    for _, part in under_draws(draws, rows, trials):
+        values = likelihood.under_draws(*part)
+        peak = np.maximum(values.max(axis=0), -1e300)
+        total = np.logaddexp(total, peak + np.log(np.exp(values - peak).sum(axis=0) + 1e-300))
+    return total - np.log(math.prod(draws.shape))
+
+
+def likelihood_for(fit: Fit, trials: Trials) -> Likelihood:
+    """Return the fit's own, or for choices of another kind, the one that shares its lapse rate."""
+    own, (_, n_pairs, _) = fit.problem.model.likelihood, trials.pairs.shape
+    if isinstance(own, WithLapses) and n_pairs > 1 and not (isinstance(own, TwoWay) and n_pairs == 2):
+        return PlackettLuce(lapse_rate=own.lapse_rate)
+    if (
+        isinstance(own, WithLapses)
+        and n_pairs == 1
+        and "threshold" not in (fit.posterior.hyperparameters or {})
+    ):
+        raise UnavailableError("This model was fitted on choices, so it has no threshold to call a pair by.")
+    own.check_trials(trials)
+    if not own.is_generative(trials):
+        raise UnavailableError(
+            f"The probability of an answer needs a model of people's answers, but this fit has {own!r}. "
+            "Refit with likelihood='logistic', or use prob_closer."
+        )
+    return own
+
+
+def has_answers(fit: Fit) -> bool:
+    """Triplets from labels are not observations, so leaving one out would say nothing."""
+    if fit.labels is not None or not len(fit.problem.rows):
+        return False
+    try:
+        return fit.problem.model.likelihood.is_generative(fit.problem.trials)
+    except ValueError:  # a model file does not hold the user's function
+        return False
+
+
+def observations(fit: Fit) -> tuple[Trials, np.ndarray]:
+    """Return the trials with the weight of one observation, and which trial each observation is.
+
+    A trial that was given w times is w observations. `triplet_weight` tempers the fit, and counts nothing.
+    """
+    assert isinstance(fit.settings, Settings)
+    trials = fit.problem.trials
+    counts = trials.weights / (fit.settings.design.weight or 1)
+    if not np.allclose(counts, whole := np.rint(counts)):
+        return trials._replace(weights=counts), np.arange(len(counts))
+    check_memory("A row for each counted answer", int(whole.sum()), "Check the weights")
+    return trials._replace(weights=np.ones(len(counts))), np.repeat(np.arange(len(counts)), whole.astype(int))
+
+
+def first_chances(likelihood: Likelihood, distances: np.ndarray, trials: Trials, sites: dict) -> np.ndarray:
+    """Return the probabilities (c, draws, t) of the possible answers, or of a ranking's first pick."""
+    possible = np.repeat(likelihood.possible_answers(trials)[:, None], len(trials.pairs), axis=1)
+    return np.exp([likelihood.under_draws(distances, trials._replace(answers=a), sites) for a in possible])
+
+
+def thinned(draws: Draws, n: int) -> Draws:
+    count = math.prod(draws.shape)
+    return draws.at(np.linspace(0, count - 1, min(n, count)).astype(int))
 
 
 def under_draws(
     draws: Draws, rows: np.ndarray, trials: Trials
 ) -> Iterator[tuple[slice, tuple[np.ndarray, Trials, dict[str, np.ndarray]]]]:
-    """Yield some draws at a time, with the arguments of `Likelihood.under_draws` for all the trials."""
+    """Yield some draws at a time, with the arguments of `Likelihood.under_draws` for all the trials.
+
+    Trials without a person are the typical person's.
+    """
     pairs, which = trials.distinct_pairs()
     n_draws, step = math.prod(draws.shape), max(1, _MOST_KEPT_DISTANCES // len(pairs))
     for first in range(0, n_draws, step):
         some = draws.at(np.arange(first, min(first + step, n_draws)))
-        parts = blocks(len(pairs), rows.shape[1])
-        table = np.hstack([some.distances(rows[pairs[part, 0]] - rows[pairs[part, 1]])[0] for part in parts])
+        table = some.between(rows, pairs)
         for block in blocks(len(table), which.size):
             sites = {name: site[0, block] for name, site in (some.hyperparameters or {}).items()}
-            yield slice(first + block.start, first + block.stop), (table[block][:, which], trials, sites)
+            distances, seen = table[block][:, which], trials
+            if PERSON in trials.covariates:
+                seen = with_traits(trials, sites)
+            if PERSON in trials.covariates and "person_weights" in sites:
+                each = zip(dimensions_of(some)[0, block], sites["person_weights"], strict=True)
+                distances += [weighted_distances(rows @ factor.T, w - 1, trials) for factor, w in each]
+            yield slice(first + block.start, first + block.stop), (distances, seen, sites)

@@ -3,10 +3,22 @@
 import numpy as np
 
 from bayesdml._findings import Finding
+from bayesdml.evidence.judgements import Study
 from bayesdml.features.registry import KERNELS
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.result import Fit
-from bayesdml.storage.schema.fields import Items, Maybe, OneOf, Plain, Record, SchemaError, Sizes, floats
+from bayesdml.storage.schema.fields import (
+    Array,
+    Items,
+    Maybe,
+    OneOf,
+    Plain,
+    Record,
+    SchemaError,
+    Sizes,
+    floats,
+    names,
+)
 from bayesdml.storage.schema.inference import FIT_SETTINGS, PROBLEM, posterior
 from bayesdml.storage.schema.labels import LABELS
 
@@ -40,6 +52,14 @@ _SPACE = _Space(
     maps=Items(_MAP),
 )
 
+_STUDY = Record(
+    Study,
+    layout=Maybe(Array("iu", "_", "2")),
+    people=Maybe(names("people")),
+    answers=Maybe(floats("people")).at("n_answers"),
+    edges=Maybe(floats("_")),
+)
+
 FIT = Record(
     Fit,
     settings=FIT_SETTINGS,
@@ -54,4 +74,5 @@ FIT = Record(
     findings=Items(Record(Finding, level=Plain(str).at("kind"), message=Plain(str))),
     seed=Plain(int),
     groups=Maybe(floats("rows")),
+    study=Maybe(_STUDY),
 )

@@ -93,14 +93,13 @@ FIT_SETTINGS = Record(
 )
 
 
-def _model(prior: Any, columns: np.ndarray | None, likelihood: Any, on_pairs: bool) -> Model:
+def _model(prior: Any, columns: np.ndarray | None, likelihood: Any, on_pairs: bool, n_people: int) -> Model:
     """A user's own subclass comes out of a model file as the placeholder of a function."""
     prior = prior if isinstance(prior, Prior) else UserPrior(prior)
     if columns is not None:
         prior.columns = columns
-    return Model(
-        prior, likelihood if isinstance(likelihood, Likelihood) else UserLikelihood(likelihood), on_pairs
-    )
+    likelihood = likelihood if isinstance(likelihood, Likelihood) else UserLikelihood(likelihood)
+    return Model(prior, likelihood, on_pairs, n_people)
 
 
 _MODEL = Record(
@@ -109,6 +108,7 @@ _MODEL = Record(
     columns=Maybe(floats("_", "dims")),
     likelihood=Setting(),
     on_pairs=Plain(bool),
+    people=Plain(int, "people").at("n_people").otherwise(0),
 )
 
 _TRIPLETS = Record(
