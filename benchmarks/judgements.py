@@ -127,17 +127,21 @@ def measure(name: str, X: np.ndarray, training: np.ndarray, tests: np.ndarray, p
     return figures(regression(X, training)(tests)) | {"seconds": time.process_time() - start}
 
 
-def materials(folder: Path, python: Path | None, all_peers: bool) -> pd.DataFrame:
-    data = load_set(folder, "material_triplets")
-    # The files put the majority's choice first, so the votes are expanded into single answers.
-    training, tests = (
+def material_answers(data: dict[str, np.ndarray]) -> list[np.ndarray]:
+    """The files put the majority's choice first, so the votes are expanded into single answers."""
+    return [
         np.repeat(
             data[f"triplets_{part}"].astype(int)[:, [[0, 1, 2], [0, 2, 1]]].reshape(-1, 3),
             data[f"votes_{part}"].ravel(),
             axis=0,
         )
         for part in ("train", "test")
-    )
+    ]
+
+
+def materials(folder: Path, python: Path | None, all_peers: bool) -> pd.DataFrame:
+    data = load_set(folder, "material_triplets")
+    training, tests = material_answers(data)
     few = training[np.random.default_rng(0).permutation(len(training))[:FEW_ANSWERS]]
     tasks = {
         f"no features, {len(training):,}": (np.eye(len(data["X"])), training),

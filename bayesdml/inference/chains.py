@@ -9,6 +9,7 @@ from bayesdml.inference.base import Solver
 from bayesdml.inference.limits import check_draws
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
+from bayesdml.models.people import with_odds
 from bayesdml.numerics.trials import some_differences
 from bayesdml.posterior.base import Report
 from bayesdml.posterior.draws import Draws
@@ -17,7 +18,7 @@ from bayesdml.posterior.draws import Draws
 MOST_R_HAT, LEAST_ESS = 1.05, 100
 # Chains start this many approximate standard deviations apart, so that R-hat can see a failure to mix.
 DISPERSION = 2.0
-_WATCHED_TRIPLETS = 25  # the worst of many more would fail by chance alone
+_WATCHED_TRIPLETS = _WATCHED_PEOPLE = 25  # the worst of many more would fail by chance alone
 # The matrix then has 1,275 entries: too many to whiten densely, or to judge a run by the worst of.
 _MOST_NARROW_DIMS = 50
 
@@ -44,13 +45,19 @@ def is_wide(problem: Problem) -> bool:
 
 
 def watched_values(problem: Problem, draws: Draws) -> np.ndarray:
-    """Return what must have mixed, (chain, draw, n): the matrix's entries, or some compared distances.
+    """Return what must have mixed, (chain, draw, n): the matrix's entries, or some compared distances,
+    and the likelihood's rates and threshold.
 
     A factor or a horseshoe gives entries that the evidence says nothing about, and that no query reads.
     """
     differences = some_differences(problem.rows, problem.triplets, _WATCHED_TRIPLETS)
     has_few_entries = problem.path.is_matrix and not is_wide(problem)
-    return draws.packed if has_few_entries or not len(differences) else draws.distances(differences)
+    metric = draws.packed if has_few_entries or not len(differences) else draws.distances(differences)
+    sites = draws.hyperparameters or {}
+    others = [sites[name][..., None] for name in ("lapse_rate", "threshold") if name in sites]
+    if "person_lapse" in sites:
+        others.append(with_odds(others[0], sites["person_lapse"][..., :_WATCHED_PEOPLE]))
+    return np.concatenate([metric, *others], axis=2)
 
 
 def mixing(values: np.ndarray) -> tuple[float, float]:

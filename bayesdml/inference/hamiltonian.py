@@ -26,11 +26,14 @@ _COSTLY_WORK, _FEWER_DRAWS, _MORE_DRAWS = 3000, 80, 30
 _LEAPFROGS, _FIRST_STEP = 12, 0.1
 _TARGET_ACCEPTANCE = 0.8
 _DIVERGENT_ENERGY = 1000  # as in Stan and NumPyro
+# Steps vary fourfold, so the short ones still enter where a rare long one diverges.
+_MOST_DIVERGENT = 0.01
+_NEARLY_MIXED = 1.15  # an R-hat below which the draws so far are worth keeping
 # Transitions in each stage of the warm-up. The scales are measured anew after all but the last.
 _WARMUP = (20, 30, 15)
 # Chains that have not mixed run on, with twice the effort each time, while a gradient's comparisons times
-# that effort stay below this: about a minute of one core.
-_MOST_EFFORT, _MOST_WORK = 32, 120_000
+# that effort stay below this: about a minute of one core. However costly, they get one such round.
+_LEAST_EFFORT, _MOST_EFFORT, _MOST_WORK = 4, 32, 240_000
 _LONGEST_PATH = 4  # times the first, beyond which paths turn back, and more of them do better
 
 
@@ -53,17 +56,19 @@ class _Chains:
     scales: np.ndarray
     step: float = _FIRST_STEP
 
-    def run(self, n: int, effort: int = 1, is_tuning: bool = False) -> _State:
+    def run(self, n: int, effort: int = 1, is_tuning: bool = False, longest: int = _LONGEST_PATH) -> _State:
         """Return n states, each of which costs `effort` times the usual."""
-        states, length = [], min(effort, _LONGEST_PATH)
+        states, length = [], min(effort, longest)
         for index in range(n):
+            diverged = np.zeros(CHAINS, bool)
             for _ in range(effort // length):
                 self.state = self._moved(length * _LEAPFROGS)
+                diverged |= self.state.diverging
             if is_tuning:
                 # A harmonic mean shortens the step for a chain that is stuck, though the others move.
                 shared = 1 / (1 / (self.state.acceptance + 0.5)).mean() - 0.5
                 self.step *= np.exp((shared - _TARGET_ACCEPTANCE) * 0.5 / (1 + index / 15))
-            states.append(self.state)
+            states.append(self.state._replace(diverging=diverged))
             self.tick()
         return _State(*(np.stack(part, axis=1) for part in zip(*states, strict=True)))
 
@@ -102,15 +107,25 @@ def corrected_draws(problem: Problem, key: Key) -> Draws:
         while states.z.shape[1] < DRAWS:
             if not (draws := _judged(problem, states)).report.problems:
                 return draws
-            more = chains.run(_MORE_DRAWS, effort)
-            states = _State(*(np.concatenate(parts, axis=1) for parts in zip(states, more, strict=True)))
-        most_effort = min(_MOST_EFFORT, _MOST_WORK / work)
+            states = _joined(states, chains.run(_MORE_DRAWS, effort))
+        most_effort = min(_MOST_EFFORT, max(_MOST_WORK / work, _LEAST_EFFORT))
         while (draws := _judged(problem, states)).report.problems and 2 * effort <= most_effort:
+            effort, is_rough = 2 * effort, states.diverging.mean() > _MOST_DIVERGENT
+            if draws.report.diagnostics["r_hat"] < _NEARLY_MIXED and not is_rough:
+                # A learned scale moves with the energy, which only a new momentum changes: so more paths.
+                thinned = _State(*(part[:, 1::2] for part in states))
+                states = _joined(thinned, chains.run(DRAWS // 2, effort, longest=2))
+                continue
             # What has run so far serves as a longer warm-up.
-            chains.scales, effort = _rescaled(chains.scales, states), 2 * effort
+            chains.scales = _rescaled(chains.scales, states)
             chains.run(_WARMUP[-1], is_tuning=True)
+            chains.step /= 1 + is_rough
             states = chains.run(DRAWS, effort)
     return draws
+
+
+def _joined(first: _State, second: _State) -> _State:
+    return _State(*(np.concatenate(parts, axis=1) for parts in zip(first, second, strict=True)))
 
 
 def _work(problem: Problem) -> float:
@@ -136,4 +151,8 @@ def _judged(problem: Problem, states: _State) -> Draws:
     draws = as_draws(problem, states.z)
     stats = {"lp": -states.potential, "acceptance_rate": states.acceptance, "diverging": states.diverging}
     remedy = "Use inference='nuts', which takes longer paths, or lower max_dims."
-    return replace(draws, report=chain_report(watched_values(problem, draws), stats, remedy))
+    diverged = (
+        f"{states.diverging.sum()} of {states.diverging.size} draws diverged, so the chains may miss part of "
+        "the posterior. Use inference=NUTS(target_accept_prob=0.95).",
+    ) * bool(states.diverging.mean() > _MOST_DIVERGENT)
+    return replace(draws, report=chain_report(watched_values(problem, draws), stats, remedy, diverged))

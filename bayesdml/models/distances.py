@@ -5,9 +5,12 @@ import jax.numpy as jnp
 
 from bayesdml._types import Array
 from bayesdml.models.base import Factored, Metric
-from bayesdml.models.people import PRODUCTS_PER_GATHER, weighted_distances
+from bayesdml.models.people import weighted_distances
 from bayesdml.numerics.trials import Comparisons, Trials
 from bayesdml.numerics.triplets import Triplets
+
+# A matrix product does about this many inner products in the time that gathering two rows takes for one.
+_PRODUCTS_PER_GATHER = 16
 
 
 @jax.default_matmul_precision("highest")
@@ -15,7 +18,7 @@ def _between(mapped: Array, rows: Array, first: Array, second: Array) -> jax.Arr
     """Return the distances between the rows at two broadcast arrays of positions, given mapped = rows A."""
     mapped, rows = jnp.asarray(mapped), jnp.asarray(rows)
     norms = (mapped * rows).sum(axis=1)
-    if len(rows) ** 2 <= PRODUCTS_PER_GATHER * second.size:
+    if len(rows) ** 2 <= _PRODUCTS_PER_GATHER * second.size:
         table = norms[:, None] + norms - 2 * mapped @ rows.T
         return table.ravel()[(first * len(rows) + second).ravel()].reshape(second.shape)
     return norms[first] + norms[second] - 2 * (mapped[first] * rows[second]).sum(axis=-1)

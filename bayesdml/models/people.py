@@ -12,8 +12,8 @@ from bayesdml.numerics.trials import PERSON, Trials
 SPREADS = {"weights": 0.5, "lapse": 1.2, "threshold": 0.3, "stretch": 0.3}
 _SPREAD_DOUBT = 0.7  # within a factor of four, 19 times in 20
 RAW_SITES = tuple(f"{trait}_score" for trait in SPREADS)
-# A matrix product does about this many inner products in the time that gathering two rows takes for one.
-PRODUCTS_PER_GATHER = 16
+# A table of everyone's distances fills about this many cells in the time that gathering one pair takes.
+_CELLS_PER_GATHER = 64
 
 
 def sample_trait(trait: str, *shape: int) -> Array:
@@ -42,7 +42,10 @@ def with_odds(rate: "Array | float", factor: "Array | float") -> Array:
 def weighted_distances(points: Array, weights: Array, trials: Trials) -> Array:
     """Return the distances (t, m) of points (n, rank) under weights (people, rank), in NumPy or JAX."""
     (first, second), person, n = trials.pairs.T, trials.covariates[PERSON], len(points)
-    if n**2 * len(weights) > PRODUCTS_PER_GATHER * first.size:
+    if n**2 * len(weights) > _CELLS_PER_GATHER * first.size:
         return ((points[first] - points[second]) ** 2 * weights[person]).sum(axis=-1).T
-    table = weights @ ((points[:, None] - points) ** 2).reshape(n**2, -1).T
-    return table.ravel()[((person * n + first) * n + second).ravel()].reshape(first.shape).T
+    xp, (starts, ends) = points.__array_namespace__(), np.triu_indices(n)
+    table = weights @ ((points[starts] - points[ends]) ** 2).T
+    low, high = xp.minimum(first, second), xp.maximum(first, second)
+    cells = person * len(starts) + low * n - low * (low + 1) // 2 + high
+    return table.ravel()[cells.ravel()].reshape(first.shape).T
