@@ -16,7 +16,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from bayesdml._settings import as_generator, check_choice, check_integer, check_number
+from bayesdml._checks import as_generator, check_choice, check_integer, check_number
 from bayesdml._types import Features, RandomState, TableLike
 
 __all__ = [

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_array
 
-from bayesdml._settings import check_integer, check_number
+from bayesdml._checks import check_integer, check_number
 from bayesdml._types import TableLike
 from bayesdml.evidence.reading import read_labels
 

@@ -153,7 +153,7 @@ def test_a_threshold_holds_in_domains_that_the_fit_has_not_seen():
     """Each domain's classes differ along axes of its own, which a metric of other domains drops."""
     rng, labels = np.random.default_rng(0), np.arange(720) // 6
     axes = rng.normal(size=(12, 4, 60)) / 60**0.5
-    places = (rng.normal(size=(120, 4)) + [4, 0, 0, 0])[labels] + 0.2 * rng.normal(size=(720, 4))
+    places = (rng.normal(size=(120, 4)) + np.array([4, 0, 0, 0]))[labels] + 0.2 * rng.normal(size=(720, 4))
     rows = np.einsum("nk,nkd->nd", places, axes[labels // 10]) + 0.02 * rng.normal(size=(720, 60))
     model = BLMNN("map", max_dims=20, label_noise=None, random_state=0).fit(rows[:360], labels[:360])
     naive = np.quantile(pdist(model.transform(rows[:360]))[pdist(labels[:360, None]) > 0], 0.01)

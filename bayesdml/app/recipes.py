@@ -6,7 +6,7 @@ import tomllib
 from typing import TYPE_CHECKING
 
 import bayesdml
-from bayesdml._settings import check_choice
+from bayesdml._checks import check_choice
 from bayesdml.inference.registry import BACKENDS, backend_class
 from bayesdml.models.registry import LIKELIHOODS, PRIORS
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import bayesdml
-from bayesdml._settings import check_choice
+from bayesdml._checks import check_choice
 from bayesdml.app.tables import crowds
 from bayesdml.app.tables.table import Table
 from bayesdml.features.fitted_columns import EncodedRows

@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-from bayesdml._settings import check_integer
+from bayesdml._checks import check_integer
 from bayesdml.diagnostics.plots import Model, fitted_metric
 
 _MOST_PANELS, _PANELS_ACROSS, _PANEL_INCHES = 12, 4, 2.4

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.neighbors import NearestNeighbors
 
+from bayesdml._checks import as_generator, check_integer, check_number
 from bayesdml._progress import progress_bar
-from bayesdml._settings import as_generator, check_integer, check_number
 from bayesdml._types import Features, RandomState, TableLike
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.matches import Matches
+from bayesdml.evidence.registry import by_position
 from bayesdml.fitting.calibration import MIN_ROWS
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def check_coverage(
         The intervals' nominal probabilities.
     random_state : int, generator or None
     **judgements
-        In place of y, as in `BLMNN.fit`: triplets, quadruplets, similar with or without dissimilar, and weights.
+        In place of y, as in `BLMNN.fit`: matches, or judgements of any kind, with their weights and people.
 
     Returns
     -------
@@ -77,7 +78,7 @@ def check_coverage(
     levels = [check_number("each level", level, 0, 1) for level in levels]
     rows, evidence = clone(estimator)._read(X, y=y, **judgements)
     if isinstance(evidence, Judgements):
-        queries, sets = _sets_of_judgements(rows, evidence, judgements, n_sets, rng)
+        queries, sets = _sets_of_judgements(rows, evidence, by_position(X, judgements), n_sets, rng)
     elif isinstance(evidence, Matches):
         queries, sets = _sets_of_matches(rows, evidence, n_sets, rng)
     elif judgements:

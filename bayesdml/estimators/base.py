@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from bayesdml._checks import check_flag
 from bayesdml._findings import Finding, announce
 from bayesdml._lazy import imported
-from bayesdml._settings import check_flag
 from bayesdml.estimators.matching import Matching
 from bayesdml.estimators.validation import adopt_columns
 from bayesdml.features.fitted_columns import Columns

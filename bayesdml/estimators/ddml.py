@@ -7,8 +7,8 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayesdml._checks import as_generator
 from bayesdml._findings import announce
-from bayesdml._settings import as_generator
 from bayesdml._types import RandomState, TableLike
 from bayesdml.estimators.metric import MetricLearner
 from bayesdml.estimators.validation import read_training

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesdml._settings import check_integer, check_number
+from bayesdml._checks import check_integer, check_number
 from bayesdml._types import TableLike
 from bayesdml.estimators.matching import Matching
 from bayesdml.evidence.reading import as_labels

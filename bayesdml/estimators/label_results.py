@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesdml._checks import check_integer
 from bayesdml._findings import UnavailableError
-from bayesdml._settings import check_integer
 from bayesdml.fitting.result import Fit
 from bayesdml.labels.confusions import Annotators
 from bayesdml.labels.result import LabelFit, Verdicts

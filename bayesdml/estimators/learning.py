@@ -7,14 +7,15 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayesdml._checks import as_generator, is_auto
 from bayesdml._findings import Finding, announce
-from bayesdml._settings import as_generator, is_auto
 from bayesdml._types import TableLike
+from bayesdml.diagnostics.answers import check_answers
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.validation import read_training
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.reading import read_groups
-from bayesdml.evidence.registry import read_evidence
+from bayesdml.evidence.registry import by_position, read_evidence
 from bayesdml.fitting.advice import columns_to_log, lost_spread
 from bayesdml.fitting.processes import fit_together
 from bayesdml.fitting.result import Fit
@@ -48,6 +49,7 @@ def learning(
             # A new level or word changes what the encoded columns mean.
             old, new = (np.asarray(each.encoded_names) for each in (before, estimator._columns_))
             start = start if np.array_equal(old, new) else None
+        arguments = by_position(X, arguments)
         evidence = read_evidence(rows.shape[0], settings.fixed_rate, options.get("unlabeled"), **arguments)
         settings = settings.for_input(rows, evidence)
         settings.check_input(rows, evidence)
@@ -73,6 +75,7 @@ def learning(
         advice = columns_to_log(rows, fit, estimator._columns_.encoded_names)
         if is_auto(settings.max_dims) and estimator._columns_.are_plain:
             advice += lost_spread(rows, fit)
+        advice += check_answers(fit)
         fit = replace(
             fit,
             findings=(*of_columns, *(each._replace(kind="note") for each in early), *fit.findings, *advice),

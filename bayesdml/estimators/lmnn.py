@@ -5,7 +5,7 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from bayesdml._settings import check_number
+from bayesdml._checks import check_number
 from bayesdml._types import RandomState, TableLike
 from bayesdml.estimators.learning import learning
 from bayesdml.estimators.metric import MetricLearner

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
+from bayesdml._checks import check_flag, check_number
 from bayesdml._findings import UnavailableError
-from bayesdml._settings import check_flag, check_number
 from bayesdml._types import Features, TableLike
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.gallery import Gallery

@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from bayesdml._settings import check_choice, check_flag, check_integer, check_number, is_auto
+from bayesdml._checks import check_choice, check_flag, check_integer, check_number, is_auto
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.classes import Classes

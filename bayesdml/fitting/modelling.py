@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from bayesdml._checks import is_auto
 from bayesdml._findings import Finding
-from bayesdml._settings import is_auto
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.classes import Classes
@@ -24,11 +24,11 @@ from bayesdml.inference.base import Solver
 from bayesdml.inference.problem import Problem
 from bayesdml.models.base import Likelihood, TwoWay
 from bayesdml.models.model import Model
-from bayesdml.models.priors import CLASS_MEAN_SCALE, ClassMeanPrior
+from bayesdml.models.priors import CLASS_MEAN_SCALE, ClassMeanPrior, LowRank
 from bayesdml.models.softmax import Softmax
 from bayesdml.numerics.pools import Pools
 from bayesdml.numerics.symmetric import quadratic_form
-from bayesdml.numerics.trials import Comparisons, Trials, as_triplets
+from bayesdml.numerics.trials import PERSON, Comparisons, Trials, as_triplets
 from bayesdml.numerics.triplets import Triplets
 
 if TYPE_CHECKING:
@@ -45,13 +45,17 @@ _TYPICAL_ROWS = 5000  # they fix a mean distance to a few percent
 _MOST_WEIGHED_FEATURES = 2000  # recovering their weights then takes a few seconds
 
 
-def check_evidence(likelihood: Likelihood, evidence: Evidence) -> None:
+def check_covariates(likelihood: Likelihood, evidence: Evidence) -> None:
     given = evidence.trials.covariates if isinstance(evidence, Judgements) else {}
     if missing := [name for name in likelihood.covariates_read if name not in given]:
         raise ValueError(
             f"The likelihood {likelihood!r} takes {missing[0]!r}. Fit it on judgements, with "
             f"covariates={{{missing[0]!r}: values}}."
         )
+
+
+def check_evidence(likelihood: Likelihood, evidence: Evidence) -> None:
+    check_covariates(likelihood, evidence)
     if isinstance(evidence, Matches) and not isinstance(likelihood, Softmax):
         raise ValueError(
             f"Matches alone are choices among many rows, which {likelihood!r} cannot weigh. Leave likelihood "
@@ -59,6 +63,10 @@ def check_evidence(likelihood: Likelihood, evidence: Evidence) -> None:
         )
     if isinstance(evidence, Judgements):
         likelihood.check_trials(evidence.trials)
+        if evidence.people is not None and likelihood.has_margin:
+            raise ValueError(
+                f"people needs a model of answers, not {likelihood!r}. Leave likelihood at 'auto'."
+            )
 
 
 def linear_space(
@@ -122,6 +130,10 @@ def make_problem(settings: "Settings", prepared: Prepared) -> Problem:
     if isinstance(comparisons, Trials):
         # Each is an observation of its own, so none shares a weight with others.
         read = {name: comparisons.covariates[name] for name in model.likelihood.covariates_read}
+        if isinstance(prepared.evidence, Judgements) and (people := prepared.evidence.people) is not None:
+            model, read[PERSON] = replace(model, n_people=len(people)), comparisons.covariates[PERSON]
+        if is_auto(settings.prior) and isinstance(model.prior, LowRank) and are_equidistant(rows):
+            model = replace(model, prior=model.prior.without_shift(space.n_dims))
         comparisons = comparisons._replace(
             weights=comparisons.weights * (design.weight or 1), covariates=read
         )
@@ -142,6 +154,11 @@ def make_problem(settings: "Settings", prepared: Prepared) -> Problem:
     return Problem(
         compared, cast(Triplets, comparisons), mean, variance, None, bool(settings.progress), model
     )
+
+
+def are_equidistant(rows: np.ndarray) -> bool:
+    """Whether rows (n, D) on their principal axes are the corners of a simplex, as featureless items are."""
+    return rows.shape[1] == len(rows) - 1 and np.ptp(spread := rows.std(axis=0)) < 0.1 * spread.max()
 
 
 def _prior_mean(settings: "Settings", space: WorkingSpace, class_mean: np.ndarray | None) -> np.ndarray:
@@ -210,7 +227,10 @@ def remarks(settings: "Settings", prepared: Prepared, problem: Problem) -> tuple
         unused += [name for name in counts if getattr(settings, name) != getattr(TripletDesign, name)]
     if isinstance(evidence, Judgements):
         unused += ["groups"] * (prepared.relations.groups is not None)
-        covariates = evidence.trials.covariates.keys() - set(model.likelihood.covariates_read)
+        covariates = evidence.trials.covariates.keys() - {
+            *model.likelihood.covariates_read,
+            *[PERSON] * model.n_people,
+        }
         unused += [f"covariates[{name!r}]" for name in sorted(covariates)]
         if settings.fixed_rate and not model.likelihood.with_noise(settings.fixed_rate):
             messages.append(

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesdml._findings import Finding, UnavailableError, announce
 from bayesdml._lazy import Once
+from bayesdml.evidence.judgements import Study
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.plan import HeadStart, Plan
 from bayesdml.inference.problem import Problem
@@ -32,6 +33,7 @@ class Fit:
     pending : calibration that is put off. Until `settled` has run it, `calibrated` is None.
     seen : (n, n_columns) or None, the cells of a mixed table that have values
     judged_pairs : (t, 3) or None, the two rows of each similar or dissimilar pair, and 1 if it is similar
+    study : after a fit on judgements
     """
 
     settings: Plan
@@ -49,6 +51,7 @@ class Fit:
     pending: Once[Posterior | Finding] | None = None
     seen: np.ndarray | None = None
     judged_pairs: np.ndarray | None = None
+    study: Study | None = None
 
     def frozen(self) -> "Fit":
         """Make the arrays that users can reach read-only, since later answers depend on them."""

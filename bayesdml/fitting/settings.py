@@ -4,12 +4,12 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
+from bayesdml._checks import check_choice, check_flag, check_integer, check_number, is_auto
 from bayesdml._findings import Finding
-from bayesdml._settings import check_choice, check_flag, check_integer, check_number, is_auto
 from bayesdml._types import Array, Features
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.judgements import Judgements
@@ -28,6 +28,7 @@ from bayesdml.inference.registry import resolve_backend
 from bayesdml.models.base import Likelihood, Prior, TwoWay
 from bayesdml.models.likelihoods import Hinge
 from bayesdml.models.model import Model
+from bayesdml.models.plackett_luce import PlackettLuce
 from bayesdml.models.priors import Gaussian, LowRank
 from bayesdml.models.registry import resolve_likelihood, resolve_prior
 from bayesdml.models.softmax import NearMean, Softmax
@@ -104,24 +105,17 @@ class Settings(Plan):
 
     def _chooses(self, evidence: Evidence | None) -> bool:
         """Whether it has one of the options for embeddings."""
+        if self.feature_kernel.is_angular or isinstance(evidence, Matches):
+            return True
         is_softmax = isinstance(self.likelihood, Softmax) or self.likelihood == "softmax"
-        return is_softmax or self.feature_kernel.is_angular or isinstance(evidence, Matches)
+        return is_softmax and (not isinstance(evidence, Judgements) or _are_plain_two_way(evidence))
 
     def for_input(self, X: Features, evidence: Evidence) -> "Settings":
         """Return them with the prior that "auto" stands for on wide rows, whose entries outnumber answers."""
-        is_wide = evidence.is_independent and X.shape[1] > _USUAL_DIMS and not _is_identity(X)
-        model, is_unset = (
-            self.model(evidence),
-            is_auto(self.prior) and is_auto(self.prior_mean) and is_auto(self.prior_variance),
-        )
-        if (
-            is_wide
-            and is_unset
-            and "choices" in model.likelihood.fast_paths
-            and not self.feature_kernel.makes_features
-        ):
-            return replace(self, prior=NearMean())
-        return self
+        is_wide = X.shape[1] > _USUAL_DIMS and not (_is_identity(X) or self.feature_kernel.makes_features)
+        is_unset = is_auto(self.prior) and is_auto(self.prior_mean) and is_auto(self.prior_variance)
+        has_fast_path = _are_plain_two_way(evidence) and "choices" in self._likelihood(evidence).fast_paths
+        return replace(self, prior=NearMean()) if is_wide and is_unset and has_fast_path else self
 
     def model(self, evidence: Evidence | None = None) -> Model:
         """Return the model for this evidence, or else for labels."""
@@ -133,14 +127,14 @@ class Settings(Plan):
         return Model(prior, likelihood, is_angular=self.feature_kernel.is_angular)
 
     def _likelihood(self, evidence: Evidence | None) -> Likelihood:
-        if not is_auto(self.likelihood):
-            return resolve_likelihood(self.likelihood)
+        given = None if is_auto(self.likelihood) else resolve_likelihood(self.likelihood)
         if not isinstance(evidence, Judgements):
-            return Softmax() if self._chooses(evidence) else Hinge()
-        takes_its_own = self.backend.is_general or self._chooses(evidence)
-        return (
-            evidence.likelihood() if takes_its_own or not issubclass(evidence.likelihood, TwoWay) else Hinge()
-        )
+            return given or (Softmax() if self._chooses(evidence) else Hinge())
+        own = evidence.own_likelihood()
+        if isinstance(given, Softmax) and isinstance(own, PlackettLuce):
+            return PlackettLuce(lapse_rate=given.lapse_rate)  # the softmax, pick after pick
+        may_be_hinge = isinstance(own, TwoWay) and evidence.people is None and not self._chooses(evidence)
+        return given or (Hinge() if may_be_hinge and not self.backend.is_general else own)
 
     def _prior(self, likelihood: Likelihood, evidence: Evidence | None) -> Prior:
         if not (isinstance(self.prior, str) and self.prior in ("auto", "gaussian")):
@@ -271,6 +265,11 @@ class Settings(Plan):
         return plan, whole.head_start._replace(
             axes=np.eye(n_dims, width)
         ) if whole.problem.path.reads_start else None
+
+
+def _are_plain_two_way(evidence: Evidence) -> bool:
+    is_pooled = isinstance(evidence, Judgements) and evidence.people is None
+    return is_pooled and isinstance(cast(Judgements, evidence).own_likelihood(), TwoWay)
 
 
 def _is_identity(X: Features) -> bool:

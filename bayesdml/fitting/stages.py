@@ -13,6 +13,7 @@ import numpy as np
 from bayesdml._findings import Finding
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
+from bayesdml.evidence.judgements import Judgements
 from bayesdml.features.extremes import clipped
 from bayesdml.features.maps import UnitAfter
 from bayesdml.features.principal import for_searching
@@ -111,6 +112,7 @@ def finish(plan: Plan, prepared: Prepared, start: HeadStart | None = None, part_
         seed,
         groups,
         judged_pairs=prepared.evidence.judged_pairs(),
+        study=prepared.evidence.study if isinstance(prepared.evidence, Judgements) else None,
     )
     if plan.calibrates(prepared.evidence) and posterior.has_spread:
         return calibrate(result, prepared, partial(refit, result, keep_lengths=True))

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from bayesdml._checks import check_choice, check_integer, check_number
 from bayesdml._progress import progress_bar
-from bayesdml._settings import check_choice, check_integer, check_number
 from bayesdml._types import Key
 from bayesdml.inference.base import Solver, require_conjugate
 from bayesdml.inference.conjugate import Conjugate

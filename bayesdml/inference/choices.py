@@ -157,10 +157,8 @@ class _Search:
 
     def _descend(self, curvature: np.ndarray, leverages: np.ndarray, options: ModeOptions) -> None:
         first, precision, length, dtype = self.scalars, self.spread**-2, self._length, self.choices.dtype
-        start, turn, axes, steps = (
-            each.astype(dtype)
-            for each in (self.deviation, self._turn, self.root, (curvature + precision) ** -0.5)
-        )
+        start, turn, axes = self.deviation.astype(dtype), self._turn.astype(dtype), self.root.astype(dtype)
+        steps = ((curvature + precision) ** -0.5).astype(dtype)
         scalar_steps = self.is_free * np.array([1, 4, 1]) / np.sqrt(self.choices.total_weight + 1)
         thinning, packing = self.choices.thinning(_SAMPLE), Packing(len(start))
 

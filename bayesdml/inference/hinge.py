@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from bayesdml._settings import is_auto
+from bayesdml._checks import is_auto
 from bayesdml._types import Key
 from bayesdml.inference.mode import ROUNDING, SMOOTHING, ModeOptions, descend
 from bayesdml.inference.paths import Path, Whitening

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from bayesdml._settings import check_choice, check_integer
+from bayesdml._checks import check_choice, check_integer
 from bayesdml._types import Key
 from bayesdml.inference.base import Solver
 from bayesdml.inference.chains import LEAST_ESS

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesdml._settings import check_flag, check_integer, check_number, is_auto
+from bayesdml._checks import check_flag, check_integer, check_number, is_auto
 from bayesdml._types import Key
 from bayesdml.inference.base import Solver
 from bayesdml.inference.mode import MAX_ITER, SMOOTHING, TOL, ModeOptions

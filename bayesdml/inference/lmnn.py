@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesdml._settings import check_flag, check_integer, check_number
+from bayesdml._checks import check_flag, check_integer, check_number
 from bayesdml._types import Key
 from bayesdml.inference.base import Solver, require_conjugate
 from bayesdml.inference.mode import ModeOptions

@@ -1,7 +1,7 @@
 """The `nuts` backend's options. A loaded model holds them, so they import no JAX."""
 
+from bayesdml._checks import check_choice, check_integer, check_number
 from bayesdml._lazy import imported
-from bayesdml._settings import check_choice, check_integer, check_number
 from bayesdml._types import Key
 from bayesdml.inference.base import Solver, require_conjugate
 from bayesdml.inference.chains import Sampler

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
+from bayesdml._checks import check_integer, check_number, is_auto
 from bayesdml._progress import progress_bar
-from bayesdml._settings import check_integer, check_number, is_auto
 from bayesdml._types import Array, Key
 from bayesdml.inference.base import Solver, require_conjugate
 from bayesdml.inference.problem import Problem

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from bayesdml._checks import check_choice, check_integer, check_number, is_auto
 from bayesdml._lazy import imported
-from bayesdml._settings import check_choice, check_integer, check_number, is_auto
 from bayesdml._types import Key
 from bayesdml.inference.base import Solver
 from bayesdml.inference.limits import check_dims, check_memory

@@ -5,8 +5,8 @@ from dataclasses import replace
 import jax
 import numpy as np
 
+from bayesdml._checks import is_auto
 from bayesdml._progress import progress_bar
-from bayesdml._settings import is_auto
 from bayesdml._types import Array, Key
 from bayesdml.inference import guides
 from bayesdml.inference.latent import distinct, draws_of, latent_of, on_device

@@ -7,7 +7,7 @@ import numpyro
 from jax.experimental.sparse import BCOO
 from scipy import sparse
 
-from bayesdml._settings import check_choice, check_number
+from bayesdml._checks import check_choice, check_number
 from bayesdml._types import Array
 from bayesdml.models.likelihoods import Hinge
 from bayesdml.models.measures import MEASURES

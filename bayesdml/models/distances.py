@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 from bayesdml._types import Array
 from bayesdml.models.base import Factored, Metric
+from bayesdml.models.people import weighted_distances
 from bayesdml.numerics.pools import Pools
 from bayesdml.numerics.symmetric import SHORTEST
 from bayesdml.numerics.trials import Comparisons, Trials
@@ -34,15 +35,21 @@ def edge_lengths(matrix: Array, rows: Array, triplets: Triplets) -> tuple[jax.Ar
 
 
 @jax.default_matmul_precision("highest")
-def pair_distances(metric: Metric, rows: Array, trials: Trials) -> jax.Array:
-    """Return the squared distances (t, m). Under a factor no (D, D) matrix is formed."""
+def pair_distances(metric: Metric, rows: Array, trials: Trials, weights: "Array | None" = None) -> jax.Array:
+    """Return the squared distances (t, m). Under a factor no (D, D) matrix is formed.
+
+    `weights` (people, rank) are each person's, on the rows of the factor.
+    """
     # XLA does not vectorise along a short last axis, so the trials run along that one.
     first, second = jnp.transpose(trials.pairs).reshape(2, -1)
     if not isinstance(metric, Factored):
         return _between(jnp.matmul(rows, metric), rows, first, second).reshape(-1, len(trials.pairs)).T
     mapped = rows @ jnp.transpose(metric.factor)
-    mapped -= mapped.mean(axis=0)  # dot products lose digits far from the origin
-    distances = _between(mapped, mapped, first, second).reshape(-1, len(trials.pairs)).T
+    if weights is None:
+        mapped -= mapped.mean(axis=0)  # dot products lose digits far from the origin
+        distances = _between(mapped, mapped, first, second).reshape(-1, len(trials.pairs)).T
+    else:
+        distances = jnp.asarray(weighted_distances(mapped, weights, trials))
     if metric.isotropy is None:
         return distances
     if (lengths := trials.lengths) is None:

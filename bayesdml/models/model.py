@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesdml._types import Array
-from bayesdml.models.base import Likelihood, Metric, Prior, TwoWay, as_matrix
+from bayesdml.models.base import Factored, Likelihood, Metric, Prior, TwoWay, as_matrix
 from bayesdml.models.likelihoods import Hinge
+from bayesdml.models.people import sample_trait, with_traits
 from bayesdml.models.priors import Gaussian
 from bayesdml.models.softmax import Softmax
 from bayesdml.numerics.pools import Pools
@@ -19,18 +20,21 @@ class Model:
 
     With `on_pairs`, a target or impostor that is its own anchor stands for the threshold. If it
     `is_angular`, distances are between rows scaled to one length under the matrix. That length, squared, is
-    1 / "temperature", and is divided out of the matrix that it returns.
+    1 / "temperature", and is divided out of the matrix that it returns. With `n_people`, each has their own
+    weights on the rows of the prior's factor, and the likelihood's `traits`.
     """
 
     prior: Prior
     likelihood: Likelihood
     on_pairs: bool = False
     is_angular: bool = field(default=False, repr=False)
+    n_people: int = 0
 
     @property
     def fast_path(self) -> str | None:
         """The name of the code that is written for this very prior and likelihood."""
-        return next((name for name in self.prior.fast_paths if name in self.likelihood.fast_paths), None)
+        shared = (name for name in self.prior.fast_paths if name in self.likelihood.fast_paths)
+        return None if self.n_people else next(shared, None)
 
     @property
     def is_conjugate(self) -> bool:
@@ -42,7 +46,7 @@ class Model:
         return self.prior.columns
 
     def __str__(self) -> str:
-        return f"{self.prior!r} x {self.likelihood!r}"
+        return f"{self.prior!r} x {self.likelihood!r}" + f" x {self.n_people} people" * bool(self.n_people)
 
     def __call__(
         self,
@@ -56,7 +60,7 @@ class Model:
     ) -> Array:
         """With observed=False it draws "answer" (n, k, m), which is 1 where it agrees with a triplet.
 
-        For trials of another kind, "answer" (t,) is a position among the likelihood's `possible_answers`.
+        For trials of another kind, the likelihood's `draw_answers` says what "answer" holds.
         """
         return as_matrix(self.metric(rows, triplets, prior_mean, prior_variance, subsample_size, observed))
 
@@ -75,13 +79,7 @@ class Model:
         import numpyro
         import numpyro.distributions as dist
 
-        from bayesdml.models.distances import (
-            batch_of,
-            edge_lengths,
-            on_sphere,
-            pair_distances,
-            pool_distances,
-        )
+        from bayesdml.models.distances import batch_of, edge_lengths, on_sphere, pool_distances
 
         likelihood, given = self.likelihood, comparisons
         with jax.default_matmul_precision("highest"):
@@ -100,9 +98,11 @@ class Model:
         if not observed and not likelihood.is_generative(batch):  # type: ignore[arg-type]
             raise ValueError(f"{likelihood!r} gives no probability of an answer; use likelihood='logistic'.")
         if isinstance(batch, Trials):
+            distances, batch = self._as_seen(metric, rows, batch)
             if not observed and isinstance(given, Trials):
-                batch = batch._replace(answers=likelihood.possible_answers(batch)[:, None])
-            values = likelihood.of_trials(pair_distances(metric, rows, batch), batch)
+                likelihood.draw_answers(distances, batch)
+                return result
+            values = likelihood.of_trials(distances, batch)
         elif isinstance(batch, Pools):
             assert isinstance(likelihood, Softmax)
             if not observed:
@@ -114,12 +114,21 @@ class Model:
         with plate:
             if observed:
                 numpyro.factor(likelihood.site, (batch.weights * values).sum(axis=range(1, values.ndim)))
-            elif isinstance(given, Trials):
-                numpyro.sample("answer", dist.Categorical(logits=values.T))
             else:
                 chances = jnp.exp(values).reshape(-1, *given.weights.shape[1:])
                 numpyro.sample("answer", dist.Bernoulli(chances).to_event(2))
         return result
+
+    def _as_seen(self, metric: Metric, rows: Array, trials: Trials) -> tuple[Array, Trials]:
+        """Return the distances (t, m) as each trial's person sees them, and the trials with their traits."""
+        from bayesdml.models.distances import pair_distances
+
+        if not self.n_people:
+            return pair_distances(metric, rows, trials), trials
+        is_factored = isinstance(metric, Factored)
+        weights = sample_trait("weights", self.n_people, len(metric[0])) if is_factored else None
+        sites = {f"person_{trait}": sample_trait(trait, self.n_people) for trait in self.likelihood.traits}
+        return pair_distances(metric, rows, trials, weights), with_traits(trials, sites)
 
 
 PAPER_MODEL = Model(Gaussian(), Hinge())

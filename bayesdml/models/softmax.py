@@ -28,7 +28,7 @@ class Softmax(Logistic):
         is_offered, is_chosen = pools.roles != 0, pools.roles == CHOSEN
         logs = jax.nn.log_softmax(jnp.where(is_offered, -distances, -1e30))
         if self.lapse_rate != 0:
-            lapse, count = self.sample_lapse_rate(), jnp.maximum(is_offered.sum(axis=2, keepdims=True), 1)
+            lapse, count = self.lapses(None), jnp.maximum(is_offered.sum(axis=2, keepdims=True), 1)
             logs = jnp.log(lapse / count + (1 - lapse) * jnp.exp(logs))
         return jnp.where(is_chosen, logs, 0).sum(axis=2) / jnp.maximum(is_chosen.sum(axis=2), 1)
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from bayesdml._settings import as_generator, check_integer, check_number
+from bayesdml._checks import as_generator, check_integer, check_number
 from bayesdml._types import Features, RandomState
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.result import Fit

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesdml._checks import check_integer
 from bayesdml._findings import Finding, announce
-from bayesdml._settings import check_integer
 from bayesdml.numerics import index, neighbours
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import row_dot

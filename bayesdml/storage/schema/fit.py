@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayesdml._findings import Finding
+from bayesdml.evidence.judgements import Study
 from bayesdml.features.registry import KERNELS
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.result import Fit
@@ -16,6 +17,7 @@ from bayesdml.storage.schema.fields import (
     SchemaError,
     Sizes,
     floats,
+    names,
 )
 from bayesdml.storage.schema.inference import FIT_SETTINGS, PROBLEM, posterior
 from bayesdml.storage.schema.labels import LABELS
@@ -50,6 +52,14 @@ _SPACE = _Space(
     maps=Items(_MAP),
 )
 
+_STUDY = Record(
+    Study,
+    layout=Maybe(Array("iu", "_", "2")),
+    people=Maybe(names("people")),
+    answers=Maybe(floats("people")).at("n_answers"),
+    edges=Maybe(floats("_")),
+)
+
 FIT = Record(
     Fit,
     settings=FIT_SETTINGS,
@@ -66,4 +76,5 @@ FIT = Record(
     groups=Maybe(floats("rows")),
     seen=Maybe(Array("b", "rows", "columns")),
     judged_pairs=Maybe(Array("iu", "_", "3", below="rows")),
+    study=Maybe(_STUDY),
 )

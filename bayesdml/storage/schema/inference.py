@@ -95,19 +95,13 @@ FIT_SETTINGS = Record(
 )
 
 
-def _model(
-    prior: Any, columns: np.ndarray | None, likelihood: Any, on_pairs: bool, is_angular: bool
-) -> Model:
+def _model(prior: Any, columns: np.ndarray | None, likelihood: Any, **layout: Any) -> Model:
     """A user's own subclass comes out of a model file as the placeholder of a function."""
     prior = prior if isinstance(prior, Prior) else UserPrior(prior)
     if columns is not None:
         prior.columns = columns
-    return Model(
-        prior,
-        likelihood if isinstance(likelihood, Likelihood) else UserLikelihood(likelihood),
-        on_pairs,
-        is_angular,
-    )
+    likelihood = likelihood if isinstance(likelihood, Likelihood) else UserLikelihood(likelihood)
+    return Model(prior, likelihood, **layout)
 
 
 _MODEL = Record(
@@ -117,6 +111,7 @@ _MODEL = Record(
     likelihood=Setting(),
     on_pairs=Plain(bool),
     angular=Plain(bool).at("is_angular").otherwise(False),
+    people=Plain(int, "people").at("n_people").otherwise(0),
 )
 
 _TRIPLETS = Record(

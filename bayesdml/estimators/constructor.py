@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from bayesdml._checks import check_flag
 from bayesdml._findings import announce
-from bayesdml._settings import check_flag
 from bayesdml._types import Features, RandomState, TableLike
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.validation import read_training
 from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.registry import read_evidence
+from bayesdml.evidence.registry import by_position, read_evidence
 from bayesdml.fitting.settings import LikelihoodSetting, PriorSetting, Settings
 from bayesdml.inference.base import Backend
 
@@ -73,7 +73,7 @@ class BLMNNSettings(Estimator):
         """Return the checked rows and evidence, for those who fit on parts of them."""
         settings = self._checked_settings()
         table = read_training(self, X, arguments.get("y"), arguments.get("answers"))
-        rows = table.features
+        rows, arguments = table.features, by_position(X, arguments)
         announce(table.findings)
         evidence = read_evidence(rows.shape[0], settings.fixed_rate, self.unlabeled, **arguments)
         settings.check_input(rows, evidence)
