@@ -56,9 +56,10 @@ def with_negatives(task: Task, seed: int, **settings: Any) -> Map:
 
 
 def prior_mean(task: Task, seed: int, **settings: Any) -> Map:
-    fit = BLMNN(random_state=seed, **settings).fit(task.X, task.y, similar=task.similar)._fit
-    root, is_angular = tapered_factor(fit.problem.prior_mean), fit.problem.model.is_angular
-    return lambda X: (normalize if is_angular else np.asarray)(fit.space.encode(X) @ root.T)
+    fit = BLMNN(random_state=seed, **settings).fit(task.X, task.y, similar=task.similar)._fit_
+    root = tapered_factor(fit.problem.prior_mean) @ fit.space.projection[: fit.space.n_dims]
+    finish = normalize if fit.problem.model.is_angular else np.asarray
+    return lambda X: finish((fit.space.encode(X) - fit.space.centre) @ root.T)
 
 
 PEERS: dict[str, Method] = {

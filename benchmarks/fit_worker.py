@@ -26,9 +26,20 @@ def load(method):
         ]
     from bayesdml import BLMNN
 
-    if method == "calibrated":
-        return lambda X, y: (model := BLMNN().fit(X, y)).calibrated_ and model.components_
-    return lambda X, y: BLMNN(**json.loads(method)).fit(X, y).components_
+    def whole_job(X, y):
+        model = BLMNN().fit(X, y)
+        model.predict_distance(X[0], X[1]).interval(0.9)
+        if method == "whole job":
+            model.diagnose()
+            model.save(f"{sys.argv[1]}.model")
+        return model.components_
+
+    if method in ("calibrated", "whole job"):
+        return whole_job
+    # Triplets come in place of labels.
+    return lambda X, y: (
+        BLMNN(**json.loads(method)).fit(X, **{"y" if y.ndim == 1 else "triplets": y}).components_
+    )
 
 
 def main():

@@ -1,4 +1,4 @@
-"""Fits in a process of their own: under the peers' interpreter, on the first release, or timed whole."""
+"""Fits in a process of their own: under the peers' interpreter, or timed whole."""
 
 import argparse
 import os
@@ -15,14 +15,11 @@ from benchmarks.common import ROOT
 
 
 class Interpreter(NamedTuple):
-    """A Python, and the folder in which it finds bayesdml."""
-
     python: str = sys.executable
-    source: Path = ROOT
 
     def seconds(self, *arguments: object, patience: float | None = None) -> float:
         """Run it, and return how long the whole process took."""
-        environment, start = os.environ | {"PYTHONPATH": str(self.source)}, time.perf_counter()
+        environment, start = os.environ | {"PYTHONPATH": str(ROOT)}, time.perf_counter()
         command = [self.python, "-P", *map(str, arguments)]
         subprocess.run(command, stdout=subprocess.DEVNULL, env=environment, check=True, timeout=patience)
         return time.perf_counter() - start
@@ -31,12 +28,6 @@ class Interpreter(NamedTuple):
 def add_interpreters(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     parser.add_argument(
         "--peer-python", type=Interpreter, required=True, help="an interpreter with metric-learn and pylmnn"
-    )
-    parser.add_argument(
-        "--release",
-        type=lambda path: Interpreter(source=Path(path).resolve()),
-        required=True,
-        help="a checkout of the first release",
     )
     return parser
 

@@ -1,6 +1,5 @@
 """Ranking: mean average precision and recall at 1 among test rows, beside the usual linear metrics."""
 
-import json
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +14,7 @@ from sklearn.preprocessing import normalize
 
 from bayesdml import BLMNN, DDML
 from bayesdml.evaluation import flip_labels, knn_accuracy, recall_at_k, retrieval_map
+from bayesdml.numerics.symmetric import tapered_factor
 from benchmarks.common import argument_parser, cached, load_set, publish
 from benchmarks.ddml_protocol import Task, load_task, pair_ap
 from benchmarks.processes import Interpreter, add_interpreters, fit_in_process
@@ -49,7 +49,7 @@ def plda(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return (whitening @ axes * np.sqrt(between / (1 + between))).T
 
 
-def methods(peers: Interpreter, release: Interpreter) -> dict[str, Method]:
+def methods(peers: Interpreter) -> dict[str, Method]:
     def linear(components: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         return lambda X: X @ components.T
 
@@ -58,8 +58,15 @@ def methods(peers: Interpreter, release: Interpreter) -> dict[str, Method]:
         unit = np.sqrt(X.var(axis=0).sum() / 10)
         return linear(NeighborhoodComponentsAnalysis(random_state=seed).fit(X / unit, y).components_)
 
+    def fitted(X: np.ndarray, y: np.ndarray, seed: int, **settings: object) -> BLMNN:
+        return BLMNN(calibrate=False, random_state=seed, **settings).fit(X, y)
+
     def ours(kernel: str | None) -> Method:
-        return lambda X, y, seed: BLMNN(kernel=kernel, calibrate=False, random_state=seed).fit(X, y).transform
+        return lambda X, y, seed: fitted(X, y, seed, kernel=kernel).transform
+
+    def prior_mean(X: np.ndarray, y: np.ndarray, seed: int, **settings: object) -> Callable:
+        fit = fitted(X, y, seed, inference="map", **settings)._fit_
+        return linear(tapered_factor(fit.problem.prior_mean) @ fit.space.projection[: fit.space.n_dims])
 
     return {
         "Euclidean": lambda X, y, seed: lambda rows: rows,
@@ -68,13 +75,11 @@ def methods(peers: Interpreter, release: Interpreter) -> dict[str, Method]:
         "PLDA": lambda X, y, seed: linear(plda(X, y)),
         "NCA": nca,
         "pylmnn": lambda X, y, seed: linear(fit_in_process(peers, "pylmnn", X, y)["components"]),
-        "first release": lambda X, y, seed: linear(
-            fit_in_process(release, json.dumps({"inference": "map", "random_state": seed}), X, y)[
-                "components"
-            ]
-        ),
+        "prior mean, labels trusted": partial(prior_mean, label_noise=None),
+        "prior mean, labels inferred": prior_mean,
         "BLMNN()": ours(None),
         'kernel="cosine"': ours("cosine"),
+        'kernel="angular"': ours("angular"),
         'kernel="rbf"': ours("rbf"),
     }
 
@@ -88,7 +93,7 @@ def scores(folder: Path, name: str, seed: int, rate: float, method: Method) -> l
 def table(folder: Path, rate: float, chosen: dict[str, Method]) -> pd.DataFrame:
     lines = []
     for title, method in chosen.items():
-        owner = "ours " if title.startswith(("BLMNN", "kernel")) else ""
+        owner = "ours " if title.startswith(("BLMNN", "kernel", "prior")) else ""
         found = np.mean(
             [
                 [
@@ -124,9 +129,10 @@ def text(folder: Path, title: str) -> dict[str, float]:
 def main() -> None:
     arguments = add_interpreters(argument_parser(__doc__)).parse_args()
     warnings.simplefilter("ignore", FutureWarning)
-    every = methods(arguments.peer_python, arguments.release)
-    publish(PAGE, "clean", table(arguments.data, 0.0, every))
-    under_flips = ("PLDA", "first release", "BLMNN()", 'kernel="rbf"')
+    every = methods(arguments.peer_python)
+    trusting = "prior mean, labels trusted"
+    publish(PAGE, "clean", table(arguments.data, 0.0, {k: v for k, v in every.items() if k != trusting}))
+    under_flips = ("Euclidean", "PLDA", trusting, "prior mean, labels inferred", "BLMNN()", 'kernel="rbf"')
     publish(PAGE, "flips", table(arguments.data, 0.3, {title: every[title] for title in under_flips}))
     records = [
         {"method": title} | cached("ranking", f"ours news20 {title}", partial(text, arguments.data, title))

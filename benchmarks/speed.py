@@ -1,4 +1,4 @@
-"""Speed on small and medium data: whole processes beside the peers, queries and the fast pass."""
+"""Speed on small and medium data: whole processes beside the peers, and queries."""
 
 import json
 import subprocess
@@ -15,12 +15,12 @@ from sklearn.neighbors import NearestNeighbors
 
 from bayesdml import BLMNN
 from bayesdml.evaluation import flip_labels, knn_accuracy
-from benchmarks.common import ROOT, argument_parser, cached, publish
+from benchmarks.common import ROOT, argument_parser, cached, load_set, publish
 from benchmarks.label_noise import features
 from benchmarks.processes import Interpreter, add_interpreters, fit_in_process
 from benchmarks.simulated import simulated_faces
 
-PAGE, PEER_PATIENCE, ROUNDS = "speed.md", 60, 2
+PAGE, PEER_PATIENCE, ROUNDS, SUBSETS = "speed.md", 60, 2, 5
 MODE = json.dumps({"inference": "map", "label_noise": None})
 
 
@@ -50,16 +50,13 @@ def one_process(
     }
 
 
-def fits(
-    data: dict[str, np.ndarray], peers: Interpreter, release: Interpreter, all_peers: bool
-) -> list[dict[str, Any]]:
+def fits(data: dict[str, np.ndarray], peers: Interpreter, all_peers: bool) -> list[dict[str, Any]]:
     """The quick methods take turns, so that a slow spell of the machine falls on all alike."""
     quick = {
         'BLMNN("map", label_noise=None)': (Interpreter(), MODE, 2),
-        "the same, first release": (release, MODE, 2),
         "BLMNN()": (Interpreter(), "{}", 2),
         "BLMNN() and its first error bar": (Interpreter(), "calibrated", 0),
-        "BLMNN(), first release": (release, "{}", 2),
+        "the same, diagnose and save": (Interpreter(), "whole job", 0),
         "pylmnn": (peers, "pylmnn", 0),
     }
     slow = {"mlpack": (Interpreter(), "mlpack", 0), "metric-learn": (peers, "metric-learn", 0)}
@@ -126,18 +123,16 @@ def queries(data: dict[str, np.ndarray]) -> list[dict[str, Any]]:
     return [{"task; reference": t, "ours": a, "reference": b, "ratio": a / b} for t, (a, b) in times.items()]
 
 
-def fast_pass(release: Interpreter) -> list[dict[str, Any]]:
+def judgements(folder: Path) -> list[dict[str, Any]]:
+    """Each fit has another 29th of the training triplets of faces, and another seed."""
+    data = load_set(folder, "faces_triplets")
+    triplets, X = data["triplets"][data["split"] == "train"].astype(int), np.eye(len(data["names"]))
     records = []
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "rows.npz"
-        for n_rows in (3600, 90_000):
-            data, record = simulated_faces(n_rows), {"rows": f"{n_rows:,}"}
-            for title, interpreter in {"now": Interpreter(), "first release": release}.items():
-                np.savez(path, X=data["X_train"].astype(float) / 10, y=data["y_train_clean"] % 50)
-                interpreter.seconds(ROOT / "benchmarks" / "pass_worker.py", path)
-                with np.load(path) as result:
-                    record[title] = 1000 * float(result["seconds"])
-            records.append(record)
+    for title, settings in {"BLMNN()": {}, "n_components=2": {"n_components": 2}}.items():
+        methods = [json.dumps(settings | {"random_state": seed}) for seed in range(SUBSETS)]
+        runs = [fit_in_process(Interpreter(), each, X, triplets[at::29]) for at, each in enumerate(methods)]
+        times = [run["process"] for run in runs]
+        records.append({"method": title, "median": np.median(times), "slowest": max(times)})
     return records
 
 
@@ -148,16 +143,12 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     data = features(arguments.data, "mnist", 0)
-    publish(
-        PAGE,
-        "fits",
-        pd.DataFrame(fits(data, arguments.peer_python, arguments.release, arguments.all_peers)),
-        2,
-    )
+    publish(PAGE, "fits", pd.DataFrame(fits(data, arguments.peer_python, arguments.all_peers)), 2)
+    chosen = cached("speed", "ours judgements", partial(judgements, arguments.data))
+    publish(PAGE, "judgements", pd.DataFrame(chosen))
     started = cached("speed", "ours start", partial(commands, data))
     publish(PAGE, "start", pd.DataFrame(started.items(), columns=["process", "seconds"]), 2)
     publish(PAGE, "queries", pd.DataFrame(cached("speed", "ours queries", partial(queries, data))), 2)
-    publish(PAGE, "pass", pd.DataFrame(cached("speed", "ours pass", partial(fast_pass, arguments.release))))
 
 
 if __name__ == "__main__":

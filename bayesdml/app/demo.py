@@ -8,7 +8,7 @@ from sklearn.model_selection import train_test_split
 
 from bayesdml.app.training import metric_of
 from bayesdml.estimators.classifier import BLMNNClassifier
-from bayesdml.evaluation import flip_labels, knn_accuracy
+from bayesdml.evaluation import flip_labels, knn_accuracy, retrieval_map
 
 FLIPPED, INTERVAL = 0.3, 0.9
 
@@ -20,21 +20,16 @@ def run_demo() -> Iterator[str]:
     given = flip_labels(y_train, FLIPPED, random_state=0)
     classifier = BLMNNClassifier().fit(X_train, given)
     metric = metric_of(classifier)
-    train, test = metric.transform(X_train), metric.transform(X_test)
+    rankings = {"Euclidean distance": X_test, "BLMNN distance": metric.transform(X_test)}
     accuracies = {
-        "Euclidean distance, 3-NN on the given labels": knn_accuracy(X_train, given, X_test, y_test),
-        "BLMNN distance, 3-NN on the given labels": knn_accuracy(train, given, test, y_test),
-        "Euclidean distance, 3-NN on BLMNN's inferred labels": knn_accuracy(
-            X_train, metric.inferred_labels_, X_test, y_test
-        ),
-        "BLMNN distance, 3-NN on its inferred labels": knn_accuracy(
-            train, metric.inferred_labels_, test, y_test
-        ),
+        "3-NN on the given labels": knn_accuracy(X_train, given, X_test, y_test),
         "BLMNNClassifier": classifier.score(X_test, y_test),
     }
     yield f"{len(X_train):,} training digits, with {FLIPPED:.0%} of their labels flipped at random."
-    yield f"\nAccuracy on {len(X_test):,} other digits"
-    yield from (f"  {method:<54}{accuracy:6.1%}" for method, accuracy in accuracies.items())
+    yield f"\nHow well each of {len(X_test):,} other digits ranks the rest (mean average precision)"
+    yield from (f"  {name:<28}{retrieval_map(rows, y_test):6.1%}" for name, rows in rankings.items())
+    yield "\nAccuracy on them"
+    yield from (f"  {name:<28}{accuracy:6.1%}" for name, accuracy in accuracies.items())
 
     wrong, flagged = given != y_train, metric.mislabel_proba_ > 0.5
     yield "\nWrong labels"

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
-    """Bayesian large-margin metric learning from labels that may be wrong, or from people's judgements.
+    """Bayesian metric learning from labels that may be wrong, from matches, or from people's judgements.
 
     Parameters
     ----------
@@ -40,10 +40,10 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
         The number of columns of `transform`. None keeps all working dimensions.
     max_dims : "auto", int or None
         Wider input is reduced to this many working dimensions. None keeps all. "auto" is 100, but keeps all
-        for judgements of items without features, where X is the identity.
+        under "angular" and "softmax", for matches alone, and for judgements where X is the identity.
     column_scaling : {"auto", "standard", "none"}
-        "auto" evens out the columns' units only where that helps, "standard" always standardises them, and
-        "none" never does.
+        "auto" learns how far to even out the columns' units, "standard" standardises them, and "none" leaves
+        them as they are.
     n_targets, n_impostors : int
         How many of each row's classmates, and of its nearest rows of other classes, form its triplets.
     drop_satisfied : bool
@@ -67,21 +67,24 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
         Show a bar for stages that take over two seconds, on a terminal or in a notebook.
     random_state : int, generator or None
         The same seed gives the same result. None draws one from NumPy's global state.
-    kernel : None, "rbf" or "cosine"
+    kernel : None, "rbf", "cosine" or "angular"
         "rbf" learns a non-linear metric, on Gaussian kernel features whose width is chosen for you. "cosine"
-        learns on rows scaled to unit length. `encode` gives the features.
+        learns on rows scaled to unit length. "angular" learns the angle after the map, so `transform` gives
+        rows of unit length; use it for pretrained embeddings. `encode` gives the features.
     column_types : dict or None
         How to read the columns of a frame, by name, where the automatic choice is wrong: "number", "amount",
         "category", "text", "date", "dmy", "mdy" or "ignore".
     prior : str, object or function
         "gaussian", "low_rank", "horseshoe", an object from `bayesdml.models`, or a NumPyro function from the
         number of working dimensions to the matrix. "auto" is Gaussian under the hinge, or if `prior_mean` or
-        `prior_variance` is given, and otherwise `LowRank(isotropic=True)`. Outside the hinge, "gaussian"
+        `prior_variance` is given. Under the softmax, and for two-way choices on over 100 columns, it stays
+        near the prior mean by a learned spread. Otherwise it is of low rank. Outside the hinge, "gaussian"
         learns its scale unless `prior_variance` is given.
     likelihood : str, object or function
-        "hinge", "logistic", an object from `bayesdml.models`, or a NumPyro function from the squared
-        distances (near, far) to the log likelihood of each comparison. "auto" is logistic for judgements. It
-        is the hinge for labels, for `paper`, `cavi` and `gibbs`, and for a backend or guide function.
+        "hinge", "logistic", "softmax", an object from `bayesdml.models`, or a NumPyro function from the
+        squared distances (near, far) to the log likelihood of each comparison. "auto" is the softmax under
+        "angular" and for matches alone, and for judgements the model of their kind. It is the hinge for
+        labels, for `paper`, `cavi` and `gibbs`, and for a backend or guide function.
 
     Attributes
     ----------
@@ -155,7 +158,8 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
         quadruplets : (t, 4)
             Row positions (a, b, c, d), where a and b are more alike than c and d.
         similar, dissimilar : (s, 2) and (t, 2)
-            Row positions of pairs. Give both.
+            Row positions of pairs. `similar` alone gives matches: each first row chooses the second among
+            other rows.
         weights : (t,), or (s + t,) for pairs with the similar ones first
             How many times each judgement was given. Repeats and contradictions all count.
         covariates : dict or None

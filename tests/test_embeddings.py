@@ -1,0 +1,169 @@
+"""Wide rows, angles and matches alone, as a user with pretrained embeddings meets them."""
+
+import subprocess
+import sys
+
+import faiss
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.preprocessing import normalize
+
+from bayesdml import BLMNN, BLMNNClassifier, load
+from bayesdml.diagnostics import check_coverage
+from bayesdml.evaluation import map_at_r
+
+WIDTH = 120
+
+
+def embedded(n_things, each, seed, width=WIDTH):
+    """Things differ in every direction. Their rows also differ in style, which is the same few directions."""
+    rng, style = np.random.default_rng(seed), np.random.default_rng(99).normal(size=(4, width))
+    things = np.tile(np.arange(n_things), each)
+    X = rng.normal(size=(n_things, width))[things] + 0.8 * rng.normal(size=(len(things), width))
+    return normalize(X + 0.7 * rng.normal(size=(len(things), 4)) @ style), things
+
+
+def matches(n, wrong=0.0):
+    pairs, count = np.arange(2 * n).reshape(2, -1).T, int(wrong * n)
+    pairs[:count, 1] = np.roll(pairs[:count, 1], 1)
+    return pairs
+
+
+def recall(mapped):
+    queries, answers = np.split(mapped(embedded(300, 2, seed=1)[0]), 2)
+    return np.mean(cdist(queries, answers).argmin(axis=1) == np.arange(300))
+
+
+X, COSINE = embedded(250, 2, seed=0)[0], recall(normalize)
+NEW = embedded(20, 2, seed=2)[0]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return BLMNN(kernel="angular").fit(X, similar=matches(250))
+
+
+def test_matches_alone_teach_what_to_ignore(model):
+    assert COSINE < 0.6
+    assert recall(model.transform) > 0.9
+    assert recall(BLMNN().fit(X, similar=matches(250)).transform) > 0.9
+
+
+def test_wrong_matches_do_bounded_harm_and_are_counted():
+    noisy = BLMNN(kernel="angular").fit(X, similar=matches(250, wrong=0.3))
+    assert recall(noisy.transform) > 0.85
+    assert noisy.backend_posterior_.hyperparameters["lapse_rate"].item() == pytest.approx(0.3, abs=0.08)
+
+
+def test_angular_rows_have_unit_length_and_the_usual_identities(model):
+    mapped = model.transform(NEW)
+    np.testing.assert_allclose(np.linalg.norm(mapped, axis=1), 1, atol=1e-6)
+    np.testing.assert_allclose(mapped, model.encode(NEW) @ model.components_.T, atol=1e-9)
+    np.testing.assert_allclose(model.transform(sparse.csr_array(NEW)), mapped, atol=1e-9)
+    distance = model.predict_distance(NEW[:20], NEW[20:])
+    np.testing.assert_allclose(distance.mean, ((mapped[:20] - mapped[20:]) ** 2).sum(axis=1), rtol=1e-5)
+    lower, upper = distance.interval(0.9)
+    assert (lower >= 0).all() and (lower < distance.mean).all() and (distance.mean < upper).all()
+    np.testing.assert_allclose(distance.sample(3000, 0).std(axis=0), distance.std, rtol=0.1)
+
+
+def test_an_inner_product_index_finds_the_same_neighbours(model):
+    index = faiss.IndexFlatIP(len(model.components_))
+    index.add(model.transform(X).astype(np.float32))
+    found = index.search(model.transform(NEW).astype(np.float32), 3)[1]
+    np.testing.assert_array_equal(found, model.kneighbors(NEW, 3, return_distance=False))
+
+
+@pytest.mark.parametrize("rows", [True, False])
+def test_a_file_gives_the_same_answers(model, rows, tmp_path):
+    model.save(tmp_path / "model.npz", rows=rows)
+    loaded, (A, B) = load(tmp_path / "model.npz"), np.split(NEW, 2)
+    np.testing.assert_array_equal(loaded.transform(NEW), model.transform(NEW))
+    np.testing.assert_allclose(loaded.predict_distance(A, B).std, model.predict_distance(A, B).std)
+    np.testing.assert_allclose(loaded.prob_same(A, B), model.prob_same(A, B))
+
+
+@pytest.mark.parametrize("settings", [{"max_dims": None}, {"kernel": "angular"}, {"likelihood": "softmax"}])
+def test_directions_that_training_rows_do_not_span_keep_a_weight(settings):
+    few, labels = embedded(10, 6, seed=0)
+    fitted = BLMNN(calibrate=False, **settings).fit(few, labels)
+    unspanned = np.linalg.svd(few - few.mean(axis=0))[2][len(few) :]
+    weights = np.linalg.norm(unspanned @ fitted.components_.T, axis=1)
+    assert weights.min() > 0.1 * np.median(np.linalg.norm(fitted.components_, axis=0))
+    new, truth = embedded(40, 5, seed=1)
+    assert map_at_r(fitted.transform(new), truth) > map_at_r(new, truth)
+
+
+def test_the_default_says_when_its_cut_drops_much_of_the_spread():
+    rows, labels = embedded(100, 5, seed=0, width=400)
+    with pytest.warns(UserWarning, match=r"keeps 100 of 400 dimensions.*max_dims=None"):
+        assert BLMNN(label_noise=None).fit(rows, labels).transform(rows).shape[1] == 100
+    assert BLMNN(label_noise=None, max_dims=100).fit(rows, labels).transform(rows).shape[1] == 100
+
+
+@pytest.mark.parametrize("inference", ["laplace", "map"])
+def test_a_few_wide_pairs_cannot_take_the_metric_far_below_the_plain_one(inference):
+    similar = matches(250)[:60]
+    dissimilar = np.column_stack([similar[:, 0], np.roll(similar[:, 1], 1)])
+    fitted = BLMNN(inference, max_dims=None).fit(X, similar=similar, dissimilar=dissimilar)
+    assert recall(fitted.transform) > COSINE
+
+
+def test_the_default_path_needs_no_numpyro():
+    program = (
+        "import sys, numpy as np; from bayesdml import BLMNN\n"
+        "X = np.tile(np.random.default_rng(0).normal(size=(40, 5)), (2, 1)) + np.eye(80, 5)\n"
+        "model = BLMNN(kernel='angular').fit(X, similar=np.arange(80).reshape(2, -1).T)\n"
+        "model.predict_distance(X[0], X[1]); assert 'numpyro' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_diagnose_sets_the_learned_metric_beside_the_plain_one(model):
+    verdict = model.diagnose()
+    assert verdict.ok
+    assert verdict.diagnostics["held_out_learned"] > verdict.diagnostics["held_out_plain"] + 0.2
+
+
+def test_diagnose_calls_a_metric_that_is_worse_than_the_plain_one_a_problem():
+    rng, labels = np.random.default_rng(0), np.arange(300) % 50
+    rows = 2 * rng.normal(size=(50, 20))[labels] + rng.normal(size=(300, 20))
+    verdict = BLMNN(n_components=2, label_noise=None).fit(rows, labels).diagnose()
+    assert any("worse than the plain distance" in each for each in verdict.problems)
+
+
+def test_the_classifier_takes_angles():
+    rows, labels = embedded(8, 20, seed=0)
+    classifier = BLMNNClassifier(kernel="angular").fit(rows[:80], labels[:80])
+    assert classifier.score(rows[80:], labels[80:]) > 0.95
+
+
+def test_a_frames_column_of_vectors_is_read_as_its_numbers(model):
+    framed = BLMNN(kernel="angular").fit(pd.DataFrame({"embedding": list(X)}), similar=matches(250))
+    mapped = framed.transform(pd.DataFrame({"embedding": list(NEW)}))
+    np.testing.assert_allclose(cdist(mapped, mapped), cdist(*[model.transform(NEW)] * 2), atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("settings", "similar", "message"),
+    [
+        ({}, [[0, 1], [2, 2]], r"similar\[1\] matches a row with itself"),
+        ({}, [[0, 1], [1, 2], [2, 3]], "none is an alternative"),
+        ({"likelihood": "hinge"}, [[0, 1], [2, 3]], "give dissimilar pairs too"),
+        ({"kernel": "angular", "prior": "gaussian"}, [[0, 1], [2, 3]], "needs lengths"),
+    ],
+)
+def test_what_matches_cannot_do_is_named(settings, similar, message):
+    with pytest.raises(ValueError, match=message):
+        BLMNN(**settings).fit(X[:4], similar=similar)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", [None, "angular"])
+def test_intervals_from_matches_cover(kernel):
+    rows = embedded(1500, 2, seed=0, width=30)[0]
+    found = check_coverage(BLMNN(kernel=kernel), rows, similar=matches(1500), n_sets=6, levels=[0.9])
+    assert found["observed"].between(0.8, 0.97).all(), found
