@@ -15,7 +15,7 @@ from bayesdml import BLMNN, DDML, LMNN, BLMNNClassifier, load
 from bayesdml.evaluation import flip_labels
 from bayesdml.fitting import held_out, stages
 from bayesdml.queries import identities
-from bayesdml.queries.match_learning import log_ratio_weights
+from bayesdml.queries.match_learning import _regression
 
 X, Y = people(60, 8, seed=0)
 NEW, NEW_Y = people(600, 6, seed=1)
@@ -36,7 +36,7 @@ def false_accepts(model, rows, labels, rate):
 def test_the_regression_recovers_a_known_log_ratio():
     rng = np.random.default_rng(0)
     same, different = (np.c_[np.ones(n), rng.normal(mean, size=n)] for mean, n in ((2, 9000), (0, 40_000)))
-    np.testing.assert_allclose(log_ratio_weights(same, different, [(None, None)] * 2), [-2, 2], atol=0.07)
+    np.testing.assert_allclose(_regression(same, different, [(None, None)] * 2).x, [-2, 2], atol=0.07)
 
 
 def test_prob_same_is_near_the_true_probability(model):

@@ -200,7 +200,8 @@ def plot_comparison(table: pd.DataFrame, *, n_pairs: int = 6, ax: Axes | None = 
             (mean < low, low, r"$\downarrow$"),
             (mean > high, high, r"$\uparrow$"),
         ):
-            ax.scatter(x[is_beyond], np.full(is_beyond.sum(), edge), 90, colour, marker=arrow, clip_on=False)
+            edges = np.full(is_beyond.sum(), edge)
+            ax.scatter(x[is_beyond], edges, 90, color=colour, marker=arrow, clip_on=False)
     ax.set_ylim(low, high)
     ax.axhline(1, color="0.7", linewidth=0.8, zorder=0)
     ax.set_xticks(range(len(pairs)), [("nearest", "random")[pair % 2] for pair in pairs])

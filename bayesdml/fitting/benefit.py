@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesdml.evidence.base import NoComparisonsError
 from bayesdml.evidence.classes import Classes
 from bayesdml.features import scatter
 from bayesdml.fitting import held_out, stages
 from bayesdml.fitting.result import Fit
+from bayesdml.inference.choice_search import choices_of
 from bayesdml.models.choice_pass import ChoicePass
-from bayesdml.numerics.pools import Pools
 from bayesdml.numerics.symmetric import unit_rows
 
 _HELD_OUT = 0.25
@@ -27,7 +26,7 @@ def held_out_scores(fit: Fit) -> np.ndarray | None:
         return _of_choices(fit) if fit.problem.model.fast_path == "choices" else None
     try:
         return _of_classes(fit)
-    except NoComparisonsError:
+    except (ValueError, FloatingPointError):  # too few rows, or a failure that calibration has told of
         return None
 
 
@@ -49,7 +48,7 @@ def _of_classes(fit: Fit) -> np.ndarray | None:
 def _of_choices(fit: Fit) -> np.ndarray | None:
     """Score whether the chosen option is the nearest."""
     problem, rng = fit.problem, np.random.default_rng([fit.seed, 8])
-    comparisons = problem.triplets if isinstance(problem.triplets, Pools) else problem.trials
+    comparisons = choices_of(problem)
     is_held = rng.random(comparisons.weights.shape) < _HELD_OUT
     tests = comparisons._replace(weights=comparisons.weights * is_held)
     if not 0 < tests.weights.sum() < comparisons.weights.sum():

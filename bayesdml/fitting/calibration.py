@@ -110,7 +110,7 @@ def _choose_halves(
 
     def part(rows: np.ndarray) -> _Part:
         share = len(np.unique(groups[rows])) / n_groups
-        change = reweigh and reweigh(ordinary[rows], share, rng)
+        change = reweigh and reweigh(ordinary[rows], share, rng.spawn(1)[0])
         return _Part(rows, share, evidence.subset(ordinary[rows]), int(rng.integers(2**31)), change)
 
     halvings = []

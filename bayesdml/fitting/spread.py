@@ -13,7 +13,7 @@ from scipy.special import ndtri, stdtrit
 
 from bayesdml.fitting.result import Fit
 from bayesdml.models.softmax import NearMean
-from bayesdml.numerics.symmetric import contrast_variance
+from bayesdml.numerics.symmetric import contrast_variance, quadratic_form
 from bayesdml.posterior.gaussian import StructuredGaussian
 
 _LEVEL = 0.95  # the Gaussian stands in for Student's t, and agrees with it on the central 90% interval
@@ -63,7 +63,16 @@ def spread_of(whole: Fit, splits: list[Split], rows: np.ndarray, held: float) ->
         entries *= seen.sum() / implied.sum()
     allowance = stdtrit(len(splits), _LEVEL) / ndtri(_LEVEL)
     factor = allowance * weights.T * np.sqrt(shrinking / len(splits))
+    if isinstance(whole.problem.model.prior, NearMean) and not whole.problem.model.is_angular:
+        diagonal = np.diag(inverse @ metric @ inverse.T)
+        factor = np.column_stack([factor, _doubt_of_scale(whole, rows[:, : whole.space.n_dims]) * diagonal])
     return StructuredGaussian(mean, entries, factor, report=whole.posterior.report, basis=basis)
+
+
+def _doubt_of_scale(whole: Fit, rows: np.ndarray) -> float:
+    """Refits hold a learned scale, so its relative sd is the backend's: what unrelated distances share."""
+    shared = whole.posterior.covariance(rows, np.roll(rows, 1, axis=0)).mean()
+    return float(np.sqrt(max(shared, 0)) / quadratic_form(rows, whole.posterior.mean).mean())
 
 
 def _diagonalising(metric: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

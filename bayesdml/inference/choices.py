@@ -1,54 +1,43 @@
-"""The fast path of `NearMean` times a choice: its mode and a structured Laplace posterior, in NumPy.
+"""The fast path of `NearMean` times a choice, and how it learns the spread and the scalars.
 
-The spread and the scale maximise the Laplace approximation to the evidence (MacKay 1992), since their joint
-mode with the matrix would overfit. The curvature is taken entry by entry, along the rows' principal axes.
+Their joint mode with the matrix would overfit: a wide matrix can memorise every wrong match, and the lapse
+rate then falls to 0. So independent trials set them on a part that is held out. Choices of classmates share
+their rows, so none can be held out, and their labels are mended already. There the evidence sets them.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import softmax
 
 from bayesdml._types import Key
-from bayesdml.inference.hinge import curvature_blocks, inverse_root
-from bayesdml.inference.mode import ModeOptions, descend
+from bayesdml.inference.choice_search import Search, choices_of
+from bayesdml.inference.mode import ModeOptions
 from bayesdml.inference.paths import Path
 from bayesdml.inference.problem import Problem
-from bayesdml.models.base import THRESHOLD_DOUBT, USUAL_THRESHOLD
-from bayesdml.models.choice_pass import ChoicePass, Scalars
-from bayesdml.models.likelihoods import ATTENTIVE_ANSWERS, Logistic
+from bayesdml.models.choice_pass import ChoicePass
 from bayesdml.models.model import Model
-from bayesdml.models.priors import SCALE_DOUBT
 from bayesdml.models.softmax import SPREAD_DOUBT, USUAL_SPREAD, NearMean
 from bayesdml.numerics.pools import Pools
-from bayesdml.numerics.symmetric import (
-    Packing,
-    contrast_variance,
-    packed_size,
-    quadratic_form,
-    tapered_factor,
-)
-from bayesdml.posterior.base import PointEstimate, Posterior, Report
-from bayesdml.posterior.gaussian import StructuredGaussian
+from bayesdml.numerics.trials import Trials
+from bayesdml.posterior.base import PointEstimate, Posterior
 
 if TYPE_CHECKING:
     from bayesdml.inference.laplace import Laplace
 
-_SAMPLE = 3000  # rows or anchors, which fix the axes and each entry's curvature to some percent
 # A round sets the spread anew. Held-out scores are flat over a factor of 2, so this change ends them.
 _MOST_ROUNDS, _SETTLED = 6, 0.15
-_FIRST_LAPSE_RATE = 0.05
-_ROUGHER = 10  # two refits differ by far more than that leaves undone
-# `tol` is in nats per parameter, and few of them count. Each that does stands for this many.
-_PARAMETERS_PER_EFFECTIVE = 20
+_SPREADS, _HOPELESS = USUAL_SPREAD * 2.0 ** np.arange(-2, 4), 3.0  # nats below the best, which end the climb
+_HELD_OUT, _MOST_HELD_OUT = 0.25, 3000
+_ROUGHER = 10  # refits and trial spreads differ by far more than that leaves undone
 
 
 class ChoicePath(Path):
     runs_jax = False
 
     def mode(self, problem: Problem, options: ModeOptions = ModeOptions()) -> PointEstimate:  # noqa: B008
-        return _Search.run(problem, options).point()
+        return _settled(problem, options).point()
 
     def unused_options(self, runs_chains: bool) -> tuple[str, ...]:
         return "smoothing", "max_dense_dims", "correct"
@@ -57,192 +46,65 @@ class ChoicePath(Path):
         """It takes a few (D, D) matrices, whatever the options."""
 
     def laplace(self, problem: Problem, backend: "Laplace", key: Key) -> Posterior:
-        return _Search.run(problem, backend.mode_options).gaussian()
+        return _settled(problem, backend.mode_options).gaussian()
 
 
-@dataclass
-class _Search:
-    """The matrix is root (I + deviation)^2 root'. `scalars` are unconstrained, in the order of `Scalars`."""
-
-    problem: Problem
-    choices: ChoicePass
-    sample: np.ndarray
-    root: np.ndarray
-    deviation: np.ndarray
-    scalars: np.ndarray
-    is_free: np.ndarray
-    spread: float
-    report: Report
-
-    @classmethod
-    def run(cls, problem: Problem, options: ModeOptions) -> "_Search":
-        prior, likelihood = problem.model.prior, problem.model.likelihood
-        assert isinstance(prior, NearMean) and isinstance(likelihood, Logistic)
-        comparisons = problem.triplets if isinstance(problem.triplets, Pools) else problem.trials
-        sample, root = problem.rows[:: -(-len(problem.rows) // _SAMPLE)], tapered_factor(problem.prior_mean).T
-        root = root @ np.linalg.eigh(root.T @ (sample.T @ sample) @ root)[1]
-        lapse_rate = (
-            _FIRST_LAPSE_RATE if likelihood.lapse_rate is None else max(likelihood.lapse_rate, 1e-300)
-        )
-        scalars = np.array([np.log(prior.scale or 1), logit(lapse_rate), np.log(USUAL_THRESHOLD)])
-        choices = ChoicePass(problem.rows, comparisons, problem.model.is_angular)
-        is_free = np.array([prior.scale is None, likelihood.lapse_rate is None, choices.has_threshold])
-        self = cls(
-            problem, choices, sample, root, 0 * root, scalars, is_free, prior.spread or USUAL_SPREAD, Report()
-        )
-        if is_refit := bool(prior.spread and prior.scale):
-            options = options._replace(tol=_ROUGHER * options.tol)
-        # The first round starts from a guess at the scale, so its curvature is only a guess too.
-        for round_number in range(1 if is_refit else _MOST_ROUNDS):
-            curvature, leverages = self._curvature()
-            before = self.spread
-            if round_number and prior.spread is None:
-                self.spread = self._likeliest_spread(leverages)
-            if round_number > 1 and abs(np.log(self.spread / before)) < _SETTLED / 2:
-                self.spread = before
-                break
-            self._descend(curvature, leverages, options)
-        return self
-
-    @property
-    def _turn(self) -> np.ndarray:
-        return np.eye(len(self.root)) + self.deviation
-
-    @property
-    def _matrix(self) -> np.ndarray:
-        root = self.root @ self._turn
-        return root @ root.T
-
-    @property
-    def _length(self) -> float:
-        """Angles are between rows of length 1, which this brings to the units of the prior mean."""
-        return (
-            float(quadratic_form(self.sample, self.problem.prior_mean).mean())
-            if self.choices.is_angular
-            else 1.0
-        )
-
-    def _constrained(self, scalars: np.ndarray, length: float) -> Scalars:
-        return Scalars(length * np.exp(scalars[0]), expit(scalars[1]), np.exp(scalars[2]))
-
-    def _contrasts(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Return differences along the axes, scaled so that each pair is a term of the Fisher information."""
-        scalars = self._constrained(self.scalars, self._length)
-        root = (self.root * np.sqrt(scalars.scale)).astype(self.choices.dtype)
-        return [(a @ root, b @ root) for a, b in self.choices.contrasts(self._matrix, scalars, _SAMPLE)]
-
-    @property
-    def _gains(self) -> np.ndarray:
-        """The squared change in each entry of (I + S)^2 for a change in that entry of S."""
-        return np.add.outer(*[self._turn.diagonal()] * 2) ** 2
-
-    def _curvature(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the likelihood's curvature (D, D) in each entry of S, and the sampled trials' leverages."""
-        contrasts = self._contrasts()
-        entries, diagonal = curvature_blocks(contrasts, len(self.root))
-        np.fill_diagonal(entries, diagonal.diagonal())
-        curvature = np.maximum(entries, 0) * self._gains * self.choices.thinning(_SAMPLE)
-        variances = (self._gains / (curvature + self.spread**-2)).astype(self.choices.dtype)
-        leverages = [contrast_variance(a, b, variances) for a, b in contrasts]
-        return curvature, np.maximum(sum(leverages), 0, dtype=float)
-
-    def _n_effective(self, leverages: np.ndarray) -> float:
-        """A trial can settle one parameter at most, which curvatures taken entry by entry do not know."""
-        return self.choices.thinning(_SAMPLE) * float(np.sum(leverages / (1 + leverages)))
-
-    def _likeliest_spread(self, leverages: np.ndarray) -> float:
-        prior_count = 1 / (2 * SPREAD_DOUBT**2)  # of the gamma distribution that resembles the spread's prior
-        squares = np.sum(self.deviation**2) + prior_count * USUAL_SPREAD**2
-        return float(np.sqrt(squares / (self._n_effective(leverages) + prior_count)))
-
-    def _descend(self, curvature: np.ndarray, leverages: np.ndarray, options: ModeOptions) -> None:
-        first, precision, length, dtype = self.scalars, self.spread**-2, self._length, self.choices.dtype
-        start, turn, axes = self.deviation.astype(dtype), self._turn.astype(dtype), self.root.astype(dtype)
-        steps = ((curvature + precision) ** -0.5).astype(dtype)
-        scalar_steps = self.is_free * np.array([1, 4, 1]) / np.sqrt(self.choices.total_weight + 1)
-        thinning, packing = self.choices.thinning(_SAMPLE), Packing(len(start))
-
-        def unpacked(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            scalars = np.clip(first + scalar_steps * x[:3], [-30, -np.inf, -30], 30)
-            return steps * packing.unpack(x[3:]).astype(dtype), scalars
-
-        def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-            step, scalars = unpacked(x)
-            root, deviation, now = axes @ (turn + step), start + step, self._constrained(scalars, length)
-            loss, of_matrix, of_scalars = self.choices.loss(root @ root.T, now)
-            half = axes.T @ (of_matrix.astype(dtype) @ root)
-            # A larger scale narrows the posterior, which the evidence charges for.
-            narrowing = leverages * np.exp(2 * (scalars[0] - first[0]))
-            energy, pulls = _scalar_priors(scalars)
-            energy += (
-                thinning * np.log1p(narrowing).sum() / 2 + precision * np.sum(deviation**2, dtype=float) / 2
-            )
-            pulls += of_scalars * [now.scale, now.lapse_rate * (1 - now.lapse_rate), now.threshold]
-            pulls[0] += self._n_effective(narrowing)
-            of_entries = packing.pack(steps * (half + half.T + precision * deviation))
-            return loss + energy, np.append(scalar_steps * pulls, of_entries)
-
-        size = 3 + packed_size(len(start))
-        counted = min(size, _PARAMETERS_PER_EFFECTIVE * (self._n_effective(leverages) + 1))
-        x, report = descend(
-            objective, size, options._replace(tol=options.tol * counted / size), self.problem.progress
-        )
-        step, self.scalars = unpacked(x)
-        self.deviation = self.deviation + step
-        self.report = replace(
-            report,
-            n_iter=self.report.n_iter + report.n_iter,
-            trace=np.append(self.report.trace, report.trace),
-        )
-
-    @property
-    def _unit(self) -> float:
-        """What turns `_matrix` into the model's matrix, under which angular rows have a mean square of 1."""
-        is_angular = self.choices.is_angular
-        return (
-            1 / quadratic_form(self.sample, self._matrix).mean()
-            if is_angular
-            else float(np.exp(self.scalars[0]))
-        )
-
-    def point(self) -> PointEstimate:
-        scalars = self._constrained(self.scalars, self._length)
-        sites = {"spread": self.spread, "scale": np.exp(self.scalars[0])}
-        sites |= {
-            name: getattr(scalars, name)
-            for name, is_free in zip(Scalars._fields[1:], self.is_free[1:], strict=True)
-            if is_free
-        }
-        sites |= {"temperature": 1 / scalars.scale} if self.choices.is_angular else {}
-        return PointEstimate(
-            self._unit * self._matrix,
-            self.report,
-            {name: np.full((1, 1), value) for name, value in sites.items()},
-        )
-
-    def gaussian(self) -> StructuredGaussian:
-        """Return the Laplace posterior, with the matrix taken as linear in S around the mode."""
-        entries, diagonal = (
-            self.choices.thinning(_SAMPLE) * each
-            for each in curvature_blocks(self._contrasts(), len(self.root))
-        )
-        variances, weights = self._gains * self.spread**2 + 1e-30, (self._turn**2).sum(axis=0)
-        # The scale moves the whole diagonal together.
-        of_prior = np.diag(variances.diagonal()) + SCALE_DOUBT**2 * np.outer(weights, weights)
-        factor = inverse_root(np.linalg.inv(of_prior) + diagonal)
-        if self.choices.is_angular:  # the model divides it out
-            squares = ((self.sample @ self.root) ** 2).mean(axis=0)
-            factor -= np.outer(weights, squares @ factor) / (squares @ weights)
-        entry_variance = (1 - np.eye(len(weights))) / (2 * (np.maximum(entries, 0) + 1 / variances))
-        point, basis = self.point(), self.root * np.sqrt(self._unit)
-        return StructuredGaussian(
-            point.mean, entry_variance, factor, None, self.report, basis, point.hyperparameters
-        )
+def _settled(problem: Problem, options: ModeOptions) -> Search:
+    search, prior, choices = Search.at_prior_mean(problem), problem.model.prior, choices_of(problem)
+    assert isinstance(prior, NearMean)
+    rough = options._replace(tol=_ROUGHER * options.tol)
+    is_refit = prior.spread is not None
+    if isinstance(choices, Pools) and np.array_equal(choices.anchors, choices.options):
+        if is_refit:
+            search.descend(*search.curvature(), rough)
+        else:
+            _by_evidence(search, options)
+        return search
+    search = (search if is_refit else _by_holding_out(search, choices, rough)).doubting(search.choices)
+    search.descend(*search.curvature(), rough if is_refit else options, moves_scalars=is_refit)
+    return search
 
 
-def _scalar_priors(scalars: np.ndarray) -> tuple[float, np.ndarray]:
-    """Return minus the log prior density of the unconstrained scalars (3,), and its gradient."""
-    offsets, doubts = scalars[::2] - [0, np.log(USUAL_THRESHOLD)], np.array([SCALE_DOUBT, THRESHOLD_DOUBT])
-    of_lapses = np.logaddexp(0, -scalars[1]) + ATTENTIVE_ANSWERS * np.logaddexp(0, scalars[1])
-    gradient = np.insert(offsets / doubts**2, 1, (1 + ATTENTIVE_ANSWERS) * expit(scalars[1]) - 1)
-    return float(np.sum((offsets / doubts) ** 2) / 2 + of_lapses), gradient
+def _by_evidence(search: Search, options: ModeOptions) -> None:
+    # The first round starts from a guess at the scale, so its curvature is only a guess too.
+    for round_number in range(_MOST_ROUNDS):
+        curvature, leverages = search.curvature()
+        spread = search.likeliest_spread(leverages) if round_number else search.spread
+        if round_number > 1 and abs(np.log(spread / search.spread)) < _SETTLED / 2:
+            return
+        search.spread = spread
+        search.descend(curvature, leverages, options)
+
+
+def _by_holding_out(search: Search, choices: Pools | Trials, options: ModeOptions) -> Search:
+    """Climb through the spreads, each from the last one's mode, and average them by their held-out fit."""
+    rows, is_angular = search.problem.rows, search.choices.is_angular
+    kept, held = (ChoicePass(rows, part, is_angular) for part in _split(choices, len(rows)))
+    if not (kept.total_weight and held.total_weight):
+        return search
+    tried, scores = [], []
+    search.fit_scalars(held)
+    for spread in _SPREADS:
+        search = replace(search, spread=float(spread)).doubting(kept)
+        search.descend(*search.curvature(), options, moves_scalars=False)
+        tried.append(search)
+        scores.append(search.fit_scalars(held) - (np.log(spread / USUAL_SPREAD) / SPREAD_DOUBT) ** 2 / 2)
+        if scores[-1] < max(scores) - _HOPELESS:
+            break
+    proba = softmax(scores)
+    return replace(
+        tried[proba.argmax()],
+        spread=float(np.exp(proba @ np.log(_SPREADS[: len(tried)]))),
+        scalars=proba @ [each.scalars for each in tried],
+        report=search.report,
+    )
+
+
+def _split(choices: Pools | Trials, n_rows: int) -> list[Pools | Trials]:
+    """Held-out anchors choose among held-out options, which the others are not offered."""
+    rng, share = np.random.default_rng(0), min(_HELD_OUT, _MOST_HELD_OUT / choices.weights.size)
+    if isinstance(choices, Pools):
+        is_held = rng.random(n_rows) < share
+        return [choices.among(~is_held), choices.among(is_held)]
+    is_held = rng.random(len(choices.weights)) < share
+    return [choices.take(~is_held), choices.take(is_held)]

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from bayesdml.evidence.answers import Answers
 from bayesdml.labels.confusions import (
     ANNOTATOR_STRENGTHS,
-    RATE_STRENGTH,
+    RATE_ERRORS,
     STRENGTHS,
     entries,
     with_odds,
@@ -79,10 +79,8 @@ class Channel:
         right = own * self.agrees
         rate, rate_counts = self._fixed_rate, np.inf
         if rate is None:
-            rate, rate_counts = (
-                float((weights.sum() - right.sum() + 0.1) / (weights.sum() + 1)),
-                RATE_STRENGTH,
-            )
+            rate = float((weights.sum() - right.sum() + 0.1) / (weights.sum() + 1))
+            rate_counts = RATE_ERRORS / rate
         flips = 1 / max(n_classes - 1, 1)
         sums = _others(self._cells, own), _others(self._true, own), _others(self._true, right)
         proba, error = entries(self.agrees, flips, *sums, rate, rate_counts, strengths.pooled * n_classes)

@@ -8,8 +8,9 @@ from scipy import sparse
 # Pseudo-counts per entry of the pooled T. Many suit flips that ignore the class, few suit flips between
 # pairs.
 STRENGTHS = (1.0, 3.0, 10.0, 30.0, 300.0)
-# Rows at the common rate that each class's own rate starts with. At 0.2 its prior spread is then 0.12.
-RATE_STRENGTH = 10.0
+# Errors at the common rate that each class's own rate starts with, so that its prior spread is about 75% of
+# that rate. A fixed number of rows would let a low rate fall to 0 in every class that shows few errors.
+RATE_ERRORS = 1.3
 # Pseudo-counts per row of an annotator's T. Few suit annotators with habits of their own.
 ANNOTATOR_STRENGTHS = (3.0, 10.0, 30.0, 300.0)
 

@@ -17,6 +17,10 @@ from bayesdml.labels.out_of_fold import Scores
 _DRAWS = 9  # evenly spaced quantiles of the rate, over which each row's probabilities are averaged
 _NEGLIGIBLE = 5.0  # nats below the best
 _GROWTH = 1.8  # of the steps, which must cover both a narrow peak and a plateau
+# Small weights would also mimic wrong labels in classes that lie far apart. But overlap leaves rows between
+# the classes, so it may lower the rate by about this many times the doubt that the usual weights leave. Two
+# Gaussians that almost coincide, the worst case, take about four.
+_OVERLAP_PER_DOUBT = 3.0
 
 
 class Rates(NamedTuple):
@@ -27,13 +31,14 @@ class Rates(NamedTuple):
 
 
 def rates(channel: Channel, noise: Noise, scores: Scores, weights: np.ndarray) -> Rates:
-    """Return quantiles under a prior that is flat up to where labels say nothing."""
+    """Return quantiles under a prior that is flat where classes overlap, up to where labels say nothing."""
     n_answers, n_classes = max(channel.answers.weights.sum(), 1), channel.answers.n_classes
     # On this scale a share has the same standard error everywhere, and 0 is in reach.
     centre, step = np.arcsin(np.sqrt(noise.rate)), 1 / np.sqrt(n_answers)
     ends = np.arcsin(np.sqrt([0.05 / (n_answers + 1), max(0.95 * (1 - 1 / n_classes), noise.rate)]))
 
-    prior = scores.pooled(weights)
+    prior, luck = scores.pooled(weights), np.sqrt(noise.rate * (1 - noise.rate) / n_answers)
+    reach = _OVERLAP_PER_DOUBT * np.hypot(1 - prior.max(axis=1).mean(), luck)
 
     def odds_at(angle: np.ndarray | float) -> np.ndarray:
         return np.exp(logit(np.sin(angle) ** 2) - logit(noise.rate))
@@ -41,8 +46,8 @@ def rates(channel: Channel, noise: Noise, scores: Scores, weights: np.ndarray) -
     def fitted(angle: float, start: np.ndarray) -> tuple[np.ndarray, float]:
         likelihood, scale = channel.likelihood(noise, float(odds_at(angle)))
         lenient = channel.lenient(likelihood, prior)
-        best, value = stacking.fit_weights(start, scores.values, scores.offset, lenient)
-        return best, value + scale
+        best, value = stacking.fit_weights(start, scores.values, scores.offset, lenient, any_scale=True)
+        return best, value + scale - (max(noise.rate - np.sin(angle) ** 2, 0) / reach) ** 2 / 2
 
     tried = {centre: fitted(centre, weights)}
     for sign, end in zip((-1, 1), ends, strict=True):

@@ -49,12 +49,16 @@ def pool(weights: np.ndarray, scores: np.ndarray, offset: np.ndarray | float = 0
 
 
 def fit_weights(
-    start: np.ndarray, scores: np.ndarray, offset: np.ndarray, likelihood: np.ndarray
+    start: np.ndarray, scores: np.ndarray, offset: np.ndarray, likelihood: np.ndarray, any_scale: bool = False
 ) -> tuple[np.ndarray, float]:
-    """Return the likeliest weights and their log posterior, given the answers' likelihood (n, c)."""
+    """Return the likeliest weights and their log posterior, given the answers' likelihood (n, c).
+
+    With `any_scale` they may shrink or grow together. In EM that would pass wrong labels off as overlap.
+    """
     usual = usual_weights(scores)
     covariance = np.eye(len(usual)) / (_PRECISION_WITH_TREES if len(usual) == 6 else _PRECISION)
-    covariance += (np.outer(usual, usual) + np.diag(np.arange(len(usual)) == 0)) / _SCALE_PRECISION
+    if any_scale:
+        covariance += (np.outer(usual, usual) + np.diag(np.arange(len(usual)) == 0)) / _SCALE_PRECISION
     precision, some = np.linalg.inv(covariance), slice(None, None, -(-len(likelihood) // _FITTED_ROWS))
 
     def evaluate(weights: np.ndarray, rows: slice) -> tuple[float, np.ndarray, np.ndarray]:

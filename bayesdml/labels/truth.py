@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.special import betaincinv
 
 from bayesdml.evidence.answers import Answers
-from bayesdml.labels.confusions import RATE_STRENGTH, Annotators, Confusion
+from bayesdml.labels.confusions import RATE_ERRORS, Annotators, Confusion
 from bayesdml.labels.em import LabelPosterior, given_no_empty_class
 from bayesdml.models.skill import SKILL_PSEUDO_COUNTS
 from bayesdml.numerics.blocks import blocks
@@ -130,7 +130,8 @@ def confusion_of(
 ) -> Confusion:
     """`proba` (n, C) is over the true classes of the answers' rows."""
     even = np.full(answers.n_classes, 1 / answers.n_classes)
-    return Confusion(sparse.csr_array(proba.T @ answers.tally), even, rate, is_fixed, strength, RATE_STRENGTH)
+    counts = sparse.csr_array(proba.T @ answers.tally)
+    return Confusion(counts, even, rate, is_fixed, strength, RATE_ERRORS / max(rate, 1e-9))
 
 
 def annotators_of(

@@ -3,6 +3,8 @@
 A batch maps each of its rows once, so a pass costs O(N D^2 + N b D) for N anchors with b options each.
 """
 
+import copy
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -65,9 +67,13 @@ class Batch:
 
 def batches_of(comparisons: Pools | Trials) -> list[Batch]:
     if isinstance(comparisons, Pools):
-        return [
-            Batch(a[:, None], b, roles, weights) for a, b, roles, weights in zip(*comparisons, strict=True)
-        ]
+        batches = []
+        for anchors, options, roles, weights in zip(*comparisons, strict=True):
+            asked = weights > 0
+            if (offered := roles[asked].any(axis=0)).any():
+                own = roles[np.ix_(asked, offered)]
+                batches.append(Batch(anchors[asked, None], options[offered], own, weights[asked]))
+        return batches
     count, n_pairs, _ = comparisons.pairs.shape
     parts = (
         comparisons.take(slice(at, at + _BATCH_PAIRS // n_pairs))
@@ -86,11 +92,9 @@ def batches_of(comparisons: Pools | Trials) -> list[Batch]:
 
 
 class _Choices(NamedTuple):
-    """A batch's rows (r, D) and distances, and each option's probability without lapses. For each trial, the
-    chosen option's probability, and the part of it that is no lapse."""
+    """Each option's probability without lapses. For each trial, the chosen option's probability without and
+    with them."""
 
-    rows: np.ndarray
-    distances: np.ndarray
     shares: np.ndarray
     attentive: np.ndarray
     proba: np.ndarray
@@ -113,8 +117,7 @@ class ChoicePass:
             mapped /= lengths
         return rows, batch.distances(rows, mapped)
 
-    def _choices(self, batch: Batch, matrix: np.ndarray, scalars: Scalars) -> _Choices:
-        rows, distances = self._measured(batch, matrix)
+    def _choices(self, batch: Batch, distances: np.ndarray, scalars: Scalars) -> _Choices:
         logits = distances * self.dtype(-scalars.scale)
         if self.has_threshold:
             logits = np.column_stack([np.full(len(logits), -scalars.threshold, self.dtype), logits])
@@ -126,27 +129,50 @@ class ChoicePass:
         shares /= totals[:, None]
         attentive = np.exp(np.maximum(chosen, -600)) / totals[batch.anchors]
         proba = (1 - scalars.lapse_rate) * attentive + scalars.lapse_rate * batch.chance
-        return _Choices(rows, distances, shares, attentive, proba)
+        return _Choices(shares, attentive, proba)
+
+    def _slopes(
+        self, batch: Batch, distances: np.ndarray, scalars: Scalars
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the batch's loss, and its gradients in the scaled distances and in the scalars (3,)."""
+        slopes, attentive, proba = self._choices(batch, distances, scalars)
+        pulls = batch.weights * (1 - scalars.lapse_rate) * attentive / proba
+        slopes *= -np.bincount(batch.anchors, pulls, len(slopes)).astype(self.dtype)[:, None]
+        slopes[batch.anchors, batch.options] += pulls
+        of_threshold, slopes = slopes[:, : -distances.shape[1]].sum(), slopes[:, -distances.shape[1] :]
+        of_lapses = batch.weights @ ((attentive - batch.chance) / proba)
+        of_scalars = np.array([row_dot(slopes, distances).sum(dtype=float), of_lapses, of_threshold])
+        return -batch.weights @ np.log(proba), slopes, of_scalars
+
+    def discounted(self, matrix: np.ndarray, scalars: Scalars) -> "ChoicePass":
+        """Return it with each pool's trials weighted by their probability of being no lapse."""
+        result = copy.copy(self)
+        result.batches = list(map(copy.copy, self.batches))
+        for batch in filter(lambda each: each.is_pool, result.batches):
+            _, attentive, proba = self._choices(batch, self._measured(batch, matrix)[1], scalars)
+            batch.weights = batch.weights * (1 - scalars.lapse_rate) * attentive / proba
+        return result
+
+    def loss_of_scalars(self, matrix: np.ndarray) -> Callable[[Scalars], tuple[float, np.ndarray]]:
+        """Return `loss` and its gradient (3,) with this matrix fixed."""
+        measured = [(batch, self._measured(batch, matrix)[1]) for batch in self.batches]
+
+        def loss(scalars: Scalars) -> tuple[float, np.ndarray]:
+            values, _, gradients = zip(*(self._slopes(*each, scalars) for each in measured), strict=True)
+            return sum(values), np.sum(gradients, axis=0)
+
+        return loss
 
     def loss(self, matrix: np.ndarray, scalars: Scalars) -> tuple[float, np.ndarray, np.ndarray]:
         """Return minus the log likelihood, and its gradients in the matrix (D, D) and in the scalars (3,)."""
         narrow: np.ndarray = matrix.astype(self.dtype)
 
         def of_batch(batch: Batch) -> tuple[float, np.ndarray, np.ndarray]:
-            rows, distances, slopes, attentive, proba = self._choices(batch, narrow, scalars)
-            pulls = batch.weights * (1 - scalars.lapse_rate) * attentive / proba
-            slopes *= -np.bincount(batch.anchors, pulls, len(slopes)).astype(self.dtype)[:, None]
-            slopes[batch.anchors, batch.options] += pulls
-            of_threshold, slopes = slopes[:, : -distances.shape[1]].sum(), slopes[:, -distances.shape[1] :]
-            stretches = slopes * distances
-            degrees = batch.degrees(slopes) - (batch.degrees(stretches) / 2 if self.is_angular else 0)
+            rows, distances = self._measured(batch, narrow)
+            value, slopes, of_scalars = self._slopes(batch, distances, scalars)
+            degrees = batch.degrees(slopes * (1 - distances / 2) if self.is_angular else slopes)
             half = rows.T @ (degrees.astype(self.dtype)[:, None] / 2 * rows - batch.crossed(slopes, rows))
-            of_lapses = batch.weights @ ((attentive - batch.chance) / proba)
-            return (
-                -batch.weights @ np.log(proba),
-                half,
-                np.array([stretches.sum(dtype=float), of_lapses, of_threshold]),
-            )
+            return value, half, of_scalars
 
         value, half, of_scalars = 0.0, np.zeros(matrix.shape), np.zeros(3)
         for first in range(0, len(self.batches), _BATCHES_AT_ONCE):
@@ -173,7 +199,8 @@ class ChoicePass:
         """
         rng, parts = np.random.default_rng(0), []
         for batch in self._sampled(most):
-            rows, distances, shares, attentive, proba = self._choices(batch, matrix, scalars)
+            rows, distances = self._measured(batch, matrix)
+            shares, attentive, proba = self._choices(batch, distances, scalars)
             attended = batch.weights * (1 - scalars.lapse_rate) * attentive / proba
             anchors, best = np.arange(len(shares)), shares.argmax(axis=1)
             weights, top = np.bincount(batch.anchors, attended, len(shares)), shares[anchors, best]

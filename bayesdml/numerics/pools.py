@@ -33,9 +33,15 @@ class Pools(NamedTuple):
                 [np.pad(part, np.column_stack([0 * shape, shape - part.shape])) for part in parts]
             )
 
-        anchors, options, roles, weights = map(stacked, zip(*pools, strict=True))
-        is_choice = (roles == CHOSEN).any(axis=2) & (roles == ALTERNATIVE).any(axis=2)
-        return cls(anchors, options, roles, weights * is_choice)
+        return cls(*map(stacked, zip(*pools, strict=True)))._of_real_choices()
+
+    def among(self, is_offered: np.ndarray) -> "Pools":
+        """Offer only the rows of this mask. An anchor whose choice is not among them has no trial."""
+        return self._replace(roles=self.roles * is_offered[self.options][:, None])._of_real_choices()
+
+    def _of_real_choices(self) -> "Pools":
+        is_choice = (self.roles == CHOSEN).any(axis=2) & (self.roles == ALTERNATIVE).any(axis=2)
+        return self._replace(weights=self.weights * is_choice)
 
     def take(self, chosen: np.ndarray | slice) -> "Pools":
         return Pools(*(part[chosen] for part in self))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 from scipy.special import entr, expit, logit, logsumexp
 
 from bayesdml._findings import UnavailableError
@@ -25,6 +25,7 @@ _FURTHEST = 0.995  # the quantile of distances within a class, short of the few 
 _BASE_RATES = (0.5, 0.02)  # at which `prob_same` is scored; a rare match is judged by the tail alone
 _ENROLLED_ROWS = (1, 2, 4, 8, 32, 128, 512)  # of each identity, in the galleries that are rehearsed
 _REHEARSED_IDENTITIES, _REHEARSED_QUERIES = 50, 100  # in each; the weights settle with far fewer
+_FLOORS = (CLOSEST, 0.1, 0.3, 1.0, 3.0, 10.0)
 _RIDGE = 0.01  # per trial set; keeps weights finite where the trials say nothing of them
 # Below this, the tail that marks a row like no other would be flattened too.
 _LEAST_SLOPE = 0.25
@@ -60,13 +61,21 @@ def learn(held: HeldOut) -> Matcher:
     # Copies aside; if a class is nothing but copies, other classes give the scale.
     shown = next((gap.shown[gap.shown > 0] for gap in (same, different) if gap.shown.any()), np.ones(1))
     usual = float(np.median(same.squared[same.shown > 0] if same.shown.any() else shown))
-    terms = pair_terms(same, usual), pair_terms(different, usual)
-    pair_weights = log_ratio_weights(*terms, [_FREE, _FALLING, _FALLING], weights=weights)
+    tried = {
+        floor: (pair_terms(same, usual, floor), pair_terms(different, usual, floor)) for floor in _FLOORS
+    }
+    fits = {
+        floor: _regression(*each, [_FREE, _FALLING, _FALLING], weights=weights)
+        for floor, each in tried.items()
+    }
+    floor = min(_FLOORS, key=lambda each: fits[each].fun)
+    terms, pair_weights = tried[floor], fits[floor].x
     rates, distances = _rates(np.concatenate(squared), np.concatenate([each[2] for each in drawn]))
     matcher = Matcher(
         centre=held.centre,
         usual=usual,
         furthest=float(np.quantile(shown, _FURTHEST)),
+        floor=floor,
         pair_weights=pair_weights,
         pooling_weights=np.zeros(6),
         most_rows=1,
@@ -81,14 +90,14 @@ def learn(held: HeldOut) -> Matcher:
     return _with_strangers(_with_pooling(matcher, rehearsals), rehearsals) if rehearsals else matcher
 
 
-def log_ratio_weights(
+def _regression(
     same: np.ndarray,
     different: np.ndarray,
     bounds: Bounds,
     offsets: Sequence[np.ndarray | float] = (0.0, 0.0),
     weights: np.ndarray | None = None,
-) -> np.ndarray:
-    """Return the w that makes offset + terms @ w the log likelihood ratio of two samples (n, t).
+) -> OptimizeResult:
+    """Find the x that makes offset + terms @ x the log likelihood ratio of two samples (n, t).
 
     `weights` are those of the second sample.
     """
@@ -106,7 +115,7 @@ def log_ratio_weights(
             gradient += (mass * (expit(ratio) - target)) @ terms
         return value, gradient
 
-    return minimize(loss, np.zeros(same.shape[1]), jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10).x
+    return minimize(loss, np.zeros(same.shape[1]), jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10)
 
 
 def _lookalikes(samples: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
@@ -218,14 +227,15 @@ def _with_pooling(matcher: Matcher, rehearsals: list[_Rehearsal]) -> Matcher:
     offsets = np.concatenate([matcher.log_ratios(found).ravel() for found, _ in rehearsals])
     others = np.concatenate([found.stands_for[~is_right] for found, is_right in rehearsals])
     terms = np.concatenate(
-        [pooling_terms(found, matcher.usual, most_rows).reshape(-1, 6) for found, _ in rehearsals]
+        [
+            pooling_terms(found, matcher.usual, matcher.floor, most_rows).reshape(-1, 6)
+            for found, _ in rehearsals
+        ]
     )
     # The mean may take over from the nearest row, but no distance may count in favour of a match.
     undone = [(None, -float(weight)) for weight in matcher.pair_weights[1:]]
     bounds: Bounds = [_FREE, _FREE, _FALLING, _FALLING, *undone]
-    weights = log_ratio_weights(
-        terms[right], terms[~right], bounds, (offsets[right], offsets[~right]), others
-    )
+    weights = _regression(terms[right], terms[~right], bounds, (offsets[right], offsets[~right]), others).x
     return replace(matcher, pooling_weights=weights, most_rows=most_rows)
 
 
@@ -241,5 +251,5 @@ def _with_strangers(matcher: Matcher, rehearsals: list[_Rehearsal]) -> Matcher:
         others /= others.sum(axis=1, keepdims=True)
         strangers.append(np.c_[share, logsumexp(ratios, b=others, axis=1)])
         known.append(np.c_[share, logsumexp(ratios, b=(1 - own) * others + own * is_right, axis=1)])
-    weights = log_ratio_weights(np.vstack(known), np.vstack(strangers), [_FREE, (_LEAST_SLOPE, 1.0)])
+    weights = _regression(np.vstack(known), np.vstack(strangers), [_FREE, (_LEAST_SLOPE, 1.0)]).x
     return replace(matcher, known_weights=weights)

@@ -3,6 +3,9 @@
 The log likelihood ratio of "same" to "different" is linear in the logarithms of two ratios: the squared
 distance to that of a usual pair of one class, and to that of two unrelated rows as far from the centre. The
 second tells a pair that shares something unusual from two rows that are merely both ordinary.
+
+A learned floor is added to the squared distance. With a low one the ratio has Student's heavy tails, and with
+a high one it is linear in the squared distance, as for Gaussian classes.
 """
 
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ from bayesdml.queries.identities import Comparisons, Identities
 from bayesdml.queries.overlap import Gap, Overlap
 from bayesdml.queries.search import Search
 
-CLOSEST = 0.01  # of a usual squared distance within a class; copies count as this far apart
+CLOSEST = 0.01  # the lowest floor, in usual squared distances within a class
 # Past the furthest pair of one class nothing is known but that such pairs are rare. The odds then fall with
 # this power of the squared distance, so that a row like no other is a stranger even where classes overlap.
 _TAIL_POWER = 8.0
@@ -25,19 +28,19 @@ _CONTENDERS = 5  # identities whose own error bars are worth their cost, which i
 _NODES = ndtri((np.arange(32) + 0.5) / 32)  # of a normal; the metric's uncertainty is the smaller part
 
 
-def pair_terms(gap: Gap, usual: float) -> np.ndarray:
+def pair_terms(gap: Gap, usual: float, floor: float) -> np.ndarray:
     """Return (..., 3): a constant and the two log ratios, each times the share that they rest on."""
-    squared = gap.squared + CLOSEST * usual
-    terms = [np.ones(squared.shape), np.log(squared / usual), np.log(squared / (gap.reach + usual))]
+    squared, unit = gap.squared + floor * usual, max(floor, 1) * usual
+    terms = [np.ones(squared.shape), np.log(squared / unit), np.log(squared / (gap.reach + unit))]
     return gap.share[..., None] * np.stack(terms, -1)
 
 
-def pooling_terms(found: Comparisons, usual: float, most_rows: int) -> np.ndarray:
+def pooling_terms(found: Comparisons, usual: float, floor: float, most_rows: int) -> np.ndarray:
     """Return (q, m, 6): what an identity's further rows add to its nearest. They are 0 if it has none."""
     size, gap = np.minimum(found.size, most_rows)[..., None], found.to_mean
     # A mean of n rows has 1 / n of a row's variance.
-    to_mean = pair_terms(gap._replace(squared=2 * gap.squared / (1 + 1 / found.size)), usual)
-    terms = [to_mean[..., :1] * np.log(size), to_mean, pair_terms(found.to_nearest, usual)[..., 1:]]
+    to_mean = pair_terms(gap._replace(squared=2 * gap.squared / (1 + 1 / found.size)), usual, floor)
+    terms = [to_mean[..., :1] * np.log(size), to_mean, pair_terms(found.to_nearest, usual, floor)[..., 1:]]
     return (1 - 1 / size) * np.concatenate(terms, axis=-1)
 
 
@@ -62,6 +65,7 @@ class Matcher:
     ----------
     centre : (n_components,), of the mapped rows
     usual, furthest : squared distances within a class
+    floor : of `pair_terms`
     pair_weights : (3,), of `pair_terms`
     pooling_weights : (6,), of `pooling_terms`, which were learned on identities of up to `most_rows` rows
     known_weights : (2,), intercept and slope from the identities' log mean ratio to that of "one of these"
@@ -74,6 +78,7 @@ class Matcher:
     centre: np.ndarray
     usual: float
     furthest: float
+    floor: float
     pair_weights: np.ndarray
     pooling_weights: np.ndarray
     most_rows: int
@@ -105,7 +110,7 @@ class Matcher:
         """A and B are mapped rows, and `std` is that of their squared distances under the posterior."""
         gap = self.overlap.gap(A - self.centre, B - self.centre, seen)
         spread = gap.share * self._spread(row_dot(A - B, A - B), std)
-        ratios = pair_terms(gap, self.usual) @ self.pair_weights + _NODES[:, None] * spread
+        ratios = pair_terms(gap, self.usual, self.floor) @ self.pair_weights + _NODES[:, None] * spread
         if self.lookalikes is not None:
             intercept, slope, log_share = self.lookalikes
             ratios = with_lookalikes(intercept * gap.share + slope * ratios, log_share * gap.share)
@@ -113,8 +118,8 @@ class Matcher:
 
     def log_ratios(self, found: Comparisons) -> np.ndarray:
         """Return the log likelihood ratio (q, m) that a query is of an identity, rather than of another."""
-        ratio = pair_terms(found.to_nearest, self.usual) @ self.pair_weights
-        return ratio + pooling_terms(found, self.usual, self.most_rows) @ self.pooling_weights
+        ratio = pair_terms(found.to_nearest, self.usual, self.floor) @ self.pair_weights
+        return ratio + pooling_terms(found, self.usual, self.floor, self.most_rows) @ self.pooling_weights
 
     def identify(
         self, identities: Identities, queries: np.ndarray, seen: np.ndarray | None, stranger_rate: float
@@ -155,7 +160,7 @@ class Matcher:
 
     def _spread(self, squared: np.ndarray, std: np.ndarray) -> np.ndarray:
         """The standard deviation that the metric's uncertainty gives to a log ratio."""
-        relative = std / (squared + CLOSEST * self.usual)
+        relative = std / (squared + self.floor * self.usual)
         return abs(self.pair_weights[1:].sum()) * np.sqrt(np.log1p(relative**2))
 
 

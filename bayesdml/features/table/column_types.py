@@ -182,6 +182,6 @@ def _kind(reading: Reading, missing: np.ndarray) -> str:
         # A name that stands in a few rows each will be new in most later ones, and perhaps mistyped.
         is_name = n_words >= 1.5 and len(known) < _NAME_ROWS * len(counts)
         return "text" if n_words > _PHRASE_WORDS or is_name else "category"
-    if n_words >= 1.5:
+    if n_words >= 1.5 and len(counts) > 1:
         return "text"
     return "id" if len(counts) > 0.9 * len(known) and missing.mean() < 0.5 else "category"

@@ -1,6 +1,6 @@
 """How the calibration of matching, and a gallery's rows, are saved."""
 
-from bayesdml.queries.matching import Matcher
+from bayesdml.queries.matching import CLOSEST, Matcher
 from bayesdml.queries.overlap import Overlap
 from bayesdml.storage.schema.fields import Array, Maybe, Plain, Record, floats, names, positions
 
@@ -9,6 +9,7 @@ MATCHER = Record(
     centre=floats("components"),
     usual=Plain(float),
     furthest=Plain(float),
+    floor=Plain(float).otherwise(CLOSEST),
     pair_weights=floats("3"),
     pooling_weights=floats("6"),
     most_rows=Plain(int),
