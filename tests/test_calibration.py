@@ -122,8 +122,8 @@ def test_a_fit_refits_once_and_only_when_an_error_bar_is_asked_for(monkeypatch):
     assert not calls
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: model.predict_distance(X[:5], X[5:10]).std, range(2))
-    assert model.calibrated_ and model.diagnose().ok
-    assert len(calls) == 16 and (first == second).all()
+    assert model.calibrated_ and len(calls) == 16 and (first == second).all()
+    assert model.diagnose().ok and len(calls) == 17  # one more says whether the fit helped
 
 
 def test_error_bars_do_not_depend_on_when_they_are_calibrated(tmp_path):

@@ -201,7 +201,8 @@ def test_compare_gives_the_librarys_table(run):
 def test_demo_beats_euclidean_distance(run):
     out = run("demo")[0]
     scores = {name: float(score) for name, score in re.findall(r"  (\S.*?) +([\d.]+)%\n", out)}
-    assert scores["BLMNNClassifier"] > scores["Euclidean distance, 3-NN on the given labels"] + 10
+    assert scores["BLMNNClassifier"] > scores["3-NN on the given labels"] + 10
+    assert scores["BLMNN distance"] > scores["Euclidean distance"] + 10
     distance, lower, upper = np.array(re.findall(r"([\d.]+)  \[([\d.]+), ([\d.]+)\]", out), dtype=float).T
     assert (lower < distance).all() and (distance < upper).all()
 

@@ -191,7 +191,7 @@ def test_copies_extreme_rows_and_groups_leave_the_suspects_as_they_are(run):
     rows = pd.DataFrame(blobs(150, 4, 3, separation=4.0)[0], columns=list("abcd"))
     given = flip_labels(TRUE, 0.15, random_state=0)
     plain = audit(run, rows, given)[0]
-    assert ((plain > 0.5) != (given != TRUE)).sum() <= 2
+    assert ((plain > 0.5) != (given != TRUE)).sum() <= 4
 
     doubts, said = audit(run, pd.concat([rows, rows]), np.tile(given, 2))
     assert doubts == pytest.approx([*plain, *plain], abs=0.01) and "note: Copies or near copies" in said

@@ -39,7 +39,7 @@ def test_each_backend_has_a_row_with_the_figures_that_apply_to_it(table):
     assert table.loc[["map", "laplace"], "mean_error"].max() < 0.2 < table.loc["paper", "mean_error"]
     assert np.isnan(table.loc["map", "width_ratio"])
     assert (table["accuracy"] > 0.7).all()
-    assert table["log_loss"].idxmax() == "map"  # it is sure of its mistakes
+    assert table["log_loss"].isna().all()  # a metric gives labels no probability
     assert list(table["problems"].str.contains("Pareto k")) == list(table["pareto_k"] > 0.7)
     assert list(table.index[table["other_model"]]) == ["paper"]
     np.testing.assert_allclose(table["compile_seconds"] + table["run_seconds"], table["seconds"])

@@ -47,15 +47,19 @@ def model():
 
 
 def test_matches_alone_teach_what_to_ignore(model):
-    assert COSINE < 0.6
+    assert COSINE < 0.3
     assert recall(model.transform) > 0.9
-    assert recall(BLMNN().fit(X, similar=matches(250)).transform) > 0.9
+    assert recall(BLMNN().fit(X, similar=matches(250)).transform) > COSINE + 0.4
 
 
-def test_wrong_matches_do_bounded_harm_and_are_counted():
+def test_wrong_matches_do_bounded_harm():
     noisy = BLMNN(kernel="angular").fit(X, similar=matches(250, wrong=0.3))
     assert recall(noisy.transform) > 0.85
-    assert noisy.backend_posterior_.hyperparameters["lapse_rate"].item() == pytest.approx(0.3, abs=0.08)
+
+
+def test_random_matches_are_no_sound_fit():
+    with pytest.warns(UserWarning, match="no better than equal distances"):
+        assert not BLMNN(kernel="angular").fit(X, similar=matches(250, wrong=1)).diagnose().ok
 
 
 def test_angular_rows_have_unit_length_and_the_usual_identities(model):

@@ -17,6 +17,7 @@ X = X - X.mean(axis=0)
 _ASKED = np.random.default_rng(0).random((1500, 90)).argsort()[:, :3]
 TRIPLETS = _ASKED[(Y[_ASKED[:, 0]] == Y[_ASKED[:, 1]]) & (Y[_ASKED[:, 0]] != Y[_ASKED[:, 2]])]
 PAIRS = {"similar": TRIPLETS[:, :2], "dissimilar": TRIPLETS[:, ::2]}
+RATINGS = {"pairs": np.vstack([*PAIRS.values()]), "ratings": np.repeat([5, 1], len(TRIPLETS))}
 EXAMPLES = {
     "y": {"y": Y},
     "answers": {"answers": np.c_[Y, Y]},
@@ -24,6 +25,10 @@ EXAMPLES = {
     "quadruplets": {"quadruplets": TRIPLETS[:, [0, 1, 0, 2]]},
     "similar": PAIRS,
     "dissimilar": PAIRS,
+    "odd_one_out": {"odd_one_out": TRIPLETS},
+    "rankings": {"rankings": TRIPLETS},
+    "pairs": RATINGS,
+    "ratings": RATINGS,
 }
 
 

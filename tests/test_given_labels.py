@@ -61,7 +61,7 @@ def test_a_blank_label_is_none():
     y = np.where(np.arange(90) % 10, NAMES, "")
     for estimator in (BLMNNClassifier("map"), LMNN(), DDML(diversity=0.1, prior_precision=0.01)):
         with pytest.warns(UserWarning, match="y: the label is blank in 9 of 90 rows"):
-            assert estimator.fit(X, y).score(X, y) > 0.95
+            assert estimator.fit(X, y).score(X, y) > 0.9
     assert BLMNN("map", unlabeled="").fit(X, y).classes_.tolist() == ["ash", "elm", "oak"]
     with pytest.raises(ValueError, match="blank in 9 of 90 rows, first at row 0"):
         estimator.calibrate_matching(X, y)

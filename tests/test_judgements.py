@@ -121,7 +121,7 @@ def test_a_matrix_as_the_prior_mean_is_in_the_units_of_x():
         ({"triplets": [[0, 1, 1]]}, r"triplets\[0\].*no metric can satisfy"),
         ({"quadruplets": [[0, 1, 2, 3], [0, 1, 1, 0]]}, r"quadruplets\[1\]"),
         ({"quadruplets": [[0, 1, 2, 40]]}, "quadruplets"),
-        ({"similar": [[0, 1]]}, "both similar and dissimilar"),
+        ({"dissimilar": [[0, 1]]}, "both similar and dissimilar"),
         ({"similar": [[0, 1]], "dissimilar": [[2, 2]]}, "distance 0 from itself"),
         ({"similar": [[0, 1]], "dissimilar": [[2, 3]], "weights": [1]}, r"shape \(2,\)"),
         ({"triplets": [[0, 1, 2]], "weights": [-1]}, r"weights\[0\] is -1"),
@@ -149,7 +149,8 @@ def test_loo_is_near_the_score_on_new_answers_and_compare_prefers_the_better_mod
     values = exported()["log_likelihood"]["answer"].values.reshape(-1, len(TRIPLETS))
     assert elpd == pytest.approx((np.log(len(values)) - logsumexp(-values, axis=0)).sum(), abs=0.5)
     shuffled = BLMNN(lambda problem, key: model.backend_posterior_, likelihood="logistic")
-    shuffled = shuffled.fit(X[::-1], triplets=TRIPLETS).to_arviz()
+    with pytest.warns(UserWarning, match="no better than equal distances"):
+        shuffled = shuffled.fit(X[::-1], triplets=TRIPLETS).to_arviz()
     assert az.compare({"shuffled": shuffled, "right": exported()}).index[0] == "right"
 
 

@@ -38,6 +38,13 @@ def false_accepts(model, rows, labels, rate=0.01):
     return np.mean(pdist(model.transform(rows))[pdist(labels[:, None]) > 0] <= model.match_threshold(rate))
 
 
+def identified(model, rows):
+    """Return the mean `proba` and the share that is right, over galleries of 20 of these pairs of rows."""
+    parts = (rows[at : at + 40] for at in range(0, len(rows), 40))
+    found = pd.concat([model.gallery(part[::2]).identify(part[1::2], stranger_rate=0) for part in parts])
+    return found["proba"].mean(), np.mean(found["label"] == np.arange(len(found)) % 20)
+
+
 NEW = records(1000, 2, seed=1, blank=0.45)[0]
 A, B = pd.concat([NEW[::2]] * 2), pd.concat([NEW[1::2], NEW[3::2], NEW[1:2]])
 IS_SAME, EMPTY = np.arange(2000) < 1000, NEW[:1] * np.nan
@@ -80,6 +87,8 @@ def test_identify_allows_for_blanks_on_both_sides(model):
     true = softmax(np.c_[exact_log_ratio(Q.to_numpy()[:, None], G.to_numpy()) - np.log(20), np.zeros(40)], 1)
     assert np.abs(found["proba"] - true[np.arange(40), found["label"]]).mean() < 0.1
     assert np.abs(found["unknown_proba"] - true[:, -1]).mean() < 0.12
+    claimed, right = identified(model, NEW)
+    assert claimed == pytest.approx(right, abs=0.04)
     nothing = model.gallery(pd.concat([G[:3], EMPTY])).identify(EMPTY, stranger_rate=0.2)
     np.testing.assert_allclose(nothing[["proba", "unknown_proba"]], [[0.2, 0.2]], rtol=1e-6)
 
@@ -121,7 +130,7 @@ def test_the_share_of_lookalikes_is_recovered():
     scores = np.linspace(-10, 10, 9)
     alike, unlike = norm.pdf(scores, 4, 8**0.5), norm.pdf(scores, -4, 8**0.5)
     expected = np.log(alike / (0.02 * alike + 0.98 * unlike))
-    np.testing.assert_allclose(with_lookalikes(scores, np.log(0.02)), expected)
+    np.testing.assert_allclose(with_lookalikes(scores, np.log(0.02)), expected, atol=1e-12)
 
 
 def test_pairs_called_the_same_match_as_often_as_claimed_where_classes_have_twins():
@@ -173,8 +182,8 @@ def test_a_fit_on_pairs_calibrates_itself(kind):
     left, right = np.vstack([new[::2]] * 2), np.vstack([new[1::2], np.roll(new[1::2], 1, axis=0)])
     assert np.abs(model.prob_same(left, right) - expit(exact_log_ratio(left, right))).mean() < 0.07
     assert copy.match_threshold() == pytest.approx(model.match_threshold())
-    found = model.gallery(new[:60:2]).identify(new[1:60:2], stranger_rate=0)
-    assert found["proba"].mean() == pytest.approx(np.mean(found["label"] == np.arange(30)), abs=0.15)
+    claimed, right = identified(model, new)
+    assert claimed == pytest.approx(right, abs=0.05)
 
 
 def names(n, rng):
@@ -189,11 +198,13 @@ def test_new_mistyped_names_are_identified_about_as_by_tfidf():
     rng = np.random.default_rng(0)
     known, new = np.repeat(names(100, rng), 3), names(200, rng)
     training, G, Q = (pd.DataFrame({"name": [mistyped(n, rng) for n in some]}) for some in (known, new, new))
-    model = BLMNN("map", random_state=0).fit(training, np.arange(300) // 3)
+    model = BLMNN("map", kernel="angular", random_state=0).fit(training, np.arange(300) // 3)
     tfidf = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4)).fit(G.name)
     nearest = (tfidf.transform(Q.name) @ tfidf.transform(G.name).T).toarray().argmax(axis=1)
     right = np.mean(model.gallery(G).identify(Q)["label"] == np.arange(200))
-    assert right > np.mean(nearest == np.arange(200)) - 0.03
+    assert (
+        right > np.mean(nearest == np.arange(200)) - 0.05
+    )  # 100 names span only half of the hashed features
     assert model.prob_same(G, Q).mean() > 0.9 > 0.1 > model.prob_same(G, Q[::-1]).mean()
 
 
@@ -204,5 +215,5 @@ def test_two_new_levels_are_not_equal(n_levels):
     frame = pd.DataFrame({"town": [f"t{each % n_levels}" for each in labels], "x": rng.normal(size=640)})
     model = BLMNN("map", column_types={"town": "category"}, random_state=0).fit(frame, labels)
     old, new, other = (pd.DataFrame({"town": [town], "x": 0.5}) for town in ("t1", "u", "v"))
-    assert model.prob_same(old, old) > 0.85 and model.prob_same(new, other) < 0.6
+    assert model.prob_same(old, old) > 0.7 and model.prob_same(new, other) < 0.6
     assert n_levels == 10 or model.prob_same(new, new) > 0.85

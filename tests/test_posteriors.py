@@ -139,6 +139,7 @@ def test_neighbor_proba_matches_ranking_all_rows_under_each_draw():
         np.testing.assert_allclose(found, shares, atol=4.5 * np.sqrt(2 * 0.25 / 2000))
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside what the fit saw")
 @pytest.mark.parametrize("calibrate", [True, False])
 def test_eq_15_matches_draws_of_the_matrix_in_the_users_units(calibrate):
     X, y = blobs(150, 5, separation=1.5)

@@ -41,6 +41,7 @@ from bayesdml.models import (
 )
 from bayesdml.models.model import Model
 from bayesdml.models.registry import LIKELIHOODS, PRIORS, resolve_likelihood
+from bayesdml.models.softmax import NearMean
 from bayesdml.numerics.trials import Trials
 
 KEY = jax.random.key(0)
@@ -58,6 +59,7 @@ MODELS = {
     "gaussian": (Gaussian(learn_scale=True), "logistic"),
     "low_rank": (LowRank(isotropic=True), "logistic"),
     "horseshoe": (Horseshoe(), "logistic"),
+    "near_mean": (NearMean(), "softmax"),
     "own": (diagonal, plain_logistic),
 }
 
@@ -74,7 +76,10 @@ def probe(packed):
 
 
 def test_the_suite_has_every_built_in_part():
-    assert set(PRIORS) == set(MODELS) - {"own"} and set(LIKELIHOODS) == {"hinge", "logistic"}
+    assert set(PRIORS) == set(MODELS) - {"own", "near_mean"}
+    assert set(LIKELIHOODS) == {"hinge", *(likelihood for _, likelihood in MODELS.values())} - {
+        plain_logistic
+    }
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -53,7 +53,7 @@ def test_five_quiet_columns_survive_two_thousand_loud_ones(column_scaling):
     rows = np.hstack(
         [10 * rng.normal(size=(900, 2000)), 0.1 * (rng.normal(size=(900, 5)) + 5 * np.eye(5)[y])]
     )
-    model = BLMNN("map", column_scaling=column_scaling).fit(
+    model = BLMNN("map", max_dims=100, column_scaling=column_scaling).fit(
         rows[:600], flip_labels(y[:600], 0.1, random_state=0)
     )
     assert model.score(rows[600:], y[600:]) > 0.9 and retrieval_map(rows[600:], y[600:]) < 0.25

@@ -280,7 +280,9 @@ def test_items_without_features_have_no_shift_to_learn():
 
 
 def again(**settings):
-    return BLMNN(lambda problem, key: default_fit().backend_posterior_, likelihood="logistic", **settings)
+    """The columns keep their scale, so that all these fits share one working space."""
+    draws = default_fit().backend_posterior_
+    return BLMNN(lambda problem, key: draws, likelihood="logistic", column_scaling="none", **settings)
 
 
 def test_arviz_has_one_untempered_observation_for_each_counted_answer():
@@ -326,7 +328,7 @@ def test_reversed_triplets_are_no_sound_fit():
 )
 def test_draws_of_the_map_are_draws_of_the_distances_turned_to_the_mean(model):
     model = model()
-    draws, points = model.sample_embedding(X + 5, 300), model.transform(X + 5)
+    draws, points = model.sample_embedding(X + 1, 300), model.transform(X + 1)
     expected = model.predict_distance(X[:1], X[1:])
     found = ((draws[:, :1] - draws[:, 1:]) ** 2).sum(axis=2)
     assert np.median(np.abs(found.mean(axis=0) - expected.mean) / expected.std) < 0.25

@@ -23,19 +23,22 @@ _ORDER = (
 
 
 def check_answers(fit: Fit) -> tuple[Finding, ...]:
-    if not has_answers(fit):
+    if (gain := fit.posterior.report.diagnostics.get("held_out_gain")) is not None:
+        error = 1.0  # it is a log Bayes factor
+    elif not has_answers(fit) or fit.problem.model.fast_path == "choices":
         return ()
-    try:
-        gain, error = _gain_over_no_metric(fit)
-    except UnavailableError:  # the user's backend left out some of the likelihood's sites
-        return ()
+    else:
+        try:
+            gain, error = _gain_over_no_metric(fit)
+        except UnavailableError:  # the user's backend left out some of the likelihood's sites
+            return ()
     if not gain > _LEAST_ERRORS * error:
         message = (
             "The metric predicts the judgements no better than equal distances do, so it is little more than "
             f"its prior. They may be too few, random, reversed, or about what X does not hold. {_ORDER}"
         )
         return (
-            Finding("problem" if fit.problem.trials.weights.sum() >= _ENOUGH_ANSWERS else "note", message),
+            Finding("problem" if fit.problem.triplets.weights.sum() >= _ENOUGH_ANSWERS else "note", message),
         )
     rows = fit.problem.rows
     # Without features, reversed answers fit a metric too: a simplex that is flattened along the true map.

@@ -35,6 +35,7 @@ class Verdict:
         how many standard deviations tapering moves a distance by, at the upper decile, and "indefinite" is
         the share of draws with a negative eigenvalue. "held_out_learned" and "held_out_plain" score held-out
         retrieval from 0 to 1, under a refit and under the plain distance on the scaled columns.
+        "held_out_gain" is the nats by which a wide metric predicts held-out choices better than guessing.
     problems : reasons not to trust the fit, each with its remedy
     notes : what else to know when reading its error bars
     """

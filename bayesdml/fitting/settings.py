@@ -244,12 +244,10 @@ class Settings(Plan):
             replace(self, column_scaling="none", calibrate=False, progress=False),
             copy.copy(model.prior),
         )
-        sites, likelihood = whole.posterior.hyperparameters or {}, model.likelihood
+        sites = whole.posterior.hyperparameters or {}
         if isinstance(prior, NearMean) and {"spread", "scale"} <= sites.keys():
-            # A refit's weights are boosted, which would mislead these.
+            # A refit's weights are boosted, which would mislead both.
             prior = NearMean(float(np.median(sites["spread"])), float(np.median(sites["scale"])))
-            if "lapse_rate" in sites:
-                likelihood = likelihood.with_noise(float(np.median(sites["lapse_rate"]))) or likelihood
         if self.feature_kernel.makes_features:
             return replace(plan, prior=prior), None
         if prior.columns is not None:
@@ -257,7 +255,7 @@ class Settings(Plan):
         plan = replace(
             plan,
             prior=prior,
-            likelihood=likelihood,
+            likelihood=model.likelihood,
             prior_mean=np.pad(whole.problem.prior_mean, (0, width - n_dims))
             if self.has_matrix_mean
             else self.prior_mean,

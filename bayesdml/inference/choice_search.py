@@ -38,7 +38,10 @@ _PARAMETERS_PER_EFFECTIVE = 20
 
 @dataclass
 class Search:
-    """The matrix is root (I + deviation)^2 root'. `scalars` are unconstrained, in the order of `Scalars`."""
+    """The matrix is root (I + deviation)^2 root'. `scalars` are unconstrained, in the order of `Scalars`.
+
+    The `predictive` ones suit new trials, if some were held out.
+    """
 
     problem: Problem
     choices: ChoicePass
@@ -49,6 +52,7 @@ class Search:
     is_free: np.ndarray
     spread: float
     report: Report
+    predictive: np.ndarray | None = None
 
     @classmethod
     def at_prior_mean(cls, problem: Problem) -> "Search":
@@ -118,8 +122,13 @@ class Search:
         squares = np.sum(self.deviation**2) + prior_count * USUAL_SPREAD**2
         return float(np.sqrt(squares / (self._n_effective(leverages) + prior_count)))
 
-    def fit_scalars(self, held_out: ChoicePass) -> float:
-        """Move them to where they predict these trials best, and return their log posterior there."""
+    def moved(self, step: np.ndarray) -> "Search":
+        """Return it after this step (2,) in the logs of the spread and of the scale, with its threshold."""
+        scalars = self.scalars + step[1] * np.array([1, 0, 1])
+        return replace(self, spread=self.spread * np.exp(step[0]), scalars=scalars)
+
+    def best_scalars(self, held_out: ChoicePass) -> tuple[np.ndarray, float]:
+        """Return those under which the matrix predicts these trials best, and their log posterior."""
         loss, length, first = held_out.loss_of_scalars(self._matrix), self._length, self.scalars
 
         def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -130,8 +139,7 @@ class Search:
         # A longer step could reach a scale so large that every trial is sure, and the loss flat.
         bounds = first[:, None] + np.outer(self.is_free * _SCALAR_REACH, [-1, 1])
         found = minimize(objective, first, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-5)
-        self.scalars = found.x
-        return -found.fun
+        return found.x, -found.fun
 
     def doubting(self, choices: ChoicePass) -> "Search":
         """Return it on these trials, where a match counts by its probability of being no lapse.
@@ -142,13 +150,14 @@ class Search:
         return replace(self, choices=choices.discounted(self.root @ self.root.T, scalars))
 
     def descend(
-        self, curvature: np.ndarray, leverages: np.ndarray, options: ModeOptions, moves_scalars: bool = True
+        self, curvature: np.ndarray, leverages: np.ndarray, options: ModeOptions, holds_scale: bool = False
     ) -> None:
+        """Move to the mode. With the scale, the lapse rate is held too."""
         first, precision, length, dtype = self.scalars, self.spread**-2, self._length, self.choices.dtype
         start, turn, axes = np.array([self.deviation, self._turn, self.root], dtype)
         steps = ((curvature + precision) ** -0.5).astype(dtype)
         scalar_steps = self.is_free * np.array([1, 4, 1]) / np.sqrt(self.choices.total_weight + 1)
-        scalar_steps *= moves_scalars
+        scalar_steps[:2] *= not holds_scale
         thinning, packing = self.choices.thinning(_SAMPLE), Packing(len(start))
 
         def unpacked(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -182,6 +191,7 @@ class Search:
             report,
             n_iter=self.report.n_iter + report.n_iter,
             trace=np.append(self.report.trace, report.trace),
+            diagnostics=self.report.diagnostics,
         )
 
     @property
@@ -195,14 +205,16 @@ class Search:
         )
 
     def point(self) -> PointEstimate:
-        scalars = self._constrained(self.scalars, self._length)
+        scalars = self._constrained(
+            self.scalars if self.predictive is None else self.predictive, self._length
+        )
         sites = {"spread": self.spread, "scale": np.exp(self.scalars[0])}
         sites |= {
             name: getattr(scalars, name)
             for name, is_free in zip(Scalars._fields[1:], self.is_free[1:], strict=True)
             if is_free
         }
-        sites |= {"temperature": 1 / scalars.scale} if self.choices.is_angular else {}
+        sites["temperature"] = (1 if self.choices.is_angular else sites["scale"]) / scalars.scale
         return PointEstimate(
             self._unit * self._matrix,
             self.report,

@@ -28,9 +28,10 @@ if TYPE_CHECKING:
 
 # A round sets the spread anew. Held-out scores are flat over a factor of 2, so this change ends them.
 _MOST_ROUNDS, _SETTLED = 6, 0.15
-_SPREADS, _HOPELESS = USUAL_SPREAD * 2.0 ** np.arange(-2, 4), 3.0  # nats below the best, which end the climb
+_STEPS, _MOST_STEPS = np.diag(np.log([2.0, 1 / 1.6])), 4  # of the spread, then of the scale
+_DOUBTS = np.array([SPREAD_DOUBT, 0.35])  # the second keeps the two scales within a factor of about 2
 _HELD_OUT, _MOST_HELD_OUT = 0.25, 3000
-_ROUGHER = 10  # refits and trial spreads differ by far more than that leaves undone
+_ROUGHER = 10  # two refits differ by far more than that leaves undone
 
 
 class ChoicePath(Path):
@@ -52,16 +53,18 @@ class ChoicePath(Path):
 def _settled(problem: Problem, options: ModeOptions) -> Search:
     search, prior, choices = Search.at_prior_mean(problem), problem.model.prior, choices_of(problem)
     assert isinstance(prior, NearMean)
-    rough = options._replace(tol=_ROUGHER * options.tol)
-    is_refit = prior.spread is not None
-    if isinstance(choices, Pools) and np.array_equal(choices.anchors, choices.options):
-        if is_refit:
-            search.descend(*search.curvature(), rough)
-        else:
-            _by_evidence(search, options)
-        return search
-    search = (search if is_refit else _by_holding_out(search, choices, rough)).doubting(search.choices)
-    search.descend(*search.curvature(), rough if is_refit else options, moves_scalars=is_refit)
+    if is_refit := prior.spread is not None:
+        options = options._replace(tol=_ROUGHER * options.tol)
+    if not (isinstance(choices, Pools) and np.array_equal(choices.anchors, choices.options)):
+        everything = search.choices
+        # The prior mean has seen no trial, so all of them are held out from it.
+        search.scalars = search.best_scalars(everything)[0]
+        search = (search if is_refit else _by_holding_out(search, choices, options)).doubting(everything)
+        search.descend(*search.curvature(), options, holds_scale=True)
+    elif is_refit:
+        search.descend(*search.curvature(), options)
+    else:
+        _by_evidence(search, options)
     return search
 
 
@@ -76,27 +79,43 @@ def _by_evidence(search: Search, options: ModeOptions) -> None:
         search.descend(curvature, leverages, options)
 
 
-def _by_holding_out(search: Search, choices: Pools | Trials, options: ModeOptions) -> Search:
-    """Climb through the spreads, each from the last one's mode, and average them by their held-out fit."""
-    rows, is_angular = search.problem.rows, search.choices.is_angular
+def _by_holding_out(start: Search, choices: Pools | Trials, options: ModeOptions) -> Search:
+    """Step through spreads and scales while held-out trials gain, and average those tried by that score.
+
+    The mode moves no further than it must to separate the trials, so the scale that fits it best is often
+    lower than the one at which it predicts best. Each is scored at the latter.
+    """
+    rows, is_angular = start.problem.rows, start.choices.is_angular
     kept, held = (ChoicePass(rows, part, is_angular) for part in _split(choices, len(rows)))
     if not (kept.total_weight and held.total_weight):
-        return search
-    tried, scores = [], []
-    search.fit_scalars(held)
-    for spread in _SPREADS:
-        search = replace(search, spread=float(spread)).doubting(kept)
-        search.descend(*search.curvature(), options, moves_scalars=False)
+        return start
+    tried: list[Search] = []
+    scores: list[float] = []
+
+    def is_best(search: Search) -> bool:
+        (search := search.doubting(kept)).descend(*search.curvature(), options, holds_scale=True)
+        search.predictive, score = search.best_scalars(held)
         tried.append(search)
-        scores.append(search.fit_scalars(held) - (np.log(spread / USUAL_SPREAD) / SPREAD_DOUBT) ** 2 / 2)
-        if scores[-1] < max(scores) - _HOPELESS:
-            break
-    proba = softmax(scores)
+        offsets = np.log(search.spread / USUAL_SPREAD), search.scalars[0] - search.predictive[0]
+        scores.append(score - np.sum((offsets / _DOUBTS) ** 2) / 2)
+        return scores[-1] == max(scores)
+
+    is_best(start)
+    for step in _STEPS:
+        for sign in (1, -1):
+            n_steps = 0
+            while n_steps < _MOST_STEPS and is_best(tried[np.argmax(scores)].moved(sign * step)):
+                n_steps += 1
+            if n_steps:
+                break
+    proba, best = softmax(scores), tried[np.argmax(scores)]
+    gain = {"held_out_gain": max(scores) + held.loss_of_guessing()}
     return replace(
-        tried[proba.argmax()],
-        spread=float(np.exp(proba @ np.log(_SPREADS[: len(tried)]))),
+        best,
+        spread=float(np.exp(proba @ np.log([each.spread for each in tried]))),
         scalars=proba @ [each.scalars for each in tried],
-        report=search.report,
+        predictive=proba @ np.array([each.predictive for each in tried]),
+        report=replace(best.report, diagnostics=gain),
     )
 
 

@@ -16,7 +16,7 @@ from bayesdml.models.hinge_pass import hinge_loss
 from bayesdml.models.likelihoods import margin
 from bayesdml.models.model import Model
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.symmetric import pack, pack_outer, packed_size, quadratic_form, unpack
+from bayesdml.numerics.symmetric import Packing, pack, pack_outer, packed_size, quadratic_form, row_dot
 from bayesdml.numerics.triplets import Triplets, edges, indices_at
 from bayesdml.posterior.base import PointEstimate, Posterior
 from bayesdml.posterior.gaussian import DenseGaussian, StructuredGaussian
@@ -84,15 +84,15 @@ def find_mode(problem: Problem, options: ModeOptions) -> PointEstimate:
     # In float32 the line search would give up on rounding noise before it reached so fine a tolerance.
     loss = hinge_loss(problem.rows, problem.triplets, is_exact=options.tol <= 10 * ROUNDING)
     start = problem.prior_mean if problem.start is None else problem.start
-    step_sizes = _curvature_guess(problem) ** -0.5
+    step_sizes, packing = _curvature_guess(problem) ** -0.5, Packing(problem.n_dims)
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-        matrix = start + step_sizes * unpack(x)
+        matrix = start + step_sizes * packing.unpack(x)
         (value, gradient), (energy, pull) = loss(matrix, options.smoothing), prior_energy(problem, matrix)
-        return value + float(energy), pack(step_sizes * (gradient + pull))
+        return value + float(energy), packing.pack(step_sizes * (gradient + pull))
 
     x, report = descend(objective, packed_size(problem.n_dims), options, problem.progress)
-    return PointEstimate(start + step_sizes * unpack(x), report)
+    return PointEstimate(start + step_sizes * packing.unpack(x), report)
 
 
 def _curvature_guess(problem: Problem) -> np.ndarray:
@@ -193,14 +193,18 @@ def _on_the_margin(problem: Problem, matrix: np.ndarray, smoothing: float) -> tu
     """Return the triplets on the rounded corner, and their curvatures. Large sets are thinned evenly."""
     stride = -(-problem.triplets.weights.size // _CURVATURE_TRIPLETS)
     triplets = problem.triplets.take(slice(None, None, stride))
-    near, far = (_distances(problem.rows, triplets.anchors, ends, matrix) for ends in triplets[1:3])
+    near, far = _distances(problem.rows, triplets, matrix)
     on_corner = (np.abs(margin(near[:, :, None], far[:, None, :])) < smoothing) & (triplets.weights > 0)
     thinning = len(problem.triplets.anchors) / len(triplets.anchors)
     curvature = thinning * triplets.weights[on_corner].astype(float) / smoothing
     return indices_at(triplets, np.flatnonzero(on_corner)), curvature
 
 
-def _distances(rows: np.ndarray, anchors: np.ndarray, ends: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    parts = blocks(len(anchors), 4 * ends.shape[1] * len(matrix))
-    offsets = ((rows[ends[part]] - rows[anchors[part], None]).reshape(-1, len(matrix)) for part in parts)
-    return np.concatenate([quadratic_form(a, matrix) for a in offsets]).reshape(ends.shape)
+def _distances(rows: np.ndarray, triplets: Triplets, matrix: np.ndarray) -> list[np.ndarray]:
+    """Return those from each anchor to its targets (n, k) and its impostors (n, m). A row is mapped once."""
+    used, ends = np.unique(np.column_stack(triplets[:3]), return_inverse=True)
+    mapped = (rows := rows[used]) @ matrix
+    norms, parts = row_dot(rows, mapped), blocks(len(ends), ends.shape[1] * len(matrix))
+    dots = np.concatenate([(rows[ends[part]] @ mapped[ends[part, 0], :, None])[..., 0] for part in parts])
+    lengths = norms[ends[:, :1]] + norms[ends] - 2 * dots
+    return np.split(lengths[:, 1:], [triplets.targets.shape[1]], axis=1)

@@ -12,6 +12,7 @@ from bayesdml.posterior.base import Report
 # A corner that is rounded over 0.3 of the margin lets L-BFGS finish in tens of steps, far below MAX_ITER.
 SMOOTHING, MAX_ITER, TOL = 0.3, 500, 1e-3
 _PATIENCE = 3  # one short step of L-BFGS is common far from the mode
+_FLAT = 1e-3  # of the negligible gain. In whitened coordinates, half the squared gradient is still to gain.
 ROUNDING = 1e-6  # of a loss summed in float32
 
 
@@ -36,13 +37,20 @@ def descend(
     `may_stall` accepts a failed line search after some progress.
     """
     values: list[float] = []
-    _, max_iter, tol = options
+    (_, max_iter, tol), steepness = options, np.inf
 
     def negligible(gain: float, value: float) -> bool:
         return gain < max(tol * n_parameters, min(tol, ROUNDING) * value)
 
     def has_settled() -> bool:
-        return len(values) > _PATIENCE and negligible(values[-1 - _PATIENCE] - values[-1], values[-1])
+        has_slowed = len(values) > _PATIENCE and negligible(values[-1 - _PATIENCE] - values[-1], values[-1])
+        return has_slowed or steepness < _FLAT * tol * n_parameters
+
+    def watched(x: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal steepness
+        value, gradient = objective(x)
+        steepness = gradient @ gradient
+        return value, gradient
 
     def after_step(intermediate_result: OptimizeResult) -> None:
         values.append(intermediate_result.fun)
@@ -52,7 +60,7 @@ def descend(
 
     with progress_bar("mode", None, progress) as bar:
         result = minimize(
-            objective,
+            watched,
             np.zeros(n_parameters),
             jac=True,
             method="L-BFGS-B",

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import entr
 
 from bayesdml.numerics import devices
 from bayesdml.numerics.pools import ALTERNATIVE, CHOSEN, Pools
@@ -152,6 +153,13 @@ class ChoicePass:
             _, attentive, proba = self._choices(batch, self._measured(batch, matrix)[1], scalars)
             batch.weights = batch.weights * (1 - scalars.lapse_rate) * attentive / proba
         return result
+
+    def loss_of_guessing(self) -> float:
+        """Return the loss if every option is as likely, or for lone pairs, as likely as it is common."""
+        if not self.has_threshold:
+            return -sum(batch.weights @ np.log(batch.chance) for batch in self.batches)
+        counts = sum(np.bincount(batch.options, batch.weights, 2) for batch in self.batches)
+        return float(self.total_weight * entr(counts / self.total_weight).sum())
 
     def loss_of_scalars(self, matrix: np.ndarray) -> Callable[[Scalars], tuple[float, np.ndarray]]:
         """Return `loss` and its gradient (3,) with this matrix fixed."""

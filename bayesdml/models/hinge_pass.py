@@ -14,7 +14,7 @@ from bayesdml.numerics.symmetric import row_dot
 from bayesdml.numerics.triplets import Triplets
 
 _MANY_TRIPLETS = 2**20  # below this, NumPy has found the mode before an accelerator has started
-_ARRAYS_IN_CACHE = 8
+_ARRAYS_IN_CACHE, _WIDEST_CACHED = 8, 800
 
 
 def hinge_loss(rows: np.ndarray, triplets: Triplets, is_exact: bool = False) -> Loss:
@@ -30,7 +30,8 @@ def hinge_loss(rows: np.ndarray, triplets: Triplets, is_exact: bool = False) -> 
     rows, others = _renumbered(rows, triplets)
     rows, weights = rows.astype(dtype), triplets.weights.astype(dtype)
     anchor_parts = list(blocks(len(others), others.shape[1] * rows.shape[1] + weights[:1].size))
-    row_parts = list(blocks(len(rows), _ARRAYS_IN_CACHE * rows.shape[1]))
+    # Each part returns a (D, D) matrix, so wide rows come in larger ones.
+    row_parts = list(blocks(len(rows), min(_ARRAYS_IN_CACHE * rows.shape[1], _WIDEST_CACHED)))
 
     def evaluate(matrix: np.ndarray, smoothing: float) -> tuple[float, np.ndarray]:
         matrix, work = matrix.astype(dtype), np.empty_like(rows)

@@ -58,6 +58,7 @@ class ColumnFitter:
     log: TableLog
     labels: np.ndarray | None
     classes: np.ndarray | None
+    is_alone: bool = False  # whether the table has one column
 
     def fit(self, reading: Reading, given: str | None, spread: float | None) -> Column:
         """`given` is the user's type for it. `spread` is the unit of numbers, if they share one."""
@@ -126,7 +127,8 @@ class ColumnFitter:
         if notation.holds == DATES:
             return "date", DateCode.fit(values), ORDERS.get(notation.order or "", "")
         if kind == "text":
-            return kind, TextCode.fit(values), ""
+            n_classes = None if self.is_alone or self.classes is None else len(self.classes)
+            return kind, TextCode.fit(values, n_classes), ""
         category = CategoryCode.fit(values, self.labels, reading.levels or ())
         return kind, category, counted(len(set(category.levels) - {""}), "level")
 
@@ -182,6 +184,6 @@ def _kind(reading: Reading, missing: np.ndarray) -> str:
         # A name that stands in a few rows each will be new in most later ones, and perhaps mistyped.
         is_name = n_words >= 1.5 and len(known) < _NAME_ROWS * len(counts)
         return "text" if n_words > _PHRASE_WORDS or is_name else "category"
-    if n_words >= 1.5 and len(counts) > 1:
+    if n_words >= 1.5:
         return "text"
     return "id" if len(counts) > 0.9 * len(known) and missing.mean() < 0.5 else "category"

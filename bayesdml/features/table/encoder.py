@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -64,6 +64,7 @@ def fit_encoder(
     """Return the encoder, the table's features and its `seen`. `types` are those that the user gave."""
     spread = _shared_spread([each.values for each in readings if _is_measured(each)])
     readings = [each if each.name in types else codes_as_words(each) for each in readings]
+    fitter = replace(fitter, is_alone=sum(types.get(each.name) != "ignore" for each in readings) == 1)
     columns = tuple(
         fitter.fit(each, types.get(each.name), spread if _is_measured(each) else None) for each in readings
     )

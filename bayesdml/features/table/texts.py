@@ -22,7 +22,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0980-\u
 _LONGEST_TEXT = 2000
 # These keep a fit to seconds, and a column's part of a model file to about 1 MB.
 _JUDGED_TEXTS, _BUCKETS, _FOLDED = 20_000, 2**15, 512
-_KEPT_VARIANCE = 0.99
+_KEPT_VARIANCE, _AXES_PER_CLASS = 0.99, 4
 _MOST_NUMBERS, _FEWEST_AXES = 2**25, 24  # a long table gets fewer axes, so that its features fit in 130 MB
 
 
@@ -61,17 +61,21 @@ class TextCode:
     axes: np.ndarray
 
     @classmethod
-    def fit(cls, values: np.ndarray) -> Self | None:
-        """Return None if no text has a word."""
+    def fit(cls, values: np.ndarray, n_classes: int | None = None) -> Self | None:
+        """Return None unless two texts have a word.
+
+        Give `n_classes` if it stands beside other columns, which hundreds of idle axes would drown.
+        """
         # Sorted, so that the order of the rows does not matter.
         counts = _ngrams(np.sort(spread_sample(values[values != ""], _JUDGED_TEXTS)))
-        if not counts.nnz:
+        if np.count_nonzero(counts.getnnz(axis=1)) < 2:
             return None
         tfidf = TfidfTransformer().fit(counts)
         folded = _folded(tfidf.transform(counts))
         variances, axes = np.linalg.eigh((folded.T @ folded).toarray())
         needed = 1 + np.searchsorted(np.cumsum(variances[::-1]), _KEPT_VARIANCE * variances.sum())
-        axes = axes[:, ::-1][:, : min(needed, max(_MOST_NUMBERS // len(values), _FEWEST_AXES))]
+        most = min(_MOST_NUMBERS // len(values), _AXES_PER_CLASS * (n_classes or _FOLDED))
+        axes = axes[:, ::-1][:, : min(needed, max(most, _FEWEST_AXES))]
         return cls((), tfidf.idf_.astype(np.float32), with_fixed_signs(axes.T, None).T.astype(np.float32))
 
     @property
