@@ -80,10 +80,7 @@ class _Chains:
         # A path of fixed length can come back to its start, and one step size cannot suit a whole funnel.
         size = self.step * (0.3 + jitter[:, None]) * self.scales
         momentum -= size / 2 * gradient
-        for _ in range(n_leapfrogs):
-            z = z + size * momentum
-            potential, gradient = self.slopes(z)
-            momentum -= size * gradient
+        z, momentum, potential, gradient = self.slopes.path(z, momentum, size, n_leapfrogs)
         change = potential + ((momentum + size / 2 * gradient) ** 2).sum(axis=1) / 2 - before
         acceptance = np.where(np.isfinite(change), np.exp(-np.maximum(change, 0)), 0)
         pairs = zip((z, potential, gradient), self.state[:3], strict=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import jax
@@ -33,8 +33,6 @@ _DRAWS_PER_CALL = 50  # one size, so one compilation
 _FEW_ROWS = 64  # small tables grow by this step, since a model may multiply every row with every other
 Result = TypeVar("Result")
 Sites = dict[str, jax.Array]
-# From vectors (n, size) to their potentials (n,) and gradients (n, size).
-Slopes: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 SIDE_BY_SIDE = 4  # vectors to a call, which are the chains of a sampler or the particles of a step
 
 
@@ -127,35 +125,52 @@ def latent_of(problem: Problem) -> Latent:
     return Latent(problem.model, tuple((name, site.shape) for name, site in sites.items()))
 
 
-@contextmanager
-def slopes_of(problem: Problem, is_exact: bool = False) -> Iterator[Slopes]:
-    """Yield the potential with its gradient. `is_exact` insists on float64.
+@dataclass(frozen=True, eq=False)
+class Slopes:
+    """The potential with its gradient, and leapfrog steps along it, from one compilation.
 
     Compiling takes longer than a small fit runs, so the optimisers and the sampler loop in NumPy around this.
     """
-    compiled = _compiled_slopes(latent_of(problem))
+
+    compiled: Callable[[np.ndarray, int, ModelArgs], jax.Array]
+    args: ModelArgs
+    dtype: type
+
+    def __call__(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the potentials (n,) and gradients (n, size) of vectors (n, size)."""
+        return self.path(z, 0 * z, 0 * z, 1)[2:]
+
+    def path(self, z: np.ndarray, momentum: np.ndarray, step: np.ndarray, n: int) -> tuple[np.ndarray, ...]:
+        """Drift and kick n times, and return the vectors, their momenta, potentials and gradients."""
+        shape = -(-len(z) // SIDE_BY_SIDE), SIDE_BY_SIDE, 3, z.shape[1]
+        filled = np.resize(np.stack([z, momentum, step], axis=1, dtype=self.dtype), shape)
+        found = np.concatenate([self.compiled(some, n, self.args) for some in filled], dtype=float)[: len(z)]
+        z, momentum, gradient = np.split(found[:, :-1], 3, axis=1)
+        return z, momentum, found[:, -1], gradient
+
+
+@contextmanager
+def slopes_of(problem: Problem, is_exact: bool = False) -> Iterator[Slopes]:
+    """`is_exact` insists on float64."""
+    compiled = _compiled_path(latent_of(problem))
     dtype = np.float64 if is_exact else devices.float_type(problem.rows)
-
-    def slopes(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        filled: np.ndarray = np.resize(
-            z.astype(dtype), (-(-len(z) // SIDE_BY_SIDE), SIDE_BY_SIDE, z.shape[1])
-        )
-        both = np.concatenate([compiled(some, args) for some in filled], dtype=float)[: len(z)]
-        return both[:, -1], both[:, :-1]
-
     with devices.precision(dtype):
-        args = on_device(problem)
-        yield slopes
+        yield Slopes(compiled, on_device(problem), dtype)
 
 
 @lru_cache(maxsize=32)
-def _compiled_slopes(latent: Latent) -> Callable[[np.ndarray, ModelArgs], jax.Array]:
-    def one(args: ModelArgs, z: jax.Array) -> jax.Array:
-        value, gradient = jax.value_and_grad(latent.potential)(z, args)
-        return jnp.append(gradient, value)
+def _compiled_path(latent: Latent) -> Callable[[np.ndarray, int, ModelArgs], jax.Array]:
+    def one(n: int, args: ModelArgs, start: jax.Array) -> jax.Array:
+        z, momentum, step = start
+
+        def leap(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+            value, gradient = jax.value_and_grad(latent.potential)(z := state[0] + step * state[1], args)
+            return z, state[1] - step * gradient, gradient, value[None]
+
+        return jnp.concatenate(jax.lax.fori_loop(0, n, leap, (z, momentum, z, z[:1])))
 
     # One after another is twice as fast as vmap, whose gathers are strided.
-    return jax.jit(alone(lambda z, args: jax.lax.map(partial(one, args), z)))
+    return jax.jit(alone(lambda starts, n, args: jax.lax.map(partial(one, n, args), starts)))
 
 
 def _forward(model: Model, args: ModelArgs, key: Key) -> tuple[Sites, jax.Array]:
