@@ -35,7 +35,8 @@ class Verdict:
         how many standard deviations tapering moves a distance by, at the upper decile, and "indefinite" is
         the share of draws with a negative eigenvalue. "held_out_learned" and "held_out_plain" score held-out
         retrieval from 0 to 1, under a refit and under the plain distance on the scaled columns.
-        "held_out_gain" is the nats by which a wide metric predicts held-out choices better than guessing.
+        "held_out_gain" is the nats by which a wide metric predicts held-out choices better than guessing,
+        and "spread_error" and "scale_error" are the standard errors of the logs of what those chose.
     problems : reasons not to trust the fit, each with its remedy
     notes : what else to know when reading its error bars
     """

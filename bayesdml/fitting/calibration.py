@@ -46,8 +46,9 @@ _FIXED_AXES = f"Much of the spread lies off the working axes, so other rows woul
 _FIXED_CLASSES = f"Many inferred labels are in doubt, so other rows would give another metric. {_CHECK}"
 
 Map = Callable[[np.ndarray], np.ndarray]
-# From some working rows, their evidence, a seed and a change of coordinates to the map that they teach.
-Refit = Callable[[np.ndarray, Evidence, int, np.ndarray | None], Map]
+# From some working rows, their evidence, a seed, a change of coordinates and a tilt to the map they teach.
+Refit = Callable[[np.ndarray, Evidence, int, np.ndarray | None, float], Map]
+_TILTS = (0.5**0.5, -(0.5**0.5))  # so that two refits differ by as much as two independent draws do
 
 
 class _Part(NamedTuple):
@@ -162,8 +163,8 @@ def _split(
     probes = rows[pair.probes]
     try:
         maps = [
-            refit(rows[part.rows], part.evidence, part.seed, part.change and part.change())
-            for part in pair.parts
+            refit(rows[part.rows], part.evidence, part.seed, part.change and part.change(), tilt)
+            for part, tilt in zip(pair.parts, _TILTS, strict=True)
         ]
     except NoComparisonsError:
         return None

@@ -114,7 +114,7 @@ class DDMLSettings(Plan):
         )
         return PairMode(self.solver_name, self.max_iter, self.tol, searched, classes, groups)
 
-    def for_refit(self, whole: Fit) -> tuple["DDMLSettings", None]:
+    def for_refit(self, whole: Fit, tilt: float) -> tuple["DDMLSettings", None]:
         assert whole.posterior.hyperparameters is not None
         chosen = whole.posterior.hyperparameters
         diversity, precision = float(chosen["diversity"]), float(chosen["prior_precision"])

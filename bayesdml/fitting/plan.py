@@ -93,5 +93,5 @@ class Plan(ABC):
         return False
 
     @abstractmethod
-    def for_refit(self, whole: "Fit") -> tuple["Plan", HeadStart | None]:
+    def for_refit(self, whole: "Fit", tilt: float) -> tuple["Plan", HeadStart | None]:
         """Return what fits the same model, with no error bars, to rows on a fit's own `linear_axes`."""

@@ -238,7 +238,7 @@ class Settings(Plan):
     def calibrates(self, evidence: Evidence) -> bool:
         return bool(self.calibrate) and not evidence.is_independent
 
-    def for_refit(self, whole: Fit) -> tuple["Settings", HeadStart | None]:
+    def for_refit(self, whole: Fit, tilt: float) -> tuple["Settings", HeadStart | None]:
         model, n_dims, width = whole.problem.model, whole.space.n_dims, len(whole.space.projection)
         plan, prior = (
             replace(self, column_scaling="none", calibrate=False, progress=False),
@@ -247,7 +247,12 @@ class Settings(Plan):
         sites = whole.posterior.hyperparameters or {}
         if isinstance(prior, NearMean) and {"spread", "scale"} <= sites.keys():
             # A refit's weights are boosted, which would mislead both.
-            prior = NearMean(float(np.median(sites["spread"])), float(np.median(sites["scale"])))
+            errors = [
+                whole.posterior.report.diagnostics.get(f"{name}_error", 0) for name in ("spread", "scale")
+            ]
+            # A wider spread and a lower scale both let the mode move further.
+            moved = np.exp(tilt * np.array([1, -1]) * errors)
+            prior = NearMean(*(moved * [np.median(sites["spread"]), np.median(sites["scale"])]).tolist())
         if self.feature_kernel.makes_features:
             return replace(plan, prior=prior), None
         if prior.columns is not None:

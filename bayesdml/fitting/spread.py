@@ -13,10 +13,11 @@ from scipy.special import ndtri, stdtrit
 
 from bayesdml.fitting.result import Fit
 from bayesdml.models.softmax import NearMean
-from bayesdml.numerics.symmetric import contrast_variance, quadratic_form
+from bayesdml.numerics.symmetric import contrast_variance, packed_size
 from bayesdml.posterior.gaussian import StructuredGaussian
 
 _LEVEL = 0.95  # the Gaussian stands in for Student's t, and agrees with it on the central 90% interval
+_ENTRIES_TO_FIT_A_MATCH = 10
 _RIDGE = 1e-6  # of the mean variance, so that the basis can be inverted
 _TIE_BREAK = 1e-4  # of the mean weight: enough to order the axes that the metric ignores
 
@@ -52,10 +53,8 @@ def spread_of(whole: Fit, splits: list[Split], rows: np.ndarray, held: float) ->
     ]
 
     shares = np.array([split.share for split in splits])
-    # A metric that only the rows move from its mean varies no less for having more of them.
-    least = 0.0 if isinstance(whole.problem.model.prior, NearMean) else 0.5
     squares = gaps**2 * (1 - np.eye(len(metric)))
-    shrinking = shares ** _power(shares, [np.mean(each**2) for each in unexplained], least) / held
+    shrinking = shares ** _power(whole, shares, [np.mean(each**2) for each in unexplained]) / held
     entries = np.tensordot(shrinking, squares, 1) / len(splits)
     implied = np.concatenate([contrast_variance(a, b, 2 * entries) for a, b in probes])
     seen = np.concatenate([factor * each**2 for factor, each in zip(shrinking, unexplained, strict=True)])
@@ -63,16 +62,7 @@ def spread_of(whole: Fit, splits: list[Split], rows: np.ndarray, held: float) ->
         entries *= seen.sum() / implied.sum()
     allowance = stdtrit(len(splits), _LEVEL) / ndtri(_LEVEL)
     factor = allowance * weights.T * np.sqrt(shrinking / len(splits))
-    if isinstance(whole.problem.model.prior, NearMean) and not whole.problem.model.is_angular:
-        diagonal = np.diag(inverse @ metric @ inverse.T)
-        factor = np.column_stack([factor, _doubt_of_scale(whole, rows[:, : whole.space.n_dims]) * diagonal])
     return StructuredGaussian(mean, entries, factor, report=whole.posterior.report, basis=basis)
-
-
-def _doubt_of_scale(whole: Fit, rows: np.ndarray) -> float:
-    """Refits hold a learned scale, so its relative sd is the backend's: what unrelated distances share."""
-    shared = whole.posterior.covariance(rows, np.roll(rows, 1, axis=0)).mean()
-    return float(np.sqrt(max(shared, 0)) / quadratic_form(rows, whole.posterior.mean).mean())
 
 
 def _diagonalising(metric: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -90,11 +80,17 @@ def _diagonalising(metric: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np
     return (axes / lengths) @ turn, (root @ turn).T
 
 
-def _power(shares: np.ndarray, variances: list[float], least: float) -> float:
+def _power(whole: Fit, shares: np.ndarray, variances: list[float]) -> float:
     """Return p, where variance falls as rows ** -p. It is 1 in the limit, and less for small classes.
 
-    Below `least`, the quarters are so small that their metrics have lost their shape, and say nothing of it.
+    Below a half, the quarters are so small that their metrics have lost their shape, and say nothing of it.
+    But a metric that only the evidence moves from its mean may vary no less for having more of it. While it
+    has entries enough to fit every match, each further match adds to its variance.
     """
+    is_near_mean = isinstance(whole.problem.model.prior, NearMean)
+    n_entries, n_trials = packed_size(whole.space.n_dims), np.count_nonzero(whole.problem.triplets.weights)
+    if is_near_mean and whole.labels is None and n_entries > _ENTRIES_TO_FIT_A_MATCH * n_trials:
+        return -0.5
     if np.ptp(np.log(shares)) < 0.3 or min(variances) <= 0:
         return 1.0
-    return float(np.clip(-np.polyfit(np.log(shares), np.log(variances), 1)[0], least, 1))
+    return float(np.clip(-np.polyfit(np.log(shares), np.log(variances), 1)[0], 0 if is_near_mean else 0.5, 1))

@@ -125,19 +125,21 @@ def refit(
     evidence: Evidence,
     seed: int,
     change: np.ndarray | None = None,
+    tilt: float = 0.0,
     keep_lengths: bool = False,
 ) -> Callable[[Features], np.ndarray]:
     """Learn from some of a fit's working rows (n, K), and return the map that this gives any such rows.
 
-    `change` is a square matrix that the linear ones among their axes go through first. With `keep_lengths`
-    an angular map stops short of its last step, and so is affine.
+    `change` is a square matrix that the linear ones among their axes go through first. What the whole fit
+    chose on held-out trials is moved by `tilt` standard errors. With `keep_lengths` an angular map stops
+    short of its last step, and so is affine.
     """
 
     def features(rows: Features) -> Features:
         linear = rows[:, whole.space.linear_axes]
         return linear if change is None else linear @ change
 
-    plan, start = whole.settings.for_refit(whole)
+    plan, start = whole.settings.for_refit(whole, tilt)
     again = fit(plan, features(rows), evidence, seed, start, part_of=whole)
     if keep_lengths and again.problem.model.is_angular:
         unit = cast(UnitAfter, again.space.maps[-1])

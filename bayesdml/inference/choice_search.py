@@ -4,6 +4,7 @@ The curvature is taken entry by entry, along the rows' principal axes.
 """
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from scipy.optimize import minimize
@@ -195,31 +196,28 @@ class Search:
         )
 
     @property
+    def _has_temperature(self) -> bool:
+        return self.problem.model.has_temperature(self.problem.triplets)
+
+    @property
+    def _predicting(self) -> Scalars:
+        return self._constrained(self.scalars if self.predictive is None else self.predictive, self._length)
+
+    @property
     def _unit(self) -> float:
-        """What turns `_matrix` into the model's matrix, under which angular rows have a mean square of 1."""
-        is_angular = self.choices.is_angular
-        return (
-            1 / quadratic_form(self.sample, self._matrix).mean()
-            if is_angular
-            else float(np.exp(self.scalars[0]))
-        )
+        """What turns `_matrix` into the model's matrix."""
+        if self._has_temperature:
+            return 1 / float(quadratic_form(self.sample, self._matrix).mean())
+        return self._predicting.scale
 
     def point(self) -> PointEstimate:
-        scalars = self._constrained(
-            self.scalars if self.predictive is None else self.predictive, self._length
-        )
+        scalars, unit = self._predicting, self._unit
         sites = {"spread": self.spread, "scale": np.exp(self.scalars[0])}
-        sites |= {
-            name: getattr(scalars, name)
-            for name, is_free in zip(Scalars._fields[1:], self.is_free[1:], strict=True)
-            if is_free
-        }
-        sites["temperature"] = (1 if self.choices.is_angular else sites["scale"]) / scalars.scale
-        return PointEstimate(
-            self._unit * self._matrix,
-            self.report,
-            {name: np.full((1, 1), value) for name, value in sites.items()},
-        )
+        sites |= {name: getattr(scalars, name) for name in compress(Scalars._fields[1:], self.is_free[1:])}
+        if self._has_temperature:
+            sites["temperature"] = (1 if self.choices.is_angular else unit) / scalars.scale
+        held = {name: np.full((1, 1), value) for name, value in sites.items()}
+        return PointEstimate(unit * self._matrix, self.report, held)
 
     def gaussian(self) -> StructuredGaussian:
         """Return the Laplace posterior, with the matrix taken as linear in S around the mode."""
@@ -231,7 +229,7 @@ class Search:
         # The scale moves the whole diagonal together.
         of_prior = np.diag(variances.diagonal()) + SCALE_DOUBT**2 * np.outer(weights, weights)
         factor = inverse_root(np.linalg.inv(of_prior) + diagonal)
-        if self.choices.is_angular:  # the model divides it out
+        if self._has_temperature:  # the model divides it out
             squares = ((self.sample @ self.root) ** 2).mean(axis=0)
             factor -= np.outer(weights, squares @ factor) / (squares @ weights)
         entry_variance = (1 - np.eye(len(weights))) / (2 * (np.maximum(entries, 0) + 1 / variances))

@@ -109,13 +109,17 @@ def _by_holding_out(start: Search, choices: Pools | Trials, options: ModeOptions
             if n_steps:
                 break
     proba, best = softmax(scores), tried[np.argmax(scores)]
-    gain = {"held_out_gain": max(scores) + held.loss_of_guessing()}
+    logs = np.array([[np.log(each.spread), each.scalars[0]] for each in tried])
+    # Each step stands for the values around it too.
+    errors = np.sqrt(proba @ (logs - proba @ logs) ** 2 + _STEPS.diagonal() ** 2 / 12)
+    figures = dict(zip(("spread_error", "scale_error"), errors.tolist(), strict=True))
+    figures["held_out_gain"] = max(scores) + held.loss_of_guessing()
     return replace(
         best,
-        spread=float(np.exp(proba @ np.log([each.spread for each in tried]))),
+        spread=float(np.exp(proba @ logs[:, 0])),
         scalars=proba @ [each.scalars for each in tried],
         predictive=proba @ np.array([each.predictive for each in tried]),
-        report=replace(best.report, diagnostics=gain),
+        report=replace(best.report, diagnostics=figures),
     )
 
 

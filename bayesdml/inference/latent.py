@@ -138,12 +138,13 @@ class Slopes:
 
     def __call__(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the potentials (n,) and gradients (n, size) of vectors (n, size)."""
-        return self.path(z, 0 * z, 0 * z, 1)[2:]
+        _, _, potential, gradient = self.path(z, 0 * z, 0 * z, 1)
+        return potential, gradient
 
     def path(self, z: np.ndarray, momentum: np.ndarray, step: np.ndarray, n: int) -> tuple[np.ndarray, ...]:
         """Drift and kick n times, and return the vectors, their momenta, potentials and gradients."""
         shape = -(-len(z) // SIDE_BY_SIDE), SIDE_BY_SIDE, 3, z.shape[1]
-        filled = np.resize(np.stack([z, momentum, step], axis=1, dtype=self.dtype), shape)
+        filled: np.ndarray = np.resize(np.stack([z, momentum, step], axis=1, dtype=self.dtype), shape)
         found = np.concatenate([self.compiled(some, n, self.args) for some in filled], dtype=float)[: len(z)]
         z, momentum, gradient = np.split(found[:, :-1], 3, axis=1)
         return z, momentum, found[:, -1], gradient

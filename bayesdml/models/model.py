@@ -19,8 +19,8 @@ class Model:
     """A NumPyro model that takes `Problem.model_args`, and returns the matrix.
 
     With `on_pairs`, a target or impostor that is its own anchor stands for the threshold. If it
-    `is_angular`, distances are between rows scaled to one length under the matrix. That length, squared, is
-    1 / "temperature", and is divided out of the matrix that it returns. With `n_people`, each has their own
+    `is_angular`, distances are between rows scaled to one length under the matrix. Where it
+    `has_temperature`, that is 1 over the rows' mean squared length. With `n_people`, each has their own
     weights on the rows of the prior's factor, and the likelihood's `traits`.
     """
 
@@ -44,6 +44,10 @@ class Model:
     @property
     def columns(self) -> np.ndarray | None:
         return self.prior.columns
+
+    def has_temperature(self, comparisons: Comparisons) -> bool:
+        """Whether the scale is divided out of the matrix. Among many options, the choices hardly fix it."""
+        return self.is_angular or isinstance(comparisons, Pools)
 
     def __str__(self) -> str:
         return f"{self.prior!r} x {self.likelihood!r}" + f" x {self.n_people} people" * bool(self.n_people)
@@ -89,9 +93,10 @@ class Model:
         if not is_grouped(comparisons):
             comparisons = as_trials(comparisons, self.on_pairs, jnp)
         result = metric
-        if self.is_angular:
-            rows, length = on_sphere(metric := as_matrix(metric), rows)
+        if self.has_temperature(comparisons):
+            scaled, length = on_sphere(metric := as_matrix(metric), rows)
             result = metric * numpyro.deterministic("temperature", 1 / length)
+            rows = scaled if self.is_angular else rows
         plate = numpyro.plate("anchor", len(comparisons.weights), subsample_size=subsample_size)
         with plate as chosen:
             rows, batch = batch_of(rows, comparisons, chosen)
