@@ -120,7 +120,7 @@ def _signature(value: object) -> str:
     parameters = [
         parameter.replace(annotation=parameter.empty)
         for parameter in signature.parameters.values()
-        if parameter.name not in ("self", "cls")
+        if parameter.name not in ("self", "cls") and not parameter.name.startswith("_")
     ]
     text = str(signature.replace(parameters=parameters, return_annotation=signature.empty))
     return re.sub(r"<function (\S+) at \w+>", r"\1", text).replace("'", '"')

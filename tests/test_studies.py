@@ -1,103 +1,30 @@
-"""Rankings, odd-one-out, ratings and people: the maths, the queries, the plots and the checks."""
+"""Rankings, odd-one-out, ratings and people: the maths, the queries and the checks of input."""
 
-import pickle
 import subprocess
 import sys
 from dataclasses import replace
-from functools import cache
 from itertools import permutations
 
 import jax
-import matplotlib
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 from judged import TRIPLETS, X, default_fit, problem_of
 from numpyro import handlers
-from scipy import stats
-from scipy.spatial.distance import pdist
-from scipy.special import entr, expit, logit, softmax
+from scipy.special import expit, logit
+from studied import ASKED, DRAWS, KINDS, NAMES, SITES, WHO, given_draws, literal, under_given_draws
 
-from bayesdml import BLMNN, compare_inference, load
-from bayesdml.diagnostics import check_coverage, plot_answers, plot_items
-from bayesdml.inference import MAP, NUTS, SVI, Importance, Laplace, Report
+from bayesdml import BLMNN, load
+from bayesdml.inference import Report
 from bayesdml.inference.chains import mixing, watched_values
 from bayesdml.models import LowRank
 from bayesdml.models.people import weighted_distances
 from bayesdml.numerics.trials import Trials
-from bayesdml.posterior.draws import FactorDraws
-from bayesdml.queries.answers import under_draws
-from bayesdml.queries.questions import greedy_batch
 
-matplotlib.use("Agg")
 pytestmark = [
     pytest.mark.filterwarnings(f"ignore::{category}:arviz.*")
     for category in ("DeprecationWarning", "FutureWarning")
 ]
-_rng = np.random.default_rng(0)
-ASKED, NAMES = _rng.random((24, len(X))).argsort()[:, :5], np.array(["p1", "p2", "p3"])
-WHO = np.arange(24) % 3
-KINDS = {
-    "triplets": {"triplets": ASKED[:, :3]},
-    "odd_one_out": {"odd_one_out": ASKED[:, :3]},
-    "rankings": {"rankings": ASKED, "n_ranked": 2},
-    "ratings": {"pairs": ASKED[:, :2], "ratings": 10 * (np.arange(24) % 4)},
-}
-SITES = {
-    "lapse_rate": np.array([[0.05, 0.3]]),
-    "threshold": np.array([[2.0, 4.0]]),
-    "gaps": _rng.uniform(0.5, 2, (1, 2, 2)),
-    "person_weights": _rng.lognormal(size=(1, 2, 3, 2)),
-    **{f"person_{trait}": _rng.lognormal(size=(1, 2, 3)) for trait in ("lapse", "threshold", "stretch")},
-    **{f"{trait}_spread": np.full((1, 2), 0.7) for trait in ("weights", "lapse", "threshold", "stretch")},
-}
-DRAWS = FactorDraws(
-    np.full((1, 2), 0.5),
-    hyperparameters=SITES,
-    factors=0.3 * _rng.normal(size=(1, 2, 2, 3)),
-    isotropy=np.array([[0.1, 0.02]]),
-)
-
-
-@cache
-def given_draws(kind):
-    """Return a model whose posterior is two known draws."""
-    return BLMNN(lambda problem, key: DRAWS, prior=LowRank(2)).fit(X, people=NAMES[WHO], **KINDS[kind])
-
-
-def literal(kind, rows, factor, isotropy, sites):
-    """Return each answer's probability, written out as the model cards have it."""
-    chances = []
-    for trial, (items, p) in enumerate(zip(ASKED, WHO, strict=True)):
-
-        def d(i, j, items=items, p=p):
-            a = rows[items[i]] - rows[items[j]]
-            return sites["person_weights"][p] @ (factor @ a) ** 2 + isotropy * a @ a
-
-        lapse, chance = expit(logit(sites["lapse_rate"]) + np.log(sites["person_lapse"][p])), 1.0
-        if kind == "ratings":
-            cuts = -np.cumsum([0, *sites["gaps"]])
-            cuts = sites["person_stretch"][p] * (cuts - cuts.mean())
-            at_least = [1, *expit(sites["threshold"] * sites["person_threshold"][p] + cuts - d(0, 1)), 0]
-            chance = lapse / 4 + (1 - lapse) * (at_least[trial % 4] - at_least[trial % 4 + 1])
-        elif kind == "rankings":
-            for first in (1, 2):
-                left = [-d(0, option) for option in range(first, 5)]
-                chance *= lapse / len(left) + (1 - lapse) * softmax(left)[0]
-        else:
-            pairs = [-d(0, 1), -d(0, 2), -d(1, 2)][: 2 if kind == "triplets" else 3]
-            chance = lapse / len(pairs) + (1 - lapse) * softmax(pairs)[0]
-        chances.append(chance)
-    return np.array(chances)
-
-
-def under_given_draws(kind):
-    rows = given_draws(kind).problem_.rows
-    each = ({name: site[0, at] for name, site in SITES.items()} for at in (0, 1))
-    return np.array(
-        [literal(kind, rows, *draw) for draw in zip(DRAWS.factors[0], DRAWS.isotropy[0], each, strict=True)]
-    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -321,190 +248,3 @@ def test_chains_are_judged_by_their_lapse_rate_and_record_divergences():
 def test_reversed_triplets_are_no_sound_fit():
     with pytest.warns(UserWarning, match="no better than equal distances"):
         assert not BLMNN().fit(X, triplets=TRIPLETS[:, [0, 2, 1]]).diagnose().ok
-
-
-@pytest.mark.parametrize(
-    "model", [default_fit, lambda: BLMNN().fit(X, X[:, 0] > 0)], ids=["draws", "calibrated"]
-)
-def test_draws_of_the_map_are_draws_of_the_distances_turned_to_the_mean(model):
-    model = model()
-    draws, points = model.sample_embedding(X + 1, 300), model.transform(X + 1)
-    expected = model.predict_distance(X[:1], X[1:])
-    found = ((draws[:, :1] - draws[:, 1:]) ** 2).sum(axis=2)
-    assert np.median(np.abs(found.mean(axis=0) - expected.mean) / expected.std) < 0.25
-    assert np.median(found.std(axis=0) / expected.std) == pytest.approx(1, abs=0.2)
-    centred, target = (
-        model.sample_embedding(X, 1)[0] - model.transform(X).mean(axis=0),
-        points - points.mean(axis=0),
-    )
-    np.testing.assert_allclose(centred.T @ target, target.T @ centred, atol=1e-6)  # no turn brings it closer
-
-
-def test_each_ellipse_holds_its_share_of_the_draws():
-    model, names = default_fit(), [f"${i}_$" for i in range(8)]
-    ax, draws = (
-        plot_items(model, pd.DataFrame(X[:8], names), probability=0.8),
-        model.sample_embedding(X[:8], 800, 1),
-    )
-    ax.figure.canvas.draw()
-    assert [text.get_text() for text in ax.texts] == names
-    for item, ellipse in enumerate(ax.patches):
-        assert ellipse.contains_points(ax.transData.transform(draws[:, item, :2]), 0).mean() == pytest.approx(
-            0.8, abs=0.1
-        )
-    plt.close(ax.figure)
-
-
-def test_the_predictive_band_holds_a_sound_fit_and_not_an_overconfident_one():
-    own, inside = default_fit().backend_posterior_, []
-    sure = replace(own, factors=5 * own.factors, hyperparameters={"lapse_rate": 0 * own.isotropy + 0.01})
-    for draws in (own, sure):
-        model = default_fit()._snapshot()
-        model._adopt(replace(model._fit_, posterior=draws))
-        ax = plot_answers(model, n_bins=4, probability=0.99)
-        band = ax.collections[0].get_paths()[0].vertices
-        inside.append(
-            all(np.ptp(np.sign(band[band[:, 0] == x, 1] - y)) > 0 for x, y in ax.lines[1].get_xydata())
-        )
-        plt.close(ax.figure)
-    assert inside == [True, False]
-
-
-def test_a_batch_starts_with_the_most_informative_question_and_avoids_its_twins():
-    one, other = np.random.default_rng(0).normal(size=(2, 400))
-    chance = expit([2 * one, 1.99 * one, 1.98 * one, 1.7 * other, 0 * one])
-    assert greedy_batch(np.stack([chance, 1 - chance], axis=1), 5).tolist() == [0, 3, 1, 2, 4]
-
-
-def test_suggested_questions_say_more_than_random_ones():
-    model = default_fit()
-    lapses = model.backend_posterior_.hyperparameters["lapse_rate"].reshape(-1, 1)
-    rows, own = model.problem_.rows, model.backend_posterior_
-
-    def information(asked):
-        near, far = (
-            own.distances(rows[asked[:, 0]] - rows[asked[:, end]]).reshape(len(lapses), -1) for end in (1, 2)
-        )
-        p = lapses / 2 + (1 - lapses) * expit(far - near)
-        return sum(entr(each.mean(axis=0)) - entr(each).mean(axis=0) for each in (p, 1 - p))
-
-    found = information(model.suggest_questions(10))
-    assert found[0] > information(TRIPLETS).max() and found.mean() > 3 * information(TRIPLETS).mean()
-
-
-@pytest.mark.parametrize(("kind", "width"), zip(KINDS, (3, 3, 5, 2), strict=True))
-def test_questions_have_the_form_of_the_evidence_and_do_not_repeat(kind, width):
-    asked = given_draws(kind).suggest_questions(30, person="p1")
-    assert asked.shape == (30, width) and np.diff(np.sort(asked)).all()
-    n_fixed = int(kind in ("triplets", "rankings"))
-    assert len({(*row[:n_fixed], *sorted(row[n_fixed:])) for row in asked.tolist()}) == 30
-
-
-def test_compare_inference_and_check_coverage_cut_every_argument_alike():
-    given = {"pairs": TRIPLETS[:, :2], "ratings": np.arange(250) % 4, "people": NAMES[np.arange(250) % 3]}
-    seen = []
-
-    def backend(problem, key):
-        seen.append(problem.trials)
-        return DRAWS
-
-    check_coverage(BLMNN(backend), X, n_sets=3, **given)
-    table = compare_inference(X, backends=[backend], **given)
-    assert np.isfinite(table.loc["backend", ["accuracy", "log_loss"]].astype(float)).all()
-    whole = {(*sorted(pair), i % 4, i % 3) for i, pair in enumerate(given["pairs"].tolist())}
-    for trials in seen:
-        assert (
-            set(map(tuple, np.c_[trials.pairs[:, 0], trials.answers, trials.covariates["person"]].tolist()))
-            < whole
-        )
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.slow
-def test_truths_that_a_model_of_people_simulates_have_uniform_ranks_in_their_posteriors(kind):
-    """Simulation-based calibration of a distance, one person's lapses and weights, and the likelihood."""
-    problem = given_draws(kind).problem_
-    problem = replace(problem, triplets=problem.triplets.take(slice(6)))
-    a, ranks = problem.rows[0] - problem.rows[1], []
-
-    def simulate(key):
-        with handlers.trace() as trace:
-            metric = handlers.seed(problem.model.metric, key)(*problem.model_args, observed=False)
-        return metric.factor, {name: trace[name]["value"] for name in ("answer", *SITES) if name in trace}
-
-    factors, sites = jax.tree.map(
-        np.asarray, jax.jit(jax.vmap(simulate))(jax.random.split(jax.random.key(0), 40))
-    )
-    for seed, (factor, answers) in enumerate(zip(factors, sites.pop("answer"), strict=True)):
-        trials = problem.triplets._replace(answers=answers.reshape(6, -1))
-        q = Importance(num_samples=600).run(replace(problem, triplets=trials), seed)
-        both = {
-            name: np.concatenate([site[seed, None], q.hyperparameters[name][0]])
-            for name, site in sites.items()
-        }
-        roots = np.concatenate([factor[None], q.factors[0]])
-        draws = FactorDraws(
-            factors=roots[None],
-            isotropy=np.zeros((1, len(roots))),
-            hyperparameters={n: s[None] for n, s in both.items()},
-        )
-        fits = np.concatenate(
-            [
-                problem.model.likelihood.under_draws(*part)
-                for _, part in under_draws(draws, problem.rows, trials)
-            ]
-        )
-        own = ((roots @ a) ** 2 * both["person_weights"][:, 0]).sum(axis=1)
-        scores = np.stack([((roots @ a) ** 2).sum(axis=1), own, both["person_lapse"][:, 0], fits.sum(axis=1)])
-        ranks.append((scores[:, 1:] < scores[:, :1]) @ q.weights[0])
-    assert min(stats.kstest(each, "uniform").pvalue for each in np.transpose(ranks)) > 0.001
-
-
-def odd_ones(points, count, rng):
-    """The last two of eight people guess."""
-    asked, people = rng.random((count, len(points))).argsort()[:, :3], np.arange(count) % 8
-    opposite = ((points[asked[:, [1, 0, 0]]] - points[asked[:, [2, 2, 1]]]) ** 2).sum(axis=2)
-    order = np.argsort(rng.gumbel(size=(count, 3)) - (people < 6)[:, None] * opposite)
-    return {"odd_one_out": np.take_along_axis(asked, order, 1), "people": people}
-
-
-POINTS = 1.5 * np.random.default_rng(1).normal(size=(12, 2))
-STUDY = odd_ones(POINTS, 800, np.random.default_rng(2))
-
-
-@pytest.mark.slow
-def test_the_default_finds_the_map_and_the_guessers():
-    model = pickle.loads(pickle.dumps(BLMNN().fit(np.eye(12), **STUDY)))
-    assert model.diagnose().ok
-    assert np.corrcoef(pdist(model.transform(np.eye(12))), pdist(POINTS))[0, 1] > 0.95
-    assert model.people_["upper"][:6].max() < 0.5 < model.people_["lower"][6:].min()
-
-
-@pytest.mark.parametrize(
-    "backend",
-    [
-        MAP(),
-        Laplace(correct=False),
-        SVI(),
-        NUTS(num_chains=1, num_warmup=100, num_samples=100, max_tree_depth=6),
-    ],
-    ids=repr,
-)
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # of the short chain
-@pytest.mark.slow
-def test_the_other_general_backends_take_people(backend):
-    model, new = (
-        BLMNN(backend, n_components=2).fit(np.eye(12), **STUDY),
-        odd_ones(POINTS, 800, np.random.default_rng(3)),
-    )
-    assert set(model.people_["lapse_rate"].nlargest(2).index) == {6, 7}
-    assert model.score(np.eye(12), **new) > model.score(np.eye(12), odd_one_out=new["odd_one_out"]) + 0.05
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.slow
-def test_dissimilarities_given_as_ratings_are_noticed_without_features():
-    pairs = np.tile(np.transpose(np.triu_indices(12, 1)), (4, 1))
-    unlike = np.tile(pdist(POINTS), 4) + np.random.default_rng(0).normal(size=len(pairs))
-    with pytest.warns(UserWarning, match="higher ratings for more alike"):
-        assert not BLMNN().fit(np.eye(12), pairs=pairs, ratings=np.clip(unlike.round(), 1, 5)).diagnose().ok

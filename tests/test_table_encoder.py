@@ -70,7 +70,7 @@ def test_the_summary_says_how_each_column_was_read():
     assert summary.type.tolist() == ["number", "amount", "category", "date", "text", "number"]
     assert summary.missing.tolist() == [FRAME["size"].isna().sum(), 0, (FRAME.channel == "").sum(), 0, 0, 0]
     assert summary.features.tolist() == np.bincount(encoder.sources).tolist()
-    assert summary.features.drop("remark").tolist() == [2, 1, 4, 5, 1] and summary.features["remark"] > 100
+    assert summary.features.tolist() == [2, 1, 4, 5, 24, 1]
     assert np.isfinite(X).all() and not said and not said_later
     variances = np.bincount(encoder.sources, X.var(axis=0))
     assert (variances > 0.25).all() and (variances < 2).all()

@@ -62,7 +62,8 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
     unlabeled : label or None
         The value in y that marks a row without a label, such as -1 or NaN.
     warm_start : bool
-        Start the next fit from the last metric. The features must be the same.
+        Start the next fit from the last metric, or from where its chains stopped. The features must be
+        the same.
     progress : bool
         Show a bar for stages that take over two seconds, on a terminal or in a notebook.
     random_state : int, generator or None

@@ -33,7 +33,7 @@ _WIDE = 200
 _LARGEST_HALF = 10_000
 # Rows that neither half sees: a tenth, but enough to form pairs, and no more than fix a variance to 10%.
 _PROBE_SHARE, _FEWEST_PROBES, _MOST_PROBES = 0.1, 24, 256
-_THREADED_ROWS = 400  # a refit on fewer spends its time in Python, which threads cannot share
+THREADED_ROWS = 400  # a refit on fewer spends its time in Python, which threads cannot share
 _SAMPLE = 2000  # rows, on which a kernel's refit is expressed in the whole fit's axes
 _TOO_FEW = (
     f"Too few rows to calibrate: it takes {MIN_ROWS} distinct ones, in {_FEWEST_GROUPS} groups if you give "
@@ -71,9 +71,8 @@ def calibrate(whole: Fit, prepared: Prepared, refit: Refit) -> Fit:
     ordinary = prepared.relations.ordinary
     halvings = _choose_halves(whole.seed, prepared.evidence, prepared.relations, prepared.mapped.reweigh)
     halvings = halvings[::3] if whole.space.n_dims > _WIDE else halvings
-    # Only the backends that run in NumPy are known to be safe in threads, and at any later time.
-    is_safe = not whole.settings.solver(prepared).is_random(whole.problem.model) and not devices.are_several()
-    in_threads = is_safe and len(ordinary) > _THREADED_ROWS
+    is_safe = whole.settings.runs_in_numpy(whole.problem.model)
+    in_threads = is_safe and len(ordinary) > THREADED_ROWS
     seen = _shares_seen(prepared)
     held = float(np.prod(list(seen.values())))
     notes = [Finding("note", text) for text, share in seen.items() if share < _ROUGH]

@@ -25,7 +25,9 @@ from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.classes import Classes
 from bayesdml.evidence.registry import read_evidence
 from bayesdml.fitting import stages
+from bayesdml.fitting.calibration import THREADED_ROWS
 from bayesdml.fitting.result import Fit
+from bayesdml.numerics import devices
 from bayesdml.numerics.pairs import sample_pairs
 from bayesdml.numerics.symmetric import row_dot
 
@@ -121,17 +123,21 @@ def of_fit(whole: Fit, origin: np.ndarray | float, cells: Cells | None) -> Calla
     def hold_out() -> HeldOut:
         own = copy.deepcopy(rng)  # so that an interrupted call changes nothing
         mapped = rows[:, : whole.space.n_dims] @ whole.factor.T + origin
-        centre, parts = np.median(mapped, axis=0), []
+        centre = np.median(mapped, axis=0)
         families = _families(mapped - centre, labels)
-        folds = list(_folds(labels, families, groups, own))
+        folds = [(held, int(own.integers(2**31))) for held in list(_folds(labels, families, groups, own))]
+
+        def part(fold: tuple[np.ndarray, int]) -> Part:
+            held, at = fold[0], np.flatnonzero(fold[0])
+            again = _in_units_of(mapped - centre, refit(np.flatnonzero(~held), fold[1]), held)
+            own_cells = cells and cells.of_rows(at).moved(mapped, again)
+            codes = np.unique(labels[at], return_inverse=True)[1]
+            bar.update()
+            return Part(again[at], codes, families[at], own_cells, _among(judged, at))
+
+        in_threads = whole.settings.runs_in_numpy(problem.model) and len(rows) > THREADED_ROWS
         with progress_bar("matching", len(folds), whole.settings.progress) as bar:
-            for held in folds:
-                again = refit(np.flatnonzero(~held), int(own.integers(2**31)))
-                again, at = _in_units_of(mapped - centre, again, held), np.flatnonzero(held)
-                own_cells = cells and cells.of_rows(at).moved(mapped, again)
-                codes = np.unique(labels[at], return_inverse=True)[1]
-                parts.append(Part(again[at], codes, families[at], own_cells, _among(judged, at)))
-                bar.update()
+            parts = devices.in_parallel(part, folds, in_threads)
         return HeldOut(parts, centre, _count_classes(labels), cells)
 
     return hold_out

@@ -1,7 +1,7 @@
 """What an estimator's settings decide at each stage of a fit."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,22 +15,36 @@ from bayesdml.features.space import Mapped, WorkingSpace
 from bayesdml.inference.base import Solver
 from bayesdml.inference.problem import Problem
 from bayesdml.labels.result import LabelFit
+from bayesdml.models.model import Model
 from bayesdml.numerics.trials import Comparisons
+from bayesdml.posterior.base import ChainEnds
 
 if TYPE_CHECKING:
     from bayesdml.fitting.result import Fit
 
+_SAME_AXES = 0.05  # their unit is measured on a sample of the rows
+
 
 class HeadStart(NamedTuple):
-    """What an earlier fit added to its prior mean, `offset` (D, D), along its `axes` (D, n_features)."""
+    """What an earlier fit added to its prior mean, `offset` (D, D), along its `axes` (D, n_features).
+
+    If it ran the default's chains, they sampled `model` and stopped at `ends`.
+    """
 
     offset: np.ndarray
     axes: np.ndarray
+    model: Model
+    ends: ChainEnds | None
 
-    def along(self, space: WorkingSpace) -> np.ndarray:
-        change = self.axes @ np.linalg.pinv(space.projection[: space.n_dims])
+    def applied(self, problem: Problem, space: WorkingSpace) -> Problem:
+        axes = space.projection[: space.n_dims]
+        if self.ends is not None and not problem.path.reads_start:
+            # A new person or other axes change what the vectors' numbers mean, so the chains start afresh.
+            is_same = self.axes.shape == axes.shape and np.allclose(self.axes, axes, rtol=_SAME_AXES)
+            return replace(problem, _resumed=self.ends if is_same and self.model == problem.model else None)
+        change = self.axes @ np.linalg.pinv(axes)
         change /= np.linalg.norm(change, 2) or 1  # both spaces measure in their own neighbour distances
-        return change.T @ self.offset @ change
+        return replace(problem, start=problem.prior_mean + change.T @ self.offset @ change)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +104,10 @@ class Plan(ABC):
         return ()
 
     def calibrates(self, evidence: Evidence) -> bool:
+        return False
+
+    def runs_in_numpy(self, model: Model) -> bool:
+        """Only such refits are known to be safe in threads, and at any later time."""
         return False
 
     @abstractmethod

@@ -81,7 +81,8 @@ class Fit:
     @property
     def head_start(self) -> HeadStart:
         offset = self.posterior.mean - self.problem.prior_mean
-        return HeadStart(offset, self.space.projection[: self.space.n_dims])
+        axes = self.space.projection[: self.space.n_dims]
+        return HeadStart(offset, axes, self.problem.model, self.posterior.report._ends)
 
     def training_rows(self, purpose: str) -> np.ndarray:
         if self.rows is None:

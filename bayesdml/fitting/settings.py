@@ -32,6 +32,7 @@ from bayesdml.models.plackett_luce import PlackettLuce
 from bayesdml.models.priors import Gaussian, LowRank
 from bayesdml.models.registry import resolve_likelihood, resolve_prior
 from bayesdml.models.softmax import NearMean, Softmax
+from bayesdml.numerics import devices
 from bayesdml.numerics.trials import Comparisons
 
 PriorSetting: TypeAlias = str | Prior | Callable[[int], Array]
@@ -237,6 +238,9 @@ class Settings(Plan):
 
     def calibrates(self, evidence: Evidence) -> bool:
         return bool(self.calibrate) and not evidence.is_independent
+
+    def runs_in_numpy(self, model: Model) -> bool:
+        return not self.backend.is_random(model) and not devices.are_several()
 
     def for_refit(self, whole: Fit, tilt: float) -> tuple["Settings", HeadStart | None]:
         model, n_dims, width = whole.problem.model, whole.space.n_dims, len(whole.space.projection)

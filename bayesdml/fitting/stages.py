@@ -82,7 +82,7 @@ def finish(plan: Plan, prepared: Prepared, start: HeadStart | None = None, part_
     space, relations, seed = prepared.mapped.space, prepared.relations, prepared.seed
     problem = plan.problem(prepared)
     if start is not None:
-        problem = replace(problem, start=problem.prior_mean + start.along(space))
+        problem = start.applied(problem, space)
     if part_of is not None:
         problem = _as_heavy_as(part_of.problem, problem)
     posterior = _solve(plan.solver(prepared), problem, seed, is_refit=part_of is not None)

@@ -13,9 +13,10 @@ from bayesdml._progress import progress_bar
 from bayesdml._types import Key
 from bayesdml.inference.approximation import mean_field
 from bayesdml.inference.chains import DISPERSION, chain_report, watched_values
-from bayesdml.inference.latent import SIDE_BY_SIDE, Slopes, as_draws, distinct, slopes_of
+from bayesdml.inference.latent import SIDE_BY_SIDE, Slopes, as_draws, distinct, latent_of, slopes_of
 from bayesdml.inference.problem import Problem
 from bayesdml.numerics.devices import generator_from_key
+from bayesdml.posterior.base import ChainEnds
 from bayesdml.posterior.draws import Draws
 
 CHAINS, DRAWS = SIDE_BY_SIDE, 200  # kept of each chain, however long it runs
@@ -30,7 +31,7 @@ _DIVERGENT_ENERGY = 1000  # as in Stan and NumPyro
 _MOST_DIVERGENT = 0.01
 _NEARLY_MIXED = 1.15  # an R-hat below which the draws so far are worth keeping
 # Transitions in each stage of the warm-up. The scales are measured anew after all but the last.
-_WARMUP = (20, 30, 15)
+_WARMUP: tuple[int, ...] = (20, 30, 15)
 # Chains that have not mixed run on, with twice the effort each time, while a gradient's comparisons times
 # that effort stay below this: about a minute of one core. However costly, they get one such round.
 _LEAST_EFFORT, _MOST_EFFORT, _MOST_WORK = 4, 32, 240_000
@@ -89,24 +90,16 @@ class _Chains:
 
 
 def corrected_draws(problem: Problem, key: Key) -> Draws:
-    (centre, scales), rng = mean_field(problem), generator_from_key(key)
-    z = centre + DISPERSION * scales * rng.standard_normal((CHAINS, len(centre)))
     with slopes_of(problem) as slopes, progress_bar("Hamiltonian chains", None, problem.progress) as bar:
-        chains = _Chains(
-            slopes, rng, bar.update, _State(z, *slopes(z), np.ones(CHAINS), np.zeros(CHAINS, bool)), scales
-        )
-        for stage, n in enumerate(_WARMUP, 1):
-            states = chains.run(n, is_tuning=True)
-            if stage < len(_WARMUP):
-                chains.scales = _rescaled(chains.scales, states)
+        chains = _warmed_up(problem, slopes, generator_from_key(key), bar.update)
         effort, work = 2, _work(problem)
         states = chains.run(_FEWER_DRAWS if work > _COSTLY_WORK else DRAWS, effort)
         while states.z.shape[1] < DRAWS:
-            if not (draws := _judged(problem, states)).report.problems:
+            if not (draws := _judged(problem, states, chains)).report.problems:
                 return draws
             states = _joined(states, chains.run(_MORE_DRAWS, effort))
         most_effort = min(_MOST_EFFORT, max(_MOST_WORK / work, _LEAST_EFFORT))
-        while (draws := _judged(problem, states)).report.problems and 2 * effort <= most_effort:
+        while (draws := _judged(problem, states, chains)).report.problems and 2 * effort <= most_effort:
             effort, is_rough = 2 * effort, states.diverging.mean() > _MOST_DIVERGENT
             if draws.report.diagnostics["r_hat"] < _NEARLY_MIXED and not is_rough:
                 # A learned scale moves with the energy, which only a new momentum changes: so more paths.
@@ -119,6 +112,24 @@ def corrected_draws(problem: Problem, key: Key) -> Draws:
             chains.step /= 1 + is_rough
             states = chains.run(DRAWS, effort)
     return draws
+
+
+def _warmed_up(
+    problem: Problem, slopes: Slopes, rng: np.random.Generator, tick: Callable[[], object]
+) -> _Chains:
+    ends, stages = problem._resumed, _WARMUP[-1:]
+    if ends is None or ends.vectors.shape != (CHAINS, len(latent_of(problem).is_scalar)):
+        (centre, scales), stages = mean_field(problem), _WARMUP
+        z = centre + DISPERSION * scales * rng.standard_normal((CHAINS, len(centre)))
+    else:
+        z, scales = ends.vectors, ends.steps / _FIRST_STEP
+    state = _State(z, *slopes(z), np.ones(CHAINS), np.zeros(CHAINS, bool))
+    chains = _Chains(slopes, rng, tick, state, scales)
+    for stage, n in enumerate(stages, 1):
+        states = chains.run(n, is_tuning=True)
+        if stage < len(stages):
+            chains.scales = _rescaled(chains.scales, states)
+    return chains
 
 
 def _joined(first: _State, second: _State) -> _State:
@@ -144,7 +155,7 @@ def _rescaled(scales: np.ndarray, states: _State) -> np.ndarray:
     return np.where(moved, (spread / np.where(moved, steepness, 1)) ** 0.25, scales)
 
 
-def _judged(problem: Problem, states: _State) -> Draws:
+def _judged(problem: Problem, states: _State, chains: _Chains) -> Draws:
     draws = as_draws(problem, states.z)
     stats = {"lp": -states.potential, "acceptance_rate": states.acceptance, "diverging": states.diverging}
     remedy = "Use inference='nuts', which takes longer paths, or lower max_dims."
@@ -152,4 +163,7 @@ def _judged(problem: Problem, states: _State) -> Draws:
         f"{states.diverging.sum()} of {states.diverging.size} draws diverged, so the chains may miss part of "
         "the posterior. Use inference=NUTS(target_accept_prob=0.95).",
     ) * bool(states.diverging.mean() > _MOST_DIVERGENT)
-    return replace(draws, report=chain_report(watched_values(problem, draws), stats, remedy, diverged))
+    report = chain_report(watched_values(problem, draws), stats, remedy, diverged)
+    return replace(
+        draws, report=replace(report, _ends=ChainEnds(chains.state.z, chains.step * chains.scales))
+    )

@@ -1,6 +1,6 @@
 """The problem that every backend solves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -11,7 +11,7 @@ from bayesdml._types import Array
 from bayesdml.models.model import PAPER_MODEL, Model
 from bayesdml.numerics.trials import Comparisons, Trials, as_trials
 from bayesdml.numerics.triplets import Triplets
-from bayesdml.posterior.base import PointEstimate
+from bayesdml.posterior.base import ChainEnds, PointEstimate
 
 if TYPE_CHECKING:
     from bayesdml.inference.paths import Path
@@ -51,6 +51,7 @@ class Problem:
     start: np.ndarray | None = None
     progress: bool = False
     model: Model = PAPER_MODEL
+    _resumed: ChainEnds | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def n_dims(self) -> int:

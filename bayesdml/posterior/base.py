@@ -1,7 +1,7 @@
 """What a backend returns: a distribution over the matrix in the working space, and a report on the run."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from bayesdml.posterior.draws import Draws
 
 _MOST_DRAWN, _FEWEST_DRAWS = 2**26, 50  # entries of drawn matrices: 256 MB, once they are packed
+
+
+class ChainEnds(NamedTuple):
+    """Where chains stopped, as unconstrained vectors (chain, size), and their tuned step sizes (size,)."""
+
+    vectors: np.ndarray
+    steps: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +44,7 @@ class Report:
     diagnostics: dict[str, float] = field(default_factory=dict)
     sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
     problems: tuple[str, ...] = ()
+    _ends: ChainEnds | None = field(default=None, repr=False, kw_only=True)
 
 
 class Posterior:

@@ -18,7 +18,7 @@ from bayesdml.models.softmax import NearMean
 from bayesdml.numerics.pools import Pools
 from bayesdml.numerics.trials import Trials
 from bayesdml.numerics.triplets import Triplets
-from bayesdml.posterior.base import PointEstimate, Posterior, Report
+from bayesdml.posterior.base import ChainEnds, PointEstimate, Posterior, Report
 from bayesdml.posterior.downdated import DowndatedPrior
 from bayesdml.posterior.draws import Draws, FactorDraws
 from bayesdml.posterior.gaussian import DenseGaussian, StructuredGaussian
@@ -157,6 +157,9 @@ _REPORT = Record(
     figures=Named(Plain(float)).at("diagnostics"),
     sample_stats=Named(Field()),
     problems=Items(Plain(str)),
+    chain_ends=Maybe(Record(ChainEnds, vectors=floats("_", "latent"), steps=floats("latent")))
+    .at("_ends")
+    .otherwise(None),
 )
 
 _SITES = Maybe(Named(Field()))
