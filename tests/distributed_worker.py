@@ -6,9 +6,11 @@ import sys
 
 import jax
 import numpy as np
+import pytest
 from toys import blobs
 
 from bayesdml import BLMNN, LMNN
+from bayesdml.numerics import devices, graph, neighbours
 
 DATA = blobs(1300, 6, separation=1.5)
 
@@ -45,6 +47,13 @@ if __name__ == "__main__":
     except ValueError as error:
         print(error)
     model = BLMNN().fit(X, y)
+    rows = np.random.default_rng(0).normal(size=(graph.FEWEST_ROWS, 3))
+    with devices.with_peers(True):
+        shared = neighbours.nearest(rows, 5)
+    np.testing.assert_array_equal(shared, neighbours.nearest(rows, 5))
     if rank == "0":  # queries need no other process
         std = model.predict_distance(X[:50], X[50:100]).std
+        assert model.diagnose().ok
+        with pytest.warns(UserWarning, match="Too few classes"):
+            assert model.match_threshold(0.01) > 0
         np.savez(path, components=model.components_, std=std, nearest=model.kneighbors(np.tile(X, (6, 1)))[1])

@@ -149,7 +149,7 @@ def test_several_local_devices_match_one(alone, tmp_path):
 import jax, numpy, bayesdml, distributed_worker
 assert jax.device_count() == 3
 from bayesdml.numerics import index, devices
-assert index.is_worthwhile(index.EXACT_LIMIT + 1) and devices.is_one_cpu()
+assert index.is_worthwhile(index.EXACT_LIMIT + 1) and devices.are_cpus()
 with jax.default_device(jax.devices()[2]):
     assert devices.in_use() == (jax.devices()[2],)
 with jax.set_mesh(jax.make_mesh((3,), ("mine",))):

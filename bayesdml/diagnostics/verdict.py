@@ -11,7 +11,6 @@ from bayesdml.fitting.settings import Settings
 from bayesdml.inference.chains import mixing, mixing_problems, watched_values
 from bayesdml.inference.pareto import MOST_PARETO_K, pareto_k
 from bayesdml.inference.problem import Problem
-from bayesdml.numerics import devices
 from bayesdml.numerics.symmetric import quadratic_form, tapered_factor
 from bayesdml.numerics.trials import some_differences
 from bayesdml.posterior.base import Posterior
@@ -76,7 +75,7 @@ def diagnose(fit: Fit) -> Verdict:
 def _benefit(fit: Fit) -> Verdict:
     """A refit that is known to be cheap and free of side effects says whether learning helped."""
     is_cheap = isinstance(fit.settings, Settings) and not fit.settings.backend.is_random(fit.problem.model)
-    if not is_cheap or devices.is_distributed() or (scores := held_out_scores(fit)) is None:
+    if not is_cheap or (scores := held_out_scores(fit)) is None:
         return Verdict({}, (), ())
     (learned, plain), losses = scores.mean(axis=1), scores[1] - 1.0 * scores[0]
     figures = {"held_out_learned": float(learned), "held_out_plain": float(plain)}

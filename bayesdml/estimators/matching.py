@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from bayesdml._findings import Finding, UnavailableError, announce
 from bayesdml.fitting.held_out import HeldOut
-from bayesdml.numerics import devices
 from bayesdml.queries.match_learning import learn
 from bayesdml.queries.matching import Matcher
 
@@ -22,9 +21,6 @@ class Matching:
         """Calibrate if that is still to do. A failure is kept for whoever asks: it must not stop a save."""
         with self._lock:
             if self.matcher is not None or self._hold_out is None:
-                return
-            if devices.is_distributed():
-                self._obstacle = "its refits would wait for the other processes of jax.distributed"
                 return
             try:
                 self.matcher = learn(self._hold_out())

@@ -10,7 +10,7 @@ from bayesdml.evidence.base import Evidence
 from bayesdml.fitting import stages
 from bayesdml.fitting.plan import HeadStart, Plan
 from bayesdml.fitting.result import Fit
-from bayesdml.numerics import devices
+from bayesdml.numerics import devices, peers
 
 
 def fit_together(
@@ -22,9 +22,9 @@ def fit_together(
     groups: np.ndarray | None = None,
 ) -> Fit:
     """Run the stages with one seed in every process, after checking that all hold the same input."""
-    with devices.naming_lost_peers():
-        seed = devices.agreed_seed(rng)
-        devices.check_processes_agree(lambda: _fingerprint(settings, X, (evidence, groups)))
+    with devices.with_peers(True), peers.naming_lost_peers():
+        seed = peers.agreed_seed(rng)
+        peers.check_processes_agree(lambda: _fingerprint(settings, X, (evidence, groups)))
         return stages.fit(settings, X, evidence, seed, start, groups)
 
 

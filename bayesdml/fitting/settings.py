@@ -240,7 +240,7 @@ class Settings(Plan):
         return bool(self.calibrate) and not evidence.is_independent
 
     def runs_in_numpy(self, model: Model) -> bool:
-        return not self.backend.is_random(model) and not devices.are_several()
+        return not self.backend.is_random(model) and not devices.are_several_here()
 
     def for_refit(self, whole: Fit, tilt: float) -> tuple["Settings", HeadStart | None]:
         model, n_dims, width = whole.problem.model, whole.space.n_dims, len(whole.space.projection)

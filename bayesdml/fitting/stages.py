@@ -27,6 +27,7 @@ from bayesdml.fitting.result import Fit
 from bayesdml.inference.base import Solver
 from bayesdml.inference.problem import Problem
 from bayesdml.labels.stage import infer_classes
+from bayesdml.numerics import devices
 from bayesdml.posterior.base import PointEstimate, Posterior
 
 _NO_DIRECTION = Finding(
@@ -140,7 +141,8 @@ def refit(
         return linear if change is None else linear @ change
 
     plan, start = whole.settings.for_refit(whole, tilt)
-    again = fit(plan, features(rows), evidence, seed, start, part_of=whole)
+    with devices.with_peers(False):
+        again = fit(plan, features(rows), evidence, seed, start, part_of=whole)
     if keep_lengths and again.problem.model.is_angular:
         unit = cast(UnitAfter, again.space.maps[-1])
         return lambda rows: (features(rows) - unit.centre) @ unit.components.T

@@ -1,8 +1,8 @@
 """Out-of-fold scores: each base learner predicts a training row without that row's group."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,7 @@ from bayesdml.labels.ensemble import ClassPredictor
 from bayesdml.labels.forest import ForestSmoother, suits_trees
 from bayesdml.labels.learners import VOTERS, Beliefs, ClassGaussians, votes
 from bayesdml.labels.ridge import Inputs, KernelSmoother, likely_gamma
-from bayesdml.numerics import devices, neighbours
+from bayesdml.numerics import devices, neighbours, peers
 from bayesdml.numerics.blocks import blocks
 
 # With more classes than this there are no trees. If there are also many rows, each keeps a short list of
@@ -21,6 +21,8 @@ from bayesdml.numerics.blocks import blocks
 FEW_CLASSES, _SHORT_LIST = 64, 8
 _MOST_DENSE_SCORES = 500_000  # rows times classes, which take a few seconds
 _FOLDS = 10  # of groups; each prediction then has nine tenths of the rows to learn from
+
+_Result = TypeVar("_Result")
 
 
 class Rows(NamedTuple):
@@ -77,7 +79,8 @@ class OutOfFold:
         """Score every class, if `is_dense`."""
         assert self._kernel is not None
         gaussian, n_classes = np.empty(beliefs.shape), beliefs.shape[1]
-        self._pass_gaussians(beliefs, gaussian.__setitem__)
+        for part, found in self._pass_gaussians(beliefs, lambda _, probabilities: probabilities):
+            gaussian[part] = found
         forest = None if self._forest is None else self._forest.held_out(beliefs)
         outputs = votes(self._voters, beliefs), gaussian, self._kernel.held_out(beliefs), forest
         values = stacking.learner_scores(n_classes, beliefs.mean(axis=0), *outputs)
@@ -91,32 +94,35 @@ class OutOfFold:
         candidates, n_rest = np.full((n_rows, _SHORT_LIST + 1), -1), n_classes - _SHORT_LIST
         listed, offset = np.empty((3, *candidates.shape)), np.zeros(candidates.shape)
 
-        def shorten(part: np.ndarray, gaussian: np.ndarray) -> None:
+        def shorten(part: np.ndarray, gaussian: np.ndarray) -> tuple[np.ndarray, ...]:
             vote, marks = votes(self._voters[part], beliefs), answered[part].tocoo()
             merit = vote + gaussian
             merit[marks.coords] += 3 + marks.data
-            candidates[part, :-1] = best = np.argpartition(merit, n_rest, axis=1)[:, n_rest:]
-            listed[:, part, :-1] = (
-                share[best],
-                *(np.take_along_axis(each, best, 1) for each in (vote, gaussian)),
-            )
+            best = np.argpartition(merit, n_rest, axis=1)[:, n_rest:].astype(np.int32)
+            return best, *(np.take_along_axis(each, best, 1) for each in (vote, gaussian))
 
-        self._pass_gaussians(beliefs, shorten)
+        for part, (best, *outputs) in self._pass_gaussians(beliefs, shorten):
+            candidates[part, :-1], listed[:, part, :-1] = best, (share[best], *outputs)
         listed[:, :, -1] = np.maximum(1 - listed[:, :, :-1].sum(axis=2), 0) / n_rest
         offset[:, -1] = np.log(n_rest)
         return Scores(candidates, stacking.learner_scores(n_classes, *listed), offset)
 
-    def _pass_gaussians(self, beliefs: Beliefs, use: Callable[[np.ndarray, np.ndarray], None]) -> None:
-        """Hand over the positions of a few rows at a time, and their held-out class probabilities."""
+    def _pass_gaussians(
+        self, beliefs: Beliefs, use: Callable[[np.ndarray, np.ndarray], _Result]
+    ) -> Iterator[tuple[np.ndarray, _Result]]:
+        """Yield the positions of a few rows at a time, and what `use` makes of their held-out classes."""
         rows, everyone = self._rows, np.arange(len(self._rows))
 
-        def predict(fitted: ClassGaussians, part: np.ndarray) -> None:
-            use(part, fitted.predict(rows[part], beliefs[part] if self.folds is None else None))
+        def predict(fitted: ClassGaussians, part: np.ndarray) -> _Result:
+            return use(part, fitted.predict(rows[part], beliefs[part] if self.folds is None else None))
 
+        # A dense pass is one of dozens, each quicker than the processes could exchange it.
+        run = devices.in_parallel if self.is_dense else peers.shared_out
         for fold in self.folds or [everyone]:
             others = slice(None) if self.folds is None else np.delete(everyone, fold)
             parts = [fold[block] for block in blocks(len(fold), 2 * max(beliefs.shape[1], rows.shape[1]))]
-            devices.in_parallel(partial(predict, ClassGaussians.fit(rows[others], beliefs[others])), parts)
+            fitted = ClassGaussians.fit(rows[others], beliefs[others])
+            yield from zip(parts, run(partial(predict, fitted), parts), strict=True)
 
     def predictor(self, beliefs: sparse.csr_array, weights: np.ndarray, offset: np.ndarray) -> ClassPredictor:
         kernel = None if self._kernel is None else self._kernel.fit(beliefs.toarray())

@@ -23,7 +23,7 @@ def hinge_loss(rows: np.ndarray, triplets: Triplets, is_exact: bool = False) -> 
     The hinge's corner is rounded off by a parabola for |u| < smoothing. `is_exact` insists on float64.
     """
     dtype = np.dtype(np.float64 if is_exact else devices.float_type(rows))
-    if devices.are_several() or (triplets.weights.size > _MANY_TRIPLETS and not devices.is_one_cpu()):
+    if devices.are_several() or (triplets.weights.size > _MANY_TRIPLETS and not devices.are_cpus()):
         from bayesdml.models.device_pass import on_devices
 
         return on_devices(rows, triplets, dtype)

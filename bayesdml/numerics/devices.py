@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
@@ -22,6 +23,8 @@ BLOCK_ROWS = 256  # of anchors, whose neighbours' rows then fit in the cache
 
 # Distances come from |x|^2 + |y|^2 - 2 x.y, which in float32 is wrong by about 1e-7 |x|^2.
 _FLOAT32_NORM_LIMIT = 3e3
+
+_is_joint = ContextVar("is_joint", default=False)
 
 _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
@@ -71,7 +74,8 @@ def in_parallel(
         if (n_threads := max((pool["num_threads"] for pool in blas.info()), default=1)) > 1:
             with blas.limit(limits=1), ThreadPoolExecutor(min(n_threads, len(parts))) as pool:
                 return list(pool.map(work, parts))
-    return list(map(work, parts))
+    with with_peers(False):  # as in a new thread
+        return list(map(work, parts))
 
 
 @cache
@@ -79,14 +83,28 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+@contextmanager
+def with_peers(is_joint: bool) -> Iterator[None]:
+    """Say whether this thread's work is in step with the other processes of `jax.distributed`.
+
+    Only a fit's own stages are. Refits and queries are local, so that one process may ask for them alone.
+    """
+    token = _is_joint.set(is_joint)
+    try:
+        yield
+    finally:
+        _is_joint.reset(token)
+
+
 def in_use() -> tuple["jax.Device", ...]:
     """All of them, unless the user has chosen one with `jax.default_device`."""
     import jax
 
-    chosen = jax.default_device.value
-    if chosen is None or jax.process_count() > 1:
+    if is_distributed():
         return tuple(jax.devices())
-    return (jax.devices(chosen)[0] if isinstance(chosen, str) else chosen,)
+    if (chosen := jax.default_device.value) is None:
+        return tuple(jax.local_devices())
+    return (jax.local_devices(backend=chosen)[0] if isinstance(chosen, str) else chosen,)
 
 
 def are_several() -> bool:
@@ -94,12 +112,17 @@ def are_several() -> bool:
     return "jax" in sys.modules and len(in_use()) > 1
 
 
-def is_one_cpu() -> bool:
-    return not is_distributed() and in_use()[0].platform == "cpu"
+def are_several_here() -> bool:
+    with with_peers(False):
+        return are_several()
+
+
+def are_cpus() -> bool:
+    return in_use()[0].platform == "cpu"
 
 
 def is_distributed() -> bool:
-    return are_several() and sys.modules["jax"].process_count() > 1
+    return _is_joint.get() and "jax" in sys.modules and sys.modules["jax"].process_count() > 1
 
 
 def padded_rows(n_rows: int) -> int:
@@ -119,46 +142,7 @@ def pad(array: np.ndarray, shape: tuple[int, ...], dtype: DTypeLike, fill: float
     return padded
 
 
-@contextmanager
-def naming_lost_peers() -> Iterator[None]:
-    """Say what a failed collective means, which JAX reports in the words of its transport."""
-    try:
-        yield
-    except (RuntimeError, ValueError) as error:
-        if is_distributed() and any(word in str(error).lower() for word in ("gloo", "nccl")):
-            raise ConnectionError(
-                "Another process of this fit has stopped or cannot be reached. Read its log, then restart "
-                "all the processes."
-            ) from error
-        raise
-
-
 def generator_from_key(key: "jax.Array") -> np.random.Generator:
     import jax
 
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
-
-
-def agreed_seed(rng: np.random.Generator) -> int:
-    """Draw a seed that is the same in every process, whatever their generators."""
-    seed = rng.integers(2**31, dtype=np.int32)
-    if not is_distributed():
-        return int(seed)
-    from jax.experimental import multihost_utils
-
-    with running_jax():
-        return int(multihost_utils.broadcast_one_to_all(seed))
-
-
-def check_processes_agree(fingerprint: Callable[[], int]) -> None:
-    """Processes that hold different data would wait for each other at different collectives."""
-    if is_distributed():
-        from jax.experimental import multihost_utils
-
-        with running_jax():
-            prints = multihost_utils.process_allgather(np.uint32(fingerprint()))
-        if len(np.unique(prints)) > 1:
-            raise ValueError(
-                "Under jax.distributed every process must call fit with the same rows, labels and settings, "
-                "but they differ. Load the whole training set in each process."
-            )

@@ -5,10 +5,11 @@ distances keeps those within a radius. The few rows that are left short get the 
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
-from bayesdml.numerics import brute, devices
+from bayesdml.numerics import brute, devices, peers
 from bayesdml.numerics.symmetric import row_dot
 
 FEWEST_ROWS, MOST_NEIGHBOURS = 10_000, 32  # outside these, sorting what is kept costs more than is saved
@@ -43,7 +44,7 @@ def nearest(rows: np.ndarray, k: int) -> np.ndarray:
             np.append(lengths[is_pair], lengths[is_mutual]),
         )
 
-    found = devices.in_parallel(pairs_with_earlier, range(0, n_rows, _TILE)[::-1])
+    found = peers.shared_out(pairs_with_earlier, range(0, n_rows, _TILE)[::-1])
     owners, others, lengths = map(np.concatenate, zip(*found, strict=True))
     # One sort does for two, since a length is under its owner's radius.
     others = others[np.argsort(owners + lengths / radii[owners].astype(float) / 2)]
@@ -51,7 +52,8 @@ def nearest(rows: np.ndarray, k: int) -> np.ndarray:
     starts = (np.cumsum(counts) - counts)[counts >= k]
     graph[order[counts >= k]] = order[others[starts[:, None] + np.arange(k)]]
     if len(short := order[counts < k]):
-        graph[short] = brute.among(rows, np.zeros(n_rows, dtype=int), np.arange(n_rows), k, short)
+        search = partial(brute.among, rows, np.zeros(n_rows, dtype=int), np.arange(n_rows), k)
+        graph[short] = peers.by_rows(search, short)
     return graph
 
 
@@ -59,7 +61,7 @@ def _squared_radii(rows: np.ndarray, k: int, dtype: np.dtype) -> np.ndarray:
     """They stop short by more than rounding, so that a crowd of equally distant rows stays outside."""
     size = len(rows) // math.ceil(_SURPLUS * k / _RANK)
     sample = np.random.default_rng(0).permutation(len(rows))[:size]
-    found = sample[brute.nearest_positions(rows, rows[sample], _RANK + 1)]
+    found = sample[peers.by_rows(partial(brute.nearest_positions, rows=rows[sample], k=_RANK + 1), rows)]
     is_among = (found == np.arange(len(rows))[:, None]).any(axis=1)
     offsets = rows - rows[np.where(is_among, found[:, -1], found[:, -2])]
     lengths = row_dot(offsets, offsets)

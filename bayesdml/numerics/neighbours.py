@@ -4,10 +4,11 @@ Every search returns indices (n, k), nearest first, never the row itself, and -1
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from bayesdml.numerics import brute, devices, graph, index
+from bayesdml.numerics import brute, devices, graph, index, peers
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import row_dot
 
@@ -28,8 +29,8 @@ def nearest(rows: np.ndarray, k: int, queries: np.ndarray | None = None) -> np.n
 def nearest_of_other_class(
     rows: np.ndarray, labels: np.ndarray, k: int, queries: np.ndarray | None = None
 ) -> np.ndarray:
-    # faiss serves one machine's CPU. An accelerator, or several machines, keep the exact search.
-    if queries is None and index.is_worthwhile(len(rows)) and devices.is_one_cpu():
+    # faiss serves CPUs. An accelerator keeps the exact search.
+    if queries is None and index.is_worthwhile(len(rows)) and devices.are_cpus():
         return _indexed(rows, labels, k)
     return _exact(rows, np.zeros(len(rows), dtype=int), labels, k, queries)
 
@@ -96,14 +97,15 @@ def _exact(
     is_whole = queries is None and np.ptp(shared) == 0 and np.bincount(apart).max() == 1
     queries = np.arange(len(rows)) if queries is None else queries
     n_distances = np.bincount(shared)[shared[queries]].sum()
-    is_shared_out = n_distances > _SMALL_SEARCH and devices.are_several()
-    if is_shared_out or (n_distances > _LARGE_SEARCH and not devices.is_one_cpu()):
+    if n_distances <= _SMALL_SEARCH:
+        return brute.among(rows, shared, apart, k, queries)
+    if devices.are_several_here() or (n_distances > _LARGE_SEARCH and not devices.are_cpus()):
         from bayesdml.numerics import device_search
 
         return device_search.among(rows, shared, apart, k, queries)
     if is_whole and len(rows) >= graph.FEWEST_ROWS and k <= graph.MOST_NEIGHBOURS:
         return graph.nearest(rows, k)
-    return brute.among(rows, shared, apart, k, queries)
+    return peers.by_rows(partial(brute.among, rows, shared, apart, k), queries)
 
 
 def _indexed(rows: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
@@ -118,13 +120,17 @@ def _indexed(rows: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
     ]
     searches = [(np.array(own), own, k) for own in ranges]
     searches.append((np.flatnonzero(~is_large[labels]), range(0), k + int(sizes[~is_large].max(initial=0))))
-    for everyone, barred, count in searches:
-        for block in blocks(len(everyone), count):
-            queries = everyone[block]
-            candidates = lists.candidates(rows[queries], count, barred)
-            candidates[labels[candidates] == labels[queries, None]] = -1
-            first = np.argsort(candidates < 0, axis=1, kind="stable")[:, :k]
-            found[queries] = np.take_along_axis(candidates, first, axis=1)
+    parts = [(each[block], barred, n) for each, barred, n in searches for block in blocks(len(each), n)]
+
+    def search(part: tuple[np.ndarray, range, int]) -> np.ndarray:
+        queries, barred, count = part
+        candidates = lists.candidates(rows[queries], count, barred)
+        candidates[labels[candidates] == labels[queries, None]] = -1
+        first = np.argsort(candidates < 0, axis=1, kind="stable")[:, :k]
+        return np.take_along_axis(candidates, first, axis=1).astype(np.int32)
+
+    for (queries, *_), some in zip(parts, peers.shared_out(search, parts, in_threads=False), strict=True):
+        found[queries] = some
     # Deep inside a huge class every list that was searched is its own, so such rows search a sample.
     if len(short := np.flatnonzero(found[:, -1] < 0)):
         for part in np.array_split(short, -(-len(short) // _SAMPLE)):
