@@ -13,6 +13,7 @@ from bayesdml.features.space import Mapped, WorkingSpace
 from bayesdml.features.useful_axes import with_useful_axes
 from bayesdml.numerics import neighbours
 from bayesdml.numerics.blocks import blocks
+from bayesdml.numerics.index import EXACT_LIMIT
 from bayesdml.numerics.symmetric import row_dot
 
 _UNIT_NEIGHBOURS = 5  # the middle of the ten that triplets reach
@@ -78,7 +79,9 @@ def in_neighbour_units(space: WorkingSpace, rows: np.ndarray, ordinary: np.ndarr
 
 
 def for_searching(space: WorkingSpace, rows: np.ndarray) -> np.ndarray:
-    return snapped(rows[:, : min(space.n_dims, _SEARCHED_DIMS)].copy())
+    """A large set is rounded in place, since a copy would be a fifth of the fit's memory."""
+    searched = rows[:, : min(space.n_dims, _SEARCHED_DIMS)]
+    return snapped(rows if searched.shape == rows.shape and len(rows) > EXACT_LIMIT else searched.copy())
 
 
 def _principal_axes(

@@ -99,7 +99,9 @@ def infer(
             strengths = channel.best_strengths(scores.pooled(weights), posterior, strengths)
             if not learners.is_dense:  # a label seldom leaks back to its row there, so no folds are nested
                 beliefs = believed(scores.candidates, posterior)
-                last = started(learners.scores(beliefs, answered), noise.rate, weights)
+                rate = noise.rate
+                del last, channel, scores, noise, posterior  # they are a third of a large fit's memory
+                last = started(learners.scores(beliefs, answered), rate, weights)
                 continue
             if number == 0:
                 score, folds = (

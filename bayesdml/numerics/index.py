@@ -16,7 +16,8 @@ _ROWS_PER_CENTROID = 40  # faiss's own advice for k-means
 _RECALL, _TRIAL_ROWS, _TRIAL_NEIGHBOURS = 0.98, 200, (1, 10, 100)
 # Real queries lie off the stored rows, so trials do too, by these shares of the gap between two rows.
 _TRIAL_NOISE = (0.1, 0.4)
-_LISTS_PAST_OWN = 24
+# A fit searches for every row, and its votes need only near ones. Other classes lie past a row's own cluster.
+_LISTS_FOR_A_FIT, _LISTS_PAST_OWN = 12, 24
 _FARTHEST = 1e15  # in radii of the rows; float32 can still add up its squares
 
 
@@ -40,7 +41,7 @@ class Index:
     def __init__(self, rows: np.ndarray, seed: int) -> None:
         import faiss
 
-        rng, n_lists = np.random.default_rng(seed), round(math.sqrt(len(rows)))
+        rng, n_lists = np.random.default_rng(seed), round(2 * math.sqrt(len(rows)))
         sample = rows[rng.permutation(len(rows))[: _ROWS_PER_CENTROID * n_lists]]
         # faiss works in float32, which has no digits to spare for an offset, nor range for any unit.
         self._centre = np.median(sample, axis=0)
@@ -59,11 +60,8 @@ class Index:
         def homes(queries: np.ndarray) -> np.ndarray:
             """The lists (q, k) that hold each query's nearest rows."""
             nearest = rows[exact.kneighbors(queries, return_distance=False)]
-            return self._lists.quantizer.assign(self._narrowed(np.vstack(nearest)), 1).reshape(
-                len(queries), -1
-            )
+            return self.lists_of(np.vstack(nearest)).reshape(len(queries), -1)
 
-        self._lists_needed = self._tuned_count(trials, homes(trials)[:, 1 : 1 + _TRIAL_NEIGHBOURS[1]])
         noisy = [trials + share * gaps for share in _TRIAL_NOISE]
         self._margin = max(self._tuned_margin(queries, homes(queries)) for queries in noisy)
 
@@ -75,7 +73,8 @@ class Index:
 
     def add(self, rows: np.ndarray) -> None:
         serials = np.arange(self._n_added, self._n_added + len(rows))
-        self._lists.add_with_ids(self._narrowed(rows), serials)
+        for block in blocks(len(rows), 16):
+            self._lists.add_with_ids(self._narrowed(rows[block]), serials[block])
         self._serials, self._n_added = np.concatenate([self._serials, serials]), self._n_added + len(rows)
 
     def keep(self, kept: np.ndarray) -> None:
@@ -91,10 +90,15 @@ class Index:
         import faiss
 
         options, skipped = faiss.SearchParametersIVF(), faiss.IDSelectorRange(barred.start, barred.stop)
-        options.nprobe, others = self._lists_needed, faiss.IDSelectorNot(skipped)
-        if barred:  # the other rows lie beyond a query's own cluster
-            options.sel, options.nprobe = others, max(2 * options.nprobe, _LISTS_PAST_OWN)
+        options.nprobe, others = _LISTS_FOR_A_FIT, faiss.IDSelectorNot(skipped)
+        if barred:
+            options.sel, options.nprobe = others, _LISTS_PAST_OWN
         return self._lists.search(self._narrowed(queries), k, params=options)[1]
+
+    def lists_of(self, rows: np.ndarray) -> np.ndarray:
+        """Return the list (n,) whose centroid is nearest to each row."""
+        assign = self._lists.quantizer.assign
+        return np.concatenate([assign(self._narrowed(rows[block]), 1)[:, 0] for block in blocks(*rows.shape)])
 
     def nearest(self, queries: np.ndarray, k: int, spare: int) -> np.ndarray:
         """Return positions (q, k + spare) for any queries, or -1. Each searches as many lists as it needs.
@@ -130,11 +134,6 @@ class Index:
         for block in blocks(*rows.shape):
             narrowed[block] = ((rows[block] - self._centre) / self._unit).clip(-_FARTHEST, _FARTHEST)
         return narrowed
-
-    def _tuned_count(self, trials: np.ndarray, homes: np.ndarray) -> int:
-        """Find how far down each trial row's order of the lists its true neighbours lie."""
-        ranks = np.argsort(self._lists.quantizer.assign(self._narrowed(trials), self._lists.nlist), axis=1)
-        return int(np.quantile(np.take_along_axis(ranks, homes, axis=1), _RECALL, method="higher")) + 1
 
     def _tuned_margin(self, trials: np.ndarray, homes: np.ndarray) -> float:
         """Find the share of the radius that reaches the lists of the nearest rows, few or many."""

@@ -120,6 +120,9 @@ def _indexed(rows: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
     ]
     searches = [(np.array(own), own, k) for own in ranges]
     searches.append((np.flatnonzero(~is_large[labels]), range(0), k + int(sizes[~is_large].max(initial=0))))
+    # Queries from one list search the same lists, which then stay in the cache.
+    homes = lists.lists_of(rows)
+    searches = [(each[np.argsort(homes[each], kind="stable")], barred, n) for each, barred, n in searches]
     parts = [(each[block], barred, n) for each, barred, n in searches for block in blocks(len(each), n)]
 
     def search(part: tuple[np.ndarray, range, int]) -> np.ndarray:
