@@ -29,6 +29,7 @@ LISTS = {"Parameters", "Other Parameters", "Attributes", "Returns", "Yields", "R
 HOOKS = {
     "as_draws",
     "at",
+    "between",
     "deviations",
     "distances",
     "is_sound",

@@ -19,21 +19,23 @@ EXPORTED = {name: value for module in API.MODULES for name, value in API.exporte
 DOCUMENTED = EXPORTED | API.received()
 
 # Released names are kept for good: never remove one. A new name needs only its module's __all__.
-FIRST_RELEASE = {
-    "bayesdml": "BLMNN BLMNNClassifier DDML LMNN compare_inference load",
+RELEASED = {
+    "bayesdml": ("BLMNN BLMNNClassifier DDML LMNN LongAnswers compare_inference load"),
     "bayesdml.diagnostics": (
-        "check_coverage compare_inference plot_comparison plot_coverage plot_distances "
+        "check_coverage compare_inference plot_annotators plot_comparison plot_coverage plot_distances "
         "plot_learning_curve plot_metric"
     ),
     "bayesdml.evaluation": (
-        "clustering_accuracy clustering_nmi flip_labels knn_accuracy pair_average_precision retrieval_map"
+        "clustering_accuracy clustering_nmi flip_labels knn_accuracy map_at_r pair_average_precision "
+        "recall_at_k retrieval_map"
     ),
     "bayesdml.inference": (
         "Backend CAVI DenseGaussian Draws Gibbs Importance Laplace MAP NUTS Paper Posterior Problem "
         "Report SVI"
     ),
     "bayesdml.models": (
-        "Triplets blmnn_augmented blmnn_integrated ddml_model omega omega_bound omega_log_det pack unpack"
+        "Gaussian Hinge Horseshoe Logistic LowRank Triplets annotator_model blmnn_augmented "
+        "blmnn_integrated ddml_model omega omega_bound omega_log_det pack unpack"
     ),
     "bayesdml.theory": (
         "generalization_bound influence_bound label_noisy_triplets lmnn_generalization_bound "
@@ -82,9 +84,9 @@ def test_the_reference_is_current():
     assert API.PAGE.read_text("utf-8") == API.reference(), "Run `python docs/make_reference.py`."
 
 
-@pytest.mark.parametrize("module_name", FIRST_RELEASE)
-def test_the_first_releases_names_are_still_public(module_name):
-    assert set(FIRST_RELEASE[module_name].split()) <= set(API.exported(module_name))
+@pytest.mark.parametrize("module_name", RELEASED)
+def test_released_names_are_still_public(module_name):
+    assert set(RELEASED[module_name].split()) <= set(API.exported(module_name))
 
 
 def test_the_reference_has_every_public_name_and_what_queries_return():
