@@ -11,12 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.svm import SVC
 
 from bayesdml import BLMNNClassifier, load
 from benchmarks.common import argument_parser, cached, load_set, publish
 
 N_ROWS, N_QUERIES, ROUNDS = 3000, 50, 7
-SETS = ("har", "mnist")
+SETS, BATCHED, N_BATCHED = ("har", "mnist"), ("banking77", "cifar10n", "mnist"), 2000
 # Linux's ru_maxrss would include the peak of the parent.
 FIRST_ANSWER = """
 import json, pathlib, re, sys, time
@@ -57,11 +58,24 @@ def measure(folder: Path, name: str) -> dict[str, dict]:
     return {"queries": size | times, "process": size | process}
 
 
+def batch(folder: Path, name: str) -> dict[str, object]:
+    data = load_set(folder, name)
+    chosen = np.random.default_rng(0).permutation(len(data["y_train"]))[:N_ROWS]
+    X, y, Q = data["X_train"][chosen], data["y_train"][chosen], data["X_test"][None, :N_BATCHED]
+    ours, peer = (
+        milliseconds(lambda rows, m=model: m.predict(rows[0]), Q) / 1000
+        for model in (BLMNNClassifier(progress=False).fit(X, y), SVC().fit(X, y))
+    )
+    return {"set": name, "classes": len(np.unique(y)), "ours, s": ours, "SVM, s": peer, "ratio": ours / peer}
+
+
 def main() -> None:
     folder = argument_parser(__doc__).parse_args().data
     runs = [cached("serving", name, partial(measure, folder, name)) for name in SETS]
     for table in ("queries", "process"):
         publish("serving.md", table, pd.DataFrame([run[table] for run in runs]))
+    batches = [cached("serving", f"batch {name}", partial(batch, folder, name)) for name in BATCHED]
+    publish("serving.md", "batches", pd.DataFrame(batches), 2)
 
 
 if __name__ == "__main__":

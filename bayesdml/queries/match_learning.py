@@ -69,14 +69,15 @@ def learn(held: HeldOut) -> Matcher:
         for floor, each in tried.items()
     }
     floor = min(_FLOORS, key=lambda each: fits[each].fun)
-    terms, pair_weights = tried[floor], fits[floor].x
+    terms, pair_weights = tried[CLOSEST], fits[CLOSEST].x
     rates, distances = _rates(np.concatenate(squared), np.concatenate([each[2] for each in drawn]))
     matcher = Matcher(
         centre=held.centre,
         usual=usual,
         furthest=float(np.quantile(shown, _FURTHEST)),
-        floor=floor,
         pair_weights=pair_weights,
+        floor=floor,
+        nearest_weights=fits[floor].x,
         pooling_weights=np.zeros(6),
         most_rows=1,
         known_weights=np.array([0.0, 1.0]),
@@ -233,7 +234,8 @@ def _with_pooling(matcher: Matcher, rehearsals: list[_Rehearsal]) -> Matcher:
         ]
     )
     # The mean may take over from the nearest row, but no distance may count in favour of a match.
-    undone = [(None, -float(weight)) for weight in matcher.pair_weights[1:]]
+    assert matcher.nearest_weights is not None
+    undone = [(None, -float(weight)) for weight in matcher.nearest_weights[1:]]
     bounds: Bounds = [_FREE, _FREE, _FALLING, _FALLING, *undone]
     weights = _regression(terms[right], terms[~right], bounds, (offsets[right], offsets[~right]), others).x
     return replace(matcher, pooling_weights=weights, most_rows=most_rows)

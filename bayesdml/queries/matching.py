@@ -4,8 +4,9 @@ The log likelihood ratio of "same" to "different" is linear in the logarithms of
 distance to that of a usual pair of one class, and to that of two unrelated rows as far from the centre. The
 second tells a pair that shares something unusual from two rows that are merely both ordinary.
 
-A learned floor is added to the squared distance. With a low one the ratio has Student's heavy tails, and with
-a high one it is linear in the squared distance, as for Gaussian classes.
+A floor is added to the squared distance. With a low one the ratio has Student's heavy tails, and with a high
+one it is linear in the squared distance, as for Gaussian classes. Weighing identities against each other
+takes the learned floor. A lone pair keeps the heavy tails, which stay honest among classes of a new kind.
 """
 
 from dataclasses import dataclass
@@ -65,8 +66,8 @@ class Matcher:
     ----------
     centre : (n_components,), of the mapped rows
     usual, furthest : squared distances within a class
-    floor : of `pair_terms`
-    pair_weights : (3,), of `pair_terms`
+    pair_weights : (3,), of `pair_terms` at the lowest floor
+    floor, nearest_weights : of `pair_terms` for an identity's nearest row. None stands for `pair_weights`.
     pooling_weights : (6,), of `pooling_terms`, which were learned on identities of up to `most_rows` rows
     known_weights : (2,), intercept and slope from the identities' log mean ratio to that of "one of these"
     rates, distances : (r,), the share of different pairs within each unsquared distance, both rising
@@ -78,8 +79,9 @@ class Matcher:
     centre: np.ndarray
     usual: float
     furthest: float
-    floor: float
     pair_weights: np.ndarray
+    floor: float
+    nearest_weights: np.ndarray | None
     pooling_weights: np.ndarray
     most_rows: int
     known_weights: np.ndarray
@@ -88,6 +90,10 @@ class Matcher:
     caveat: str
     overlap: Overlap
     lookalikes: np.ndarray | None
+
+    @property
+    def _nearest(self) -> np.ndarray:
+        return self.pair_weights if self.nearest_weights is None else self.nearest_weights
 
     def threshold(self, rate: float) -> float:
         if rate < self.rates[0]:
@@ -109,8 +115,8 @@ class Matcher:
     ) -> np.ndarray:
         """A and B are mapped rows, and `std` is that of their squared distances under the posterior."""
         gap = self.overlap.gap(A - self.centre, B - self.centre, seen)
-        spread = gap.share * self._spread(row_dot(A - B, A - B), std)
-        ratios = pair_terms(gap, self.usual, self.floor) @ self.pair_weights + _NODES[:, None] * spread
+        spread = gap.share * self._spread(row_dot(A - B, A - B), std, CLOSEST, self.pair_weights)
+        ratios = pair_terms(gap, self.usual, CLOSEST) @ self.pair_weights + _NODES[:, None] * spread
         if self.lookalikes is not None:
             intercept, slope, log_share = self.lookalikes
             ratios = with_lookalikes(intercept * gap.share + slope * ratios, log_share * gap.share)
@@ -118,7 +124,7 @@ class Matcher:
 
     def log_ratios(self, found: Comparisons) -> np.ndarray:
         """Return the log likelihood ratio (q, m) that a query is of an identity, rather than of another."""
-        ratio = pair_terms(found.to_nearest, self.usual, self.floor) @ self.pair_weights
+        ratio = pair_terms(found.to_nearest, self.usual, self.floor) @ self._nearest
         return ratio + pooling_terms(found, self.usual, self.floor, self.most_rows) @ self.pooling_weights
 
     def identify(
@@ -149,8 +155,8 @@ class Matcher:
         leading = np.arange(len(ratios))[:, None], np.argsort(-ratios, axis=1)[:, :_CONTENDERS]
         differences = search.rows[found.nearest_row[leading]] - queries[:, None]
         differences = differences.reshape(-1, queries.shape[1])
-        own = self._spread(search.predictive.centre(differences), search.predictive.std(differences))
-        own = own.reshape(len(queries), -1)
+        squared, std = search.predictive.centre(differences), search.predictive.std(differences)
+        own = self._spread(squared, std, self.floor, self._nearest).reshape(len(queries), -1)
         spreads = np.repeat(own.mean(axis=1, keepdims=True), ratios.shape[1], axis=1)
         spreads[leading] = own
         return spreads * found.to_nearest.share
@@ -158,10 +164,10 @@ class Matcher:
     def _tail(self, squared: np.ndarray) -> np.ndarray:
         return _TAIL_POWER * np.log(np.maximum(squared / self.furthest, 1))
 
-    def _spread(self, squared: np.ndarray, std: np.ndarray) -> np.ndarray:
+    def _spread(self, squared: np.ndarray, std: np.ndarray, floor: float, weights: np.ndarray) -> np.ndarray:
         """The standard deviation that the metric's uncertainty gives to a log ratio."""
-        relative = std / (squared + self.floor * self.usual)
-        return abs(self.pair_weights[1:].sum()) * np.sqrt(np.log1p(relative**2))
+        relative = std / (squared + floor * self.usual)
+        return abs(weights[1:].sum()) * np.sqrt(np.log1p(relative**2))
 
 
 def _noise(ratios: np.ndarray) -> np.ndarray:
