@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from format_2_models import FOLDER, all_answers, read_queries
+from released_answers import FIXTURES, all_answers, read_queries, study_answers
 from saved_answers import answers
 
 from bayesdml import BLMNNClassifier, load
 from bayesdml.cli import main
 from bayesdml.inference import NUTS
 
-FIRST = Path(__file__).parent / "fixtures" / "format_1"
+FIRST = FIXTURES / "format_1"
 MORE = json.loads((FIRST / "more" / "answers.json").read_text())
-SECOND = json.loads((FOLDER / "answers.json").read_text())
+LATER = sorted(path for path in FIXTURES.glob("format_[2-9]/*") if path.suffix in (".npz", ".pickle"))
 QUERIES = np.array(MORE["queries"])
 
 
@@ -83,24 +83,27 @@ def test_an_old_model_refits_from_a_warm_start():
     assert model.fit(rows, rows[:, 0] > 0).problem_.start is not None
 
 
-@pytest.mark.parametrize("name", [f"{name}.npz" for name in SECOND] + ["crowd.pickle", "gallery.pickle"])
-def test_every_kind_of_model_of_format_2_opens(name):
-    path = FOLDER / name
-    model = load(path) if path.suffix == ".npz" else unpickle(path)
-    assert_answers(all_answers(model, *read_queries(FOLDER)), SECOND[path.stem])
+@pytest.mark.parametrize("path", LATER, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_every_kind_of_model_of_a_later_format_opens(path):
+    model, (queries, table) = load(path) if path.suffix == ".npz" else unpickle(path), read_queries()
+    expected = json.loads((path.parent / "answers.json").read_text())[path.stem]
+    found = all_answers(model, queries, table)
+    if "sample_embedding" in expected:
+        found |= study_answers(model, queries)
+    assert_answers(found, expected)
 
 
 def test_loading_and_every_query_import_no_jax():
     script = """
 import sys
-from format_2_models import FOLDER, all_answers, read_queries
+from released_answers import FIXTURES, all_answers, read_queries
 from bayesdml import load
 
-paths = [*FOLDER.glob("*.npz"), *FOLDER.parent.glob("format_1/**/*.npz")]
+paths = list(FIXTURES.glob("**/*.npz"))
 for path in paths:
-    model, (queries, table) = load(path), read_queries(FOLDER)
-    if path.parent == FOLDER:
-        all_answers(model, queries, table)
+    model = load(path)
+    if "format_1" not in path.parts:
+        all_answers(model, *read_queries())
     assert not {"jax", "numpyro", "arviz", "matplotlib"} & sys.modules.keys(), path
 print(len(paths))
 """
@@ -108,4 +111,4 @@ print(len(paths))
         [sys.executable, "-c", script], cwd=Path(__file__).parent, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stderr
-    assert int(run.stdout) > len(SECOND)
+    assert int(run.stdout) > len(LATER)

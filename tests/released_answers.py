@@ -1,11 +1,11 @@
-"""What is asked of the models in fixtures/format_2."""
+"""What is asked of the models in fixtures, from format 2 on."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-FOLDER = Path(__file__).parent / "fixtures" / "format_2"
+FIXTURES = Path(__file__).parent / "fixtures"
 N_QUERIES = 4
 
 
@@ -50,5 +50,20 @@ def all_answers(model, queries, table):
     return found
 
 
-def read_queries(folder):
-    return np.loadtxt(folder / "queries.txt"), pd.read_csv(folder / "queries.csv")
+def study_answers(model, Q):
+    found = {
+        "sample_embedding": model.sample_embedding(Q, 2),
+        "score": model.score(Q, triplets=[[0, 1, 2], [3, 1, 0]]),
+    }
+    if hasattr(model, "people_"):
+        found |= {
+            "people_": model.people_,
+            "one person": model.predict_distance(Q, Q[::-1], person="p2").mean,
+        }
+    return {name: np.asarray(answer).tolist() for name, answer in found.items()}
+
+
+def read_queries():
+    return np.loadtxt(FIXTURES / "format_2" / "queries.txt"), pd.read_csv(
+        FIXTURES / "format_2" / "queries.csv"
+    )
