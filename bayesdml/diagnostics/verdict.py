@@ -51,7 +51,7 @@ class Verdict:
 
     def __repr__(self) -> str:
         figures = ", ".join(
-            f"{name} {value:.{0 if abs(value) >= 100 or value == 0 else 3}f}"
+            f"{name} {value:.{0 if abs(value) >= 100 or value % 1 == 0 else 3}f}"
             for name, value in self.diagnostics.items()
         )
         lines = ["No problem found." if self.ok else "Do not rely on this fit.", figures]
