@@ -14,6 +14,7 @@ from sklearn.preprocessing import normalize
 from bayesdml import BLMNN, BLMNNClassifier, load
 from bayesdml.diagnostics import check_coverage
 from bayesdml.evaluation import map_at_r
+from bayesdml.inference import choices
 
 WIDTH = 120
 
@@ -171,3 +172,18 @@ def test_intervals_from_matches_cover(kernel):
     rows = embedded(1500, 2, seed=0, width=30)[0]
     found = check_coverage(BLMNN(kernel=kernel), rows, similar=matches(1500), n_sets=6, levels=[0.9])
     assert found["observed"].between(0.8, 0.98).all(), found
+
+
+def test_a_search_on_some_of_the_matches_serves_a_fit_on_all(monkeypatch):
+    X, pairs, searched = embedded(2000, 2, seed=0)[0], matches(2000), []
+    whole, split = BLMNN(kernel="angular").fit(X, similar=pairs), choices._split
+
+    def watched(*given):
+        searched.extend(parts := split(*given))
+        return parts
+
+    monkeypatch.setattr(choices, "_MOST_SEARCHED", 500)
+    monkeypatch.setattr(choices, "_split", watched)
+    model = BLMNN(kernel="angular").fit(X, similar=pairs)
+    assert 0 < sum(part.weights.sum() for part in searched) < model.problem_.triplets.weights.sum() / 2
+    assert recall(model.transform) > recall(whole.transform) - 0.02

@@ -6,6 +6,7 @@ their rows, so none can be held out, and their labels are mended already. There 
 """
 
 from dataclasses import replace
+from math import ceil
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 _MOST_ROUNDS, _SETTLED = 6, 0.15
 _STEPS, _MOST_STEPS = np.diag(np.log([2.0, 1 / 1.6])), 4  # of the spread, then of the scale
 _DOUBTS = np.array([SPREAD_DOUBT, 0.35])  # the second keeps the two scales within a factor of about 2
-_HELD_OUT, _MOST_HELD_OUT = 0.25, 3000
+# The search costs up to nine fits, so it reads no more trials than this. The last fit reads them all.
+_MOST_SEARCHED, _HELD_OUT = 12_000, 0.25
 _ROUGHER = 10  # two refits differ by far more than that leaves undone
 
 
@@ -125,9 +127,11 @@ def _by_holding_out(start: Search, choices: Pools | Trials, options: ModeOptions
 
 def _split(choices: Pools | Trials, n_rows: int) -> list[Pools | Trials]:
     """Held-out anchors choose among held-out options, which the others are not offered."""
-    rng, share = np.random.default_rng(0), min(_HELD_OUT, _MOST_HELD_OUT / choices.weights.size)
+    rng = np.random.default_rng(0)
+    if (share := _MOST_SEARCHED / choices.weights.size) < 1:
+        choices = choices.take(rng.permutation(len(choices.weights))[: ceil(share * len(choices.weights))])
     if isinstance(choices, Pools):
-        is_held = rng.random(n_rows) < share
+        is_held = rng.random(n_rows) < _HELD_OUT
         return [choices.among(~is_held), choices.among(is_held)]
-    is_held = rng.random(len(choices.weights)) < share
+    is_held = rng.random(len(choices.weights)) < _HELD_OUT
     return [choices.take(~is_held), choices.take(is_held)]
