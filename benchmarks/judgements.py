@@ -24,7 +24,12 @@ from bayesdml.numerics.symmetric import pack_outer
 from benchmarks.common import argument_parser, cached, load_set, publish
 
 PAGE, DEFAULT, REGRESSION = "judgements.md", "`BLMNN()`", "logistic regression"
-OURS = {DEFAULT: {}, '`prior="low_rank"`': {"prior": "low_rank"}, '`prior="gaussian"`': {"prior": "gaussian"}}
+OURS = {
+    DEFAULT: {},
+    '`column_scaling="none"`': {"column_scaling": "none"},
+    '`prior="low_rank"`': {"prior": "low_rank"},
+    '`prior="gaussian"`': {"prior": "gaussian"},
+}
 PEERS, PEER_DIMS = ("SOE", "STE", "TSTE"), (2, 4, 8)
 FEW_ANSWERS, LAPSE_RATE, N_ITEMS, N_TESTS = 2000, 0.1, 200, 20_000
 # Six repeats cover the three ranks at both scales.
