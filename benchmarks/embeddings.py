@@ -153,7 +153,7 @@ def of_width(n_dims: int) -> dict[str, Any]:
 def of_size(n_matches: int) -> dict[str, Any]:
     X, pairs = simulated(2 * n_matches, 768, n_matches)[0], np.arange(2 * n_matches).reshape(2, -1).T
     spent = seconds(lambda: BLMNN(**ANGULAR).fit(X, similar=pairs))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     return {"matches": f"{n_matches:,}", "CPU s": spent, "peak GB, X included": peak}
 
 
@@ -180,7 +180,7 @@ def main() -> None:
         "size": lambda: records("size", alone, (10_000, 100_000)),
     }
     for name in arguments.tables or tables:
-        publish(PAGE, name, tables[name]())
+        publish(PAGE, name, tables[name](), 2 if name == "size" else 1)
 
 
 if __name__ == "__main__":

@@ -166,7 +166,8 @@ class ChoicePass:
         measured = [(batch, self._measured(batch, matrix)[1]) for batch in self.batches]
 
         def loss(scalars: Scalars) -> tuple[float, np.ndarray]:
-            values, _, gradients = zip(*(self._slopes(*each, scalars) for each in measured), strict=True)
+            # The slopes are dropped at once, since together they are as large as the distances.
+            values, gradients = zip(*(self._slopes(*each, scalars)[::2] for each in measured), strict=True)
             return sum(values), np.sum(gradients, axis=0)
 
         return loss
