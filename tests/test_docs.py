@@ -58,6 +58,7 @@ def scratch(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=page_name)
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")  # ArviZ's, which the page explains
 @pytest.mark.slow
 def test_examples_run(page, scratch, capsys):
     namespace = {"__name__": "__main__"}

@@ -171,7 +171,8 @@ def test_what_matches_cannot_do_is_named(settings, similar, message):
 def test_intervals_from_matches_cover(kernel):
     rows = embedded(1500, 2, seed=0, width=30)[0]
     found = check_coverage(BLMNN(kernel=kernel), rows, similar=matches(1500), n_sets=6, levels=[0.9])
-    assert found["observed"].between(0.8, 0.98).all(), found
+    # Intervals from matches are known to be on the wide side.
+    assert found["observed"].between(0.85, 0.99).all(), found
 
 
 def test_a_search_on_some_of_the_matches_serves_a_fit_on_all(monkeypatch):

@@ -218,3 +218,12 @@ def test_the_classifier_is_as_confident_as_it_is_right_under_heavy_noise():
         proba = classifier.predict_proba(X[700:])
         excess.append(proba.max(axis=1).mean() - np.mean(proba.argmax(axis=1) == y[700:]))
     assert max(excess) < 0.025 and np.mean(excess) > -0.04  # of the two, caution is the lesser fault
+
+
+@pytest.mark.parametrize("n_classes", [100, 600])
+def test_flips_among_many_classes_that_lie_far_apart_are_not_taken_for_overlap(n_classes):
+    rng, y = np.random.default_rng(0), np.repeat(np.arange(n_classes), 10)
+    X = rng.normal(size=(n_classes, 16))[y] + 0.2 * rng.normal(size=(len(y), 16))
+    model = BLMNN("map").fit(X, flip_labels(y, 0.1, random_state=0))
+    assert (model.inferred_labels_ == y).mean() > 0.99
+    assert model.noise_rate_ == pytest.approx(0.1, abs=0.025)

@@ -38,7 +38,9 @@ def test_recipe_gives_judgements_the_model_of_its_card(name):
 @pytest.mark.slow
 def test_recipe_learns_to_tell_irises_apart(name):
     X, y = load_iris(return_X_y=True)
-    X, model = X[:, 2:], read_recipe(CATALOGUE / name)  # two features keep the samplers quick
+    model = read_recipe(CATALOGUE / name)
+    # Two features keep the samplers quick, but would leave an angle one degree of freedom.
+    X = X if getattr(model, "kernel", None) == "angular" else X[:, 2:]
     if model.n_components:
         model.set_params(n_components=2)
     assert type(model).__name__ == tomllib.loads((CATALOGUE / name).read_text("utf-8"))["estimator"]

@@ -50,7 +50,7 @@ def test_nuts_matches_the_grid():
 @pytest.mark.slow
 def test_nuts_without_a_dense_whitening_matches_the_grid(monkeypatch):
     monkeypatch.setattr(chains, "_MOST_NARROW_DIMS", 1)
-    monkeypatch.setattr("bayesdml.inference.nuts.laplace_root", None)
+    monkeypatch.setattr("bayesdml.inference.hinge.HingePath.gaussian_at_mode", None)
     posterior = NUTS(num_warmup=50, num_samples=1000)(tiny_problem(), KEY)
     assert_matches_the_grid(posterior)
     assert posterior.report.problems == ()

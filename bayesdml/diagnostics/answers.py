@@ -9,6 +9,7 @@ from scipy.stats import skew
 from bayesdml._findings import Finding, UnavailableError
 from bayesdml.fitting.modelling import are_equidistant
 from bayesdml.fitting.result import Fit
+from bayesdml.numerics.trials import Trials
 from bayesdml.queries.answers import equal_draws, has_answers, thinned, under_draws
 
 _TRIALS, _DRAWS = 4000, 100  # a gain of 0.005 nats an answer then shows
@@ -43,10 +44,25 @@ def check_answers(fit: Fit) -> tuple[Finding, ...]:
     rows = fit.problem.rows
     # Without features, reversed answers fit a metric too: a simplex that is flattened along the true map.
     is_featureless = len(rows) >= _FEWEST_ITEMS and are_equidistant(rows)
-    if is_featureless and skew(np.linalg.eigvalsh(fit.posterior.mean)) < _LEAST_SKEW:
+    if is_featureless and _skew_of_likeness(fit.problem.trials, len(rows)) < _LEAST_SKEW:
         message = "The items spread evenly over all but a few directions, as reversed judgements make them."
         return (Finding("problem", f"{message} {_ORDER}"),)
     return ()
+
+
+def _skew_of_likeness(trials: Trials, n_items: int) -> float:
+    """Return the skew of the answers' own spectrum, as in classical scaling, which no prior has bent.
+
+    A map of a few dimensions gives a few large eigenvalues, and reversing the answers negates them.
+    """
+    answers, n_pairs = trials.answers[:, :1], trials.pairs.shape[1]
+    alike = answers - answers.mean() if n_pairs == 1 else (np.arange(n_pairs) == answers) - 1 / n_pairs
+    likeness = np.zeros((n_items, n_items))
+    np.add.at(likeness, (trials.pairs[..., 0], trials.pairs[..., 1]), alike * trials.weights[:, None])
+    np.fill_diagonal(likeness, 0)
+    likeness += likeness.T
+    likeness -= likeness.mean(axis=0)
+    return float(skew(np.linalg.eigvalsh(likeness - likeness.mean(axis=1, keepdims=True))))
 
 
 def _gain_over_no_metric(fit: Fit) -> tuple[float, float]:
@@ -59,6 +75,10 @@ def _gain_over_no_metric(fit: Fit) -> tuple[float, float]:
     for block, (distances, seen, sites) in under_draws(draws, fit.problem.rows, trials):
         level = np.broadcast_to(distances.mean(axis=(1, 2), keepdims=True), distances.shape)
         values[:, block] = [likelihood.under_draws(each, seen, sites) for each in (distances, level)]
-    gains, count = -np.subtract(*logsumexp(-values, axis=1)), max(trials.weights.sum(dtype=float), 1e-30)
+    if "r_hat" in fit.posterior.report.diagnostics:
+        gains = -np.subtract(*logsumexp(-values, axis=1))
+    else:  # those importance weights need exact draws, and WAIC does not
+        gains = np.subtract(*(2 * values.mean(axis=1) - logsumexp(values, axis=1)))
+    count = max(trials.weights.sum(dtype=float), 1e-30)
     gain = trials.weights @ gains / count
     return float(gain), float(np.sqrt(trials.weights @ (gains - gain) ** 2) / count)

@@ -87,14 +87,15 @@ def near_copies(rows: np.ndarray, graph: np.ndarray, classes: np.ndarray) -> np.
         np.bincount(cluster)[cluster] > _MOST_OF_CLASS * np.bincount(classes + 1)[classes[first] + 1]
     )
     is_apart = is_mixed | is_the_class
-    loose = np.flatnonzero(is_loose & (first == np.arange(n_rows)) & (np.bincount(cluster)[cluster] > 1))
-    if _are_clumps(classes, loose, is_mixed[loose], graph[loose, size[loose]]):
+    # The tight clusters are judged too, since a few loose ones cannot show what they are.
+    heads = np.flatnonzero((first == np.arange(n_rows)) & (np.bincount(cluster)[cluster] > 1))
+    if _are_clumps(classes, heads, is_mixed[heads], graph[heads, size[heads]]):
         is_apart[:] = True
     return np.where(is_loose & is_apart, np.arange(n_rows), first)
 
 
 def _are_clumps(classes: np.ndarray, firsts: np.ndarray, is_mixed: np.ndarray, outside: np.ndarray) -> bool:
-    """Return whether loose clusters are the classes' own shape, given a row of each and the nearest outside.
+    """Return whether the clusters are the classes' own shape, given a row of each and the nearest outside.
 
     Copies repeat one label, and lie among that label's other rows. In clumps the labels vary, or else the
     clump is all that tells a row's class.

@@ -17,6 +17,7 @@ from bayesdml.numerics.blocks import blocks
 _CAPS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # Nats of prior against a distance that one column decides. It is half that for two columns, and so on.
 _AGAINST_ONE_COLUMN = 8.0
+_OTHER_UNITS = np.log(20)  # above the cap
 _JUDGED_VALUES = 2000  # of each column, which tell all but equal columns apart
 _GRID = 2.0**20  # far coarser than rounding errors, and far finer than any distance that matters
 _SIGNIFICANT_Z = 2.0  # standard errors by which a rival must win
@@ -101,7 +102,11 @@ def column_scaling(spread: np.ndarray, setting: str, make_judge: Callable[[], Ju
 
 
 def _capped(spread: np.ndarray, log_cap: float) -> np.ndarray:
-    return (spread > 0) / np.maximum(spread, np.exp(log_cap))
+    """A column that is far above the cap is in other units, so it sinks further, to the median spread."""
+    logs = np.log(np.where(spread > 0, spread, 1))
+    excess, height = np.maximum(logs - log_cap, 0), max(log_cap - np.median(logs[spread > 0]), 0)
+    sunk = -height * np.expm1(-((excess / _OTHER_UNITS) ** 2))
+    return (spread > 0) / np.maximum(spread, np.exp(log_cap)) * np.exp(-sunk)
 
 
 def _along(directions: np.ndarray, factors: np.ndarray) -> np.ndarray:

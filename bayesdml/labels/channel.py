@@ -10,6 +10,7 @@ from bayesdml.evidence.answers import Answers
 from bayesdml.labels.confusions import (
     ANNOTATOR_STRENGTHS,
     RATE_ERRORS,
+    RATE_ERRORS_PRIOR,
     STRENGTHS,
     entries,
     with_odds,
@@ -22,10 +23,14 @@ _PRIOR_STEPS = 20  # of EM, on the crowd's prior over the annotators' strengths
 
 
 class Strengths(NamedTuple):
-    """Pseudo-counts: per entry of the pooled confusion matrix, and per row of each answer's annotator's."""
+    """Pseudo-counts: per entry of the pooled confusion matrix, and per row of each answer's annotator's.
+
+    `rate_errors` are those that tie each class's rate to the common one.
+    """
 
     pooled: float = 10.0
     annotator: np.ndarray | float = 10.0
+    rate_errors: float = RATE_ERRORS[0]
 
 
 class Noise(NamedTuple):
@@ -80,7 +85,7 @@ class Channel:
         rate, rate_counts = self._fixed_rate, np.inf
         if rate is None:
             rate = float((weights.sum() - right.sum() + 0.1) / (weights.sum() + 1))
-            rate_counts = RATE_ERRORS / rate
+            rate_counts = strengths.rate_errors / rate
         flips = 1 / max(n_classes - 1, 1)
         sums = _others(self._cells, own), _others(self._true, own), _others(self._true, right)
         proba, error = entries(self.agrees, flips, *sums, rate, rate_counts, strengths.pooled * n_classes)
@@ -137,6 +142,10 @@ class Channel:
             return scale + np.log((prior * likelihood).sum(axis=1) + 1e-300).sum()
 
         strengths = max((strengths._replace(pooled=each) for each in STRENGTHS), key=evidence)
+        logs = [evidence(strengths._replace(rate_errors=each)) for each in RATE_ERRORS]
+        # It is averaged as a variance, so a doubtful case stays free enough to show one-way errors.
+        proba = softmax(np.add(logs, RATE_ERRORS_PRIOR))
+        strengths = strengths._replace(rate_errors=1 / float(proba @ np.reciprocal(RATE_ERRORS)))
         if not self.is_crowd:
             return strengths
         return strengths._replace(annotator=self._annotator_strengths(prior, posterior, strengths))

@@ -8,9 +8,11 @@ from scipy import sparse
 # Pseudo-counts per entry of the pooled T. Many suit flips that ignore the class, few suit flips between
 # pairs.
 STRENGTHS = (1.0, 3.0, 10.0, 30.0, 300.0)
-# Errors at the common rate that each class's own rate starts with, so that its prior spread is about 75% of
+# Errors at the common rate that each class's own rate starts with. The first gives a prior spread of 75% of
 # that rate. A fixed number of rows would let a low rate fall to 0 in every class that shows few errors.
-RATE_ERRORS = 1.3
+RATE_ERRORS = (1.3, 8.0, 300.0)
+# A few classes cannot show that their rates are alike, so the first holds until many do. These are log odds.
+RATE_ERRORS_PRIOR = (0.0, -3.0, -3.0)
 # Pseudo-counts per row of an annotator's T. Few suit annotators with habits of their own.
 ANNOTATOR_STRENGTHS = (3.0, 10.0, 30.0, 300.0)
 

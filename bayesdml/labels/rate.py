@@ -21,6 +21,7 @@ _GROWTH = 1.8  # of the steps, which must cover both a narrow peak and a plateau
 # the classes, so it may lower the rate by about this many times the doubt that the usual weights leave. Two
 # Gaussians that almost coincide, the worst case, take about four.
 _OVERLAP_PER_DOUBT = 3.0
+_RIVALS = 3  # a row lies between a few classes; doubt that is spread over all of them is the learners' floor
 
 
 class Rates(NamedTuple):
@@ -38,7 +39,8 @@ def rates(channel: Channel, noise: Noise, scores: Scores, weights: np.ndarray) -
     ends = np.arcsin(np.sqrt([0.05 / (n_answers + 1), max(0.95 * (1 - 1 / n_classes), noise.rate)]))
 
     prior, luck = scores.pooled(weights), np.sqrt(noise.rate * (1 - noise.rate) / n_answers)
-    reach = _OVERLAP_PER_DOUBT * np.hypot(1 - prior.max(axis=1).mean(), luck)
+    rivals = np.sort(np.where(scores.candidates < 0, 0, prior), axis=1)[:, -1 - _RIVALS : -1]
+    reach = _OVERLAP_PER_DOUBT * np.hypot(rivals.sum(axis=1).mean(), luck)
 
     def odds_at(angle: np.ndarray | float) -> np.ndarray:
         return np.exp(logit(np.sin(angle) ** 2) - logit(noise.rate))

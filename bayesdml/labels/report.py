@@ -98,7 +98,7 @@ def judge_labels(
         each = np.full(len(labelling.annotators), np.median(strengths.annotator))
         each[truth.answers.annotators] = np.ravel(strengths.annotator)
         annotators = annotators_of(labelling.annotators, given, proba, spread, each)
-    confusion = confusion_of(given, proba, rate, fixed_rate is not None, strengths.pooled)
+    confusion = confusion_of(given, proba, rate, fixed_rate is not None, strengths)
     predictor = replace(found.predictor, beliefs=beliefs)
     findings = (
         *([] if not truth.found.signal.is_doubtful else [_UNRELATED]),

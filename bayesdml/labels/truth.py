@@ -15,7 +15,8 @@ from scipy import sparse
 from scipy.special import betaincinv
 
 from bayesdml.evidence.answers import Answers
-from bayesdml.labels.confusions import RATE_ERRORS, Annotators, Confusion
+from bayesdml.labels.channel import Strengths
+from bayesdml.labels.confusions import Annotators, Confusion
 from bayesdml.labels.em import LabelPosterior, given_no_empty_class
 from bayesdml.models.skill import SKILL_PSEUDO_COUNTS
 from bayesdml.numerics.blocks import blocks
@@ -126,12 +127,12 @@ class Truth:
 
 
 def confusion_of(
-    answers: Answers, proba: sparse.csr_array, rate: float, is_fixed: bool, strength: float
+    answers: Answers, proba: sparse.csr_array, rate: float, is_fixed: bool, strengths: Strengths
 ) -> Confusion:
     """`proba` (n, C) is over the true classes of the answers' rows."""
     even = np.full(answers.n_classes, 1 / answers.n_classes)
     counts = sparse.csr_array(proba.T @ answers.tally)
-    return Confusion(counts, even, rate, is_fixed, strength, RATE_ERRORS / max(rate, 1e-9))
+    return Confusion(counts, even, rate, is_fixed, strengths.pooled, strengths.rate_errors / max(rate, 1e-9))
 
 
 def annotators_of(
