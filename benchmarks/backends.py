@@ -79,8 +79,8 @@ def compared(
         backend = resolve_backend(backends[name])
 
         class Timed(type(backend)):
-            def run(self, problem: Problem, seed: int) -> Posterior:
-                start, posterior = time.process_time(), super().run(problem, seed)
+            def run(self, problem: Problem, seed: int, is_refit: bool = False) -> Posterior:
+                start, posterior = time.process_time(), super().run(problem, seed, is_refit=is_refit)
                 seconds[name] = time.process_time() - start
                 return posterior
 

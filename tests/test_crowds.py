@@ -152,7 +152,9 @@ def test_the_model_sums_out_both_classes():
 
 
 @pytest.mark.slow
-def test_the_fast_inference_agrees_with_nuts():
+def test_the_fast_inference_agrees_with_nuts(monkeypatch):
+    # The NumPyro model has one strength for all annotators, where a fit learns one for each.
+    monkeypatch.setattr("bayesdml.labels.channel.ANNOTATOR_STRENGTHS", (10.0,))
     table = crowd().to_numpy()[:290]
     answered = ~np.isnan(table).all(axis=1)
     rows, who = np.nonzero(~np.isnan(table := table[answered]))
