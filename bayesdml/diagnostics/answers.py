@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import skew
+from sklearn.preprocessing import KernelCenterer
 
 from bayesdml._findings import Finding, UnavailableError
 from bayesdml.fitting.modelling import are_equidistant
@@ -60,9 +61,7 @@ def _skew_of_likeness(trials: Trials, n_items: int) -> float:
     likeness = np.zeros((n_items, n_items))
     np.add.at(likeness, (trials.pairs[..., 0], trials.pairs[..., 1]), alike * trials.weights[:, None])
     np.fill_diagonal(likeness, 0)
-    likeness += likeness.T
-    likeness -= likeness.mean(axis=0)
-    return float(skew(np.linalg.eigvalsh(likeness - likeness.mean(axis=1, keepdims=True))))
+    return float(skew(np.linalg.eigvalsh(KernelCenterer().fit_transform(likeness + likeness.T))))
 
 
 def _gain_over_no_metric(fit: Fit) -> tuple[float, float]:

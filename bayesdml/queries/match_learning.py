@@ -234,8 +234,7 @@ def _with_pooling(matcher: Matcher, rehearsals: list[_Rehearsal]) -> Matcher:
         ]
     )
     # The mean may take over from the nearest row, but no distance may count in favour of a match.
-    assert matcher.nearest_weights is not None
-    undone = [(None, -float(weight)) for weight in matcher.nearest_weights[1:]]
+    undone = [(None, -float(weight)) for weight in matcher.row_weights[1:]]
     bounds: Bounds = [_FREE, _FREE, _FALLING, _FALLING, *undone]
     weights = _regression(terms[right], terms[~right], bounds, (offsets[right], offsets[~right]), others).x
     return replace(matcher, pooling_weights=weights, most_rows=most_rows)

@@ -92,7 +92,7 @@ class Matcher:
     lookalikes: np.ndarray | None
 
     @property
-    def _nearest(self) -> np.ndarray:
+    def row_weights(self) -> np.ndarray:
         return self.pair_weights if self.nearest_weights is None else self.nearest_weights
 
     def threshold(self, rate: float) -> float:
@@ -124,7 +124,7 @@ class Matcher:
 
     def log_ratios(self, found: Comparisons) -> np.ndarray:
         """Return the log likelihood ratio (q, m) that a query is of an identity, rather than of another."""
-        ratio = pair_terms(found.to_nearest, self.usual, self.floor) @ self._nearest
+        ratio = pair_terms(found.to_nearest, self.usual, self.floor) @ self.row_weights
         return ratio + pooling_terms(found, self.usual, self.floor, self.most_rows) @ self.pooling_weights
 
     def identify(
@@ -156,7 +156,7 @@ class Matcher:
         differences = search.rows[found.nearest_row[leading]] - queries[:, None]
         differences = differences.reshape(-1, queries.shape[1])
         squared, std = search.predictive.centre(differences), search.predictive.std(differences)
-        own = self._spread(squared, std, self.floor, self._nearest).reshape(len(queries), -1)
+        own = self._spread(squared, std, self.floor, self.row_weights).reshape(len(queries), -1)
         spreads = np.repeat(own.mean(axis=1, keepdims=True), ratios.shape[1], axis=1)
         spreads[leading] = own
         return spreads * found.to_nearest.share
