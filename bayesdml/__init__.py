@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from bayesdml._forks import watch_forks
 from bayesdml._lazy import lazy_names
-from bayesdml._moved import alias_old_modules
+from bayesdml.storage.moved import alias_old_modules
 
 __version__ = "0.1.0"
 

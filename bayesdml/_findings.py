@@ -1,4 +1,4 @@
-"""What a fit has to tell its user. Stages return these, so that a warning is also kept for `diagnose`."""
+"""What a fit has to tell its user: findings, which are also kept for `diagnose`, and its progress."""
 
 import contextlib
 import sys
@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
 
 _MOST_LISTED = 10
 _INNER = str(Path(__file__).parent), contextlib.__file__  # a fit warns as it leaves a context
@@ -47,3 +48,14 @@ def listed(noun: str, items: Sequence[object] | np.ndarray) -> str:
 
 class UnavailableError(ValueError, AttributeError):
     """This fit lacks what was asked for. Also an AttributeError, so that `hasattr` answers False."""
+
+
+_QUIET_SECONDS = 2.0
+
+
+def progress_bar(description: str, total: int | None, enabled: bool = True) -> tqdm:
+    """Use as a context manager, and call update() once per step."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return tqdm(
+        desc=description, total=total, delay=_QUIET_SECONDS, leave=False, disable=not (enabled and watched)
+    )

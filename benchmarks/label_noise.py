@@ -15,7 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.svm import SVC
 
 from bayesdml import BLMNN
-from bayesdml.app.recipes import read_recipe
+from bayesdml.app.training import read_recipe
 from bayesdml.evaluation import flip_labels, knn_accuracy, retrieval_map
 from benchmarks.common import ROOT, argument_parser, cached, load_set, publish, rows_per_class
 

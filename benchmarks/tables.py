@@ -24,7 +24,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import bayesdml
 from bayesdml.app.tables.table import read_labelled
-from bayesdml.features.fitted_columns import Columns
+from bayesdml.features.columns import Columns
 from benchmarks.common import argument_parser, cached, publish
 
 PAGE, SEEDS, RATE = "tables.md", (0, 1, 2), 0.15

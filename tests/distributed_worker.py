@@ -10,7 +10,7 @@ import pytest
 from toys import blobs
 
 from bayesdml import BLMNN, LMNN
-from bayesdml.numerics import devices, graph, neighbours
+from bayesdml.numerics import brute, devices, neighbours
 
 DATA = blobs(1300, 6, separation=1.5)
 
@@ -47,7 +47,7 @@ if __name__ == "__main__":
     except ValueError as error:
         print(error)
     model = BLMNN().fit(X, y)
-    rows = np.random.default_rng(0).normal(size=(graph.FEWEST_ROWS, 3))
+    rows = np.random.default_rng(0).normal(size=(brute.FEWEST_ROWS, 3))
     with devices.with_peers(True):
         shared = neighbours.nearest(rows, 5)
     np.testing.assert_array_equal(shared, neighbours.nearest(rows, 5))

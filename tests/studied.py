@@ -8,7 +8,7 @@ from scipy.special import expit, logit, softmax
 
 from bayesdml import BLMNN
 from bayesdml.models import LowRank
-from bayesdml.posterior.draws import FactorDraws
+from bayesdml.posterior.base import FactorDraws
 
 _rng = np.random.default_rng(0)
 ASKED, NAMES = _rng.random((24, len(X))).argsort()[:, :5], np.array(["p1", "p2", "p3"])

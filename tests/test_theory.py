@@ -8,7 +8,7 @@ from scipy import sparse
 from bayesdml import theory
 from bayesdml.inference.paper import run_algorithm_1
 from bayesdml.inference.problem import Problem
-from bayesdml.numerics.triplets import Triplets
+from bayesdml.numerics.comparisons import Triplets
 
 LOSS = {"lipschitz": 2.0, "max_loss": 5.0, "delta": 2 / math.e**2}  # so sqrt(2 ln(2 / delta)) is 2
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesdml.evidence import weighting
+from bayesdml.evidence import classes
 from bayesdml.inference.problem import Problem
 
 
@@ -20,7 +20,7 @@ def small_problem(n_rows=40, n_dims=3, seed=0, weight=None):
     """Overlapping classes, so that many triplets are active. Weights are random unless given."""
     rng = np.random.default_rng(seed)
     X, y = blobs(n_rows, n_dims, 2, separation=0.8, seed=seed)
-    triplets = weighting.from_neighbourhoods(X, y, np.ones(n_rows), 2, 3)
+    triplets = classes.from_neighbourhoods(X, y, np.ones(n_rows), 2, 3)
     weights = rng.uniform(0.1, 1, triplets.weights.shape) if weight is None else weight
     return Problem(X, triplets._replace(weights=triplets.weights * weights), 0.7 * np.eye(n_dims), 0.2)
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from bayesdml.app.tables.table import Table
 from bayesdml.app.training import choose_estimator, fit_table, metric_of
-from bayesdml.features.fitted_columns import EncodedRows
+from bayesdml.features.columns import EncodedRows
 
 if TYPE_CHECKING:
     from bayesdml.estimators.base import Estimator

@@ -10,11 +10,10 @@ import pandas as pd
 
 from bayesdml.app import training
 from bayesdml.app.tables import review
-from bayesdml.app.tables.decisions import DECISION
-from bayesdml.app.tables.roles import ReadOptions
+from bayesdml.app.tables.roles import DECISION, ReadOptions
 from bayesdml.app.tables.table import Table, read_labelled
 from bayesdml.cli.console import say, show_columns
-from bayesdml.features.fitted_columns import EncodedRows
+from bayesdml.features.columns import EncodedRows
 from bayesdml.files import outputs
 
 if TYPE_CHECKING:
@@ -70,15 +69,15 @@ def _fit(arguments: Namespace) -> None:
 
 
 def _query(arguments: Namespace) -> pd.DataFrame:
-    from bayesdml.app import answers, searches
+    from bayesdml.app import answers
 
     command, options = arguments.command, _options(arguments)
     if command in ("neighbors", "identify"):
         paths = arguments.model, arguments.queries, arguments.gallery
-        search = searches.open_search(*paths, arguments.label, options)
+        search = answers.open_search(*paths, arguments.label, options)
         if command == "identify":
-            return searches.identity_table(*search, arguments.stranger_rate)
-        return searches.neighbour_table(*search, arguments.k, arguments.interval)
+            return answers.identity_table(*search, arguments.stranger_rate)
+        return answers.neighbour_table(*search, arguments.k, arguments.interval)
     model = answers.open_model(arguments.model)[0]
     if command == "distance":
         a, b = (answers.read_for(model, path, options) for path in (arguments.a, arguments.b))

@@ -8,7 +8,7 @@ _HOMES = {
     "check_coverage": "diagnostics.coverage",
     "plot_coverage": "diagnostics.coverage",
     "compare_inference": "estimators.comparison",
-    "plot_annotators": "diagnostics.annotators",
+    "plot_annotators": "diagnostics.plots",
     "plot_answers": "diagnostics.study_plots",
     "plot_items": "diagnostics.study_plots",
     "plot_comparison": "diagnostics.plots",
@@ -31,8 +31,13 @@ __all__ = [
 __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 
 if TYPE_CHECKING:
-    from bayesdml.diagnostics.annotators import plot_annotators
     from bayesdml.diagnostics.coverage import check_coverage, plot_coverage
-    from bayesdml.diagnostics.plots import plot_comparison, plot_distances, plot_learning_curve, plot_metric
+    from bayesdml.diagnostics.plots import (
+        plot_annotators,
+        plot_comparison,
+        plot_distances,
+        plot_learning_curve,
+        plot_metric,
+    )
     from bayesdml.diagnostics.study_plots import plot_answers, plot_items
     from bayesdml.estimators.comparison import compare_inference

@@ -11,9 +11,9 @@ from bayesdml._findings import Finding, announce
 from bayesdml._types import Features
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import Settings
-from bayesdml.inference.limits import check_memory
+from bayesdml.inference.base import check_memory
 from bayesdml.numerics.symmetric import quadratic_form, unpack
-from bayesdml.posterior.draws import Draws
+from bayesdml.posterior.base import Draws
 from bayesdml.queries.answers import DRAWS, first_chances, has_answers, observations, under_draws
 from bayesdml.queries.distances import Predictive, under_each
 

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.neighbors import NearestNeighbors
 
 from bayesdml._checks import as_generator, check_integer, check_number
-from bayesdml._progress import progress_bar
+from bayesdml._findings import progress_bar
 from bayesdml._types import Features, RandomState, TableLike
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.matches import Matches

@@ -1,7 +1,8 @@
-"""What the estimators share: fitting all or nothing, and being saved."""
+"""What the estimators share: fitting all or nothing, putting off the calibration of matching, and saving."""
 
 import inspect
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from typing import Any, ClassVar, Self
@@ -11,15 +12,50 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bayesdml._checks import check_flag
-from bayesdml._findings import Finding, announce
+from bayesdml._findings import Finding, UnavailableError, announce
 from bayesdml._lazy import imported
-from bayesdml.estimators.matching import Matching
 from bayesdml.estimators.validation import adopt_columns
-from bayesdml.features.fitted_columns import Columns
+from bayesdml.features.columns import Columns
+from bayesdml.fitting.held_out import HeldOut
 from bayesdml.fitting.result import Fit
-from bayesdml.storage import format_1, model_file
+from bayesdml.queries.match_learning import learn
+from bayesdml.queries.matching import Matcher
+from bayesdml.storage import model_file, old_formats
 from bayesdml.storage.schema.model import Document, Fitted, Saved, from_document, to_document
 from bayesdml.storage.schema.table import Roster
+
+
+class Matching:
+    """One fit's `Matcher`, shared by its estimator and its galleries. `hold_out` runs once at most."""
+
+    def __init__(self, hold_out: Callable[[], HeldOut] | None = None) -> None:
+        self.matcher: Matcher | None = None
+        self._hold_out, self._lock = hold_out, threading.Lock()
+        self._obstacle = "this model keeps no rows with class labels or pairs to do that on"
+
+    def settle(self) -> None:
+        """Calibrate if that is still to do. A failure is kept for whoever asks: it must not stop a save."""
+        with self._lock:
+            if self.matcher is not None or self._hold_out is None:
+                return
+            try:
+                self.matcher = learn(self._hold_out())
+            except UnavailableError as error:
+                self._obstacle = str(error)
+            except (ValueError, FloatingPointError) as error:
+                self._obstacle = f"a refit on part of the rows failed ({error})"
+            self._hold_out = None
+
+    def required(self, purpose: str) -> Matcher:
+        self.settle()
+        if self.matcher is None:
+            raise UnavailableError(
+                f"{purpose} must be calibrated on held-out classes, but {self._obstacle}. Call "
+                "model.calibrate_matching(X, y) with labelled rows that the fit has not seen."
+            )
+        if self.matcher.caveat:
+            announce([Finding("warning", self.matcher.caveat)])
+        return self.matcher
 
 
 class Estimator(BaseEstimator):
@@ -144,7 +180,7 @@ class Estimator(BaseEstimator):
             settings = {name: value for name, value in state.items() if name not in others}
             if self._KIND == "classifier" and "metric_" in others:
                 others["metric_"] = others["metric_"]._document()
-            document = model_file.upgraded(format_1.upgrade(self._KIND, settings, others), 1)
+            document = model_file.upgraded(old_formats.upgrade_format_1(self._KIND, settings, others), 1)
         self.__dict__.update(vars(self._from_document(document)) | others)
 
     def __sklearn_tags__(self) -> Tags:

@@ -10,10 +10,9 @@ from bayesdml._checks import check_flag
 from bayesdml._types import TableLike
 from bayesdml.diagnostics.arviz_data import Request, to_arviz
 from bayesdml.diagnostics.verdict import Verdict, diagnose
-from bayesdml.estimators.constructor import BLMNNSettings
 from bayesdml.estimators.label_results import LabelResults
-from bayesdml.estimators.learning import learning
-from bayesdml.estimators.studies import StudyQueries
+from bayesdml.estimators.learning import BLMNNSettings, learning
+from bayesdml.estimators.queries import StudyQueries
 from bayesdml.inference.problem import Problem
 from bayesdml.queries.relevance import feature_relevance
 

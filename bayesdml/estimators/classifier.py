@@ -13,14 +13,13 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from bayesdml._types import TableLike
 from bayesdml.estimators.blmnn import BLMNN
-from bayesdml.estimators.constructor import BLMNNSettings
 from bayesdml.estimators.label_results import LabelResults
-from bayesdml.estimators.learning import learning
+from bayesdml.estimators.learning import BLMNNSettings, learning
 from bayesdml.estimators.validation import adopt_columns, read_features
 from bayesdml.evidence.reading import as_labels, is_marked
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import Settings
-from bayesdml.queries.classes import class_probabilities
+from bayesdml.queries.search import class_probabilities
 from bayesdml.storage.schema.table import Roster
 
 

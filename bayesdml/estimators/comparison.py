@@ -9,10 +9,9 @@ from sklearn.base import BaseEstimator, clone
 
 from bayesdml._checks import as_generator, check_integer, check_number
 from bayesdml._types import RandomState, TableLike
-from bayesdml.diagnostics.compare import compare_backends
-from bayesdml.diagnostics.splits import split_judgements, split_labels
+from bayesdml.diagnostics.compare import compare_backends, split_judgements, split_labels
 from bayesdml.estimators.blmnn import BLMNN
-from bayesdml.estimators.constructor import BLMNNSettings
+from bayesdml.estimators.learning import BLMNNSettings
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.reading import read_groups
 from bayesdml.fitting.result import Fit

@@ -13,14 +13,14 @@ from bayesdml._types import RandomState, TableLike
 from bayesdml.estimators.metric import MetricLearner
 from bayesdml.estimators.validation import read_training
 from bayesdml.evidence.base import Evidence
+from bayesdml.evidence.judgements import PairJudgements
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.reading import read_groups, read_indices
-from bayesdml.evidence.two_way import PairJudgements
 from bayesdml.fitting import stages
 from bayesdml.fitting.ddml import DDMLSettings
 from bayesdml.fitting.result import PointFit
-from bayesdml.inference.ddml import selection
-from bayesdml.numerics.pairs import balanced_trials
+from bayesdml.inference import ddml
+from bayesdml.numerics.comparisons import balanced_trials
 
 _RESULTS = (
     *("feature_weights", "diversity", "prior_precision", "search_results", "threshold", "objective"),
@@ -191,7 +191,7 @@ class DDML(MetricLearner):
             raise ValueError(
                 "is_similar must hold both True and False (or 1 and 0, or 1 and -1), and no more."
             )
-        self.threshold_ = selection.best_threshold(distances[is_similar == 1], distances[is_similar != 1])
+        self.threshold_ = ddml.best_threshold(distances[is_similar == 1], distances[is_similar != 1])
         return self
 
 

@@ -9,15 +9,14 @@ from numpy.typing import ArrayLike
 
 from bayesdml._checks import check_integer, check_number
 from bayesdml._types import TableLike
-from bayesdml.estimators.matching import Matching
+from bayesdml.estimators.base import Matching
 from bayesdml.evidence.reading import as_labels
-from bayesdml.features.fitted_columns import EncodedRows
+from bayesdml.features.columns import EncodedRows
 from bayesdml.queries.distances import Predictive
 from bayesdml.queries.identities import Identities
 from bayesdml.queries.search import Search
 from bayesdml.storage import model_file
-from bayesdml.storage.schema.matching import GALLERY
-from bayesdml.storage.schema.model import Document
+from bayesdml.storage.schema.model import GALLERY, Document
 
 
 class _Metric(Protocol):

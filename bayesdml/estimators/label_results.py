@@ -9,7 +9,7 @@ from scipy import sparse
 from bayesdml._checks import check_integer
 from bayesdml._findings import UnavailableError
 from bayesdml.fitting.result import Fit
-from bayesdml.labels.confusions import Annotators
+from bayesdml.labels.noise import Annotators
 from bayesdml.labels.result import LabelFit, Verdicts
 
 _MOST_DENSE_CLASSES = 1000

@@ -13,13 +13,12 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from bayesdml._checks import check_flag, check_number
 from bayesdml._findings import UnavailableError
 from bayesdml._types import Features, TableLike
-from bayesdml.estimators.base import Estimator
+from bayesdml.estimators.base import Estimator, Matching
 from bayesdml.estimators.gallery import Gallery
-from bayesdml.estimators.matching import Matching
 from bayesdml.estimators.validation import read_features, read_pairs, read_rows
 from bayesdml.evaluation import map_at_r
 from bayesdml.evidence.reading import as_labels, is_marked, read_labels
-from bayesdml.features.fitted_columns import EncodedRows
+from bayesdml.features.columns import EncodedRows
 from bayesdml.fitting import held_out
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.blocks import blocks

@@ -11,15 +11,19 @@ from sklearn.utils.validation import validate_data
 
 from bayesdml._findings import Finding, announce
 from bayesdml._types import Features, TableLike
-from bayesdml.evidence.answers import Answers
 from bayesdml.evidence.crowd import LongAnswers, read_crowd
+from bayesdml.evidence.labels import Answers
 from bayesdml.evidence.reading import encode_classes, read_labels
-from bayesdml.features.fitted_columns import Columns, EncodedRows
-from bayesdml.features.table.column_types import ColumnFitter
-from bayesdml.features.table.encoder import TableEncoder, check_typed_names, checked_types, fit_encoder
-from bayesdml.features.table.frames import as_frame, columns_of, is_plain
+from bayesdml.features.columns import Columns, EncodedRows
+from bayesdml.features.table.encoder import (
+    ColumnFitter,
+    TableEncoder,
+    check_typed_names,
+    checked_types,
+    fit_encoder,
+)
 from bayesdml.features.table.messages import Places, TableLog
-from bayesdml.features.table.reading import ColumnReader
+from bayesdml.features.table.reading import ColumnReader, as_frame, columns_of, is_plain
 
 
 def read_training(

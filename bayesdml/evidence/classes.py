@@ -1,13 +1,17 @@
-"""Rows whose classes are settled, as the label model leaves them."""
+"""Rows whose classes are settled, and the triplets or pools that they give."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bayesdml._types import Features
-from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.judges import judge_by_labels
+from bayesdml.evidence.base import Evidence, NoComparisonsError, judge_by_labels
 from bayesdml.features.scaling import Judge
+from bayesdml.features.screening import rows_at
+from bayesdml.numerics import neighbours
+from bayesdml.numerics.comparisons import Triplets, euclidean_gaps
+from bayesdml.numerics.symmetric import tapered_factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,3 +34,132 @@ class Classes(Evidence):
         return Classes(
             self.labels[part], self.confidence[part], None if self.groups is None else self.groups[part]
         )
+
+
+# Triplets that share an anchor are far from independent, so together they count as this many.
+_ANCHOR_WEIGHT = 5.0
+# Beside a prior mean from the classes they count for less, and no more in all than this many anchors' do.
+# Triplets know only of near neighbours, so however many there are, they must not drown what the prior knows.
+WEIGHT_BESIDE_CLASSES, _MOST_FULL_ANCHORS = 1.5, 3000
+# Those may still be shared among this many, beyond which more add time and next to no steadiness.
+_MOST_ANCHORS = 20_000
+# A target further than this many median squared lengths has its pull capped, as an outlier's should be.
+_LONG_EDGE = 10.0
+
+
+def weight_beside_classes(n_anchors: int) -> float:
+    return WEIGHT_BESIDE_CLASSES * min(1, _MOST_FULL_ANCHORS / n_anchors)
+
+
+@dataclass(frozen=True)
+class TripletDesign:
+    """The settings that shape triplets. A `weight` of None shares a fixed one among each anchor's."""
+
+    n_targets: int = 10
+    n_impostors: int = 10
+    weight: float | None = None
+    drop_satisfied: bool = False
+
+    def of_classes(
+        self,
+        rows: np.ndarray,
+        classes: Classes,
+        class_mean: np.ndarray | None = None,
+        searched: np.ndarray | None = None,
+    ) -> Triplets:
+        """Choose triplets among the `searched` rows, and weigh them beside any prior mean from classes."""
+        is_adapted = class_mean is not None and self.weight is None
+        sizes, most = (self.n_targets, self.n_impostors), _MOST_ANCHORS if is_adapted else None
+        triplets = from_neighbourhoods(
+            rows if searched is None else searched,
+            classes.labels,
+            classes.confidence,
+            *sizes,
+            classes.groups,
+            most,
+        )
+        if not triplets.weights.any():
+            raise NoComparisonsError(
+                "No triplet can be formed: that takes a class with at least two rows, and a row of another "
+                "class. Check that y holds classes rather than ids or measurements."
+            )
+        if class_mean is None or not is_adapted:
+            return self.weigh(rows, triplets)
+        anchor_weight = weight_beside_classes(len(triplets.anchors))
+        return without_hopeless(
+            rows @ tapered_factor(class_mean).T, self.weigh(rows, triplets, anchor_weight)
+        )
+
+    def weigh(self, rows: np.ndarray, triplets: Triplets, anchor_weight: float = _ANCHOR_WEIGHT) -> Triplets:
+        if self.weight is None:
+            triplets = temper(rows, triplets, anchor_weight)
+        else:
+            triplets = triplets._replace(weights=triplets.weights * self.weight)
+        if self.drop_satisfied:  # footnote 2 of the paper
+            return triplets._replace(weights=triplets.weights * (1 + euclidean_gaps(rows, triplets) > 0))
+        return triplets
+
+
+def from_neighbourhoods(
+    rows: np.ndarray,
+    labels: np.ndarray,
+    confidence: np.ndarray,
+    n_targets: int,
+    n_impostors: int,
+    groups: np.ndarray | None = None,
+    most_anchors: int | None = None,
+) -> Triplets:
+    """Pair each row's nearest classmates with its nearest rows of other classes. Label -1 takes no part.
+
+    A triplet's weight is the probability that its three labels are right. Targets come from other `groups`
+    where there are any. Beyond `most_anchors`, evenly many rows of each class are anchors.
+    """
+    taking_part, chosen = np.flatnonzero(labels >= 0).astype(np.int32), None
+    rows, labels, confidence = (rows_at(each, taking_part) for each in (rows, labels, confidence))
+    k = max(n_targets, n_impostors)  # one size, so one compilation
+    targets = neighbours.nearest_of_same_class(rows, labels, k)[:, :n_targets]
+    if groups is not None:
+        outside = neighbours.nearest_of_same_class(rows, labels, k, groups[taking_part])[:, :n_targets]
+        targets = np.where(outside[:, :1] >= 0, outside, targets)
+    anchors = np.arange(len(rows))
+    if most_anchors and len(rows) > most_anchors:
+        by_class = np.argsort(pd.factorize(labels)[0], kind="stable")
+        anchors = chosen = np.sort(by_class[np.linspace(0, len(rows) - 1, most_anchors).astype(int)])
+    targets, impostors = (
+        targets[anchors],
+        neighbours.nearest_of_other_class(rows, labels, k, chosen)[:, :n_impostors],
+    )
+    trust = np.append(confidence, 0).astype(np.float32)  # a missing neighbour, -1, reads the 0
+    weights = (trust[anchors, None] * trust[targets])[:, :, None] * trust[impostors][:, None, :]
+    return Triplets(taking_part[anchors], taking_part[targets], taking_part[impostors], weights)
+
+
+def without_hopeless(mapped: np.ndarray, triplets: Triplets) -> Triplets:
+    """Drop the triplets that no metric near the prior mean can satisfy. `mapped` are the rows under that.
+
+    A target that trails an impostor by a whole typical distance has a wrong label, or lies in another part
+    of its class. And where classes overlap or are small, the hinge would rather have no distances at all:
+    the most violated go too, until the others no longer gain by shrinking the whole metric.
+    """
+    near, far = (neighbours.squared_lengths(mapped, triplets.anchors, ends) for ends in triplets[1:3])
+    gaps, present = near[:, :, None] - far[:, None, :], triplets.weights > 0
+    limit = max(np.median(near[present.any(axis=2)]), 1)
+    active = present & (gaps > -1) & (gaps <= limit)
+    order = np.argsort(gaps[active])
+    slopes = np.cumsum((triplets.weights[active] * gaps[active])[order])
+    if len(slopes) and slopes[-1] > 0:
+        limit = max(gaps[active][order[np.argmax(slopes > 0)]], 0) + 1e-9
+    return triplets._replace(weights=triplets.weights * (gaps <= limit))
+
+
+def temper(rows: np.ndarray, triplets: Triplets, anchor_weight: float) -> Triplets:
+    """Share a fixed weight among each anchor's triplets, and bound what any one long triplet can do."""
+    present = triplets.weights > 0
+    if not present.any():
+        return triplets
+    per_anchor = np.bincount(triplets.anchors, present.sum(axis=(1, 2)))[triplets.anchors]
+    share = anchor_weight / np.maximum(per_anchor, max(anchor_weight, 1))
+    lengths = neighbours.squared_lengths(rows, triplets.anchors, triplets.targets)
+    limit = _LONG_EDGE * max(float(np.median(lengths[present.any(axis=2)])), 1.0)
+    factor = (share[:, None] * limit / np.maximum(lengths, limit)).astype(np.float32)
+    return triplets._replace(weights=triplets.weights * factor[:, :, None])

@@ -1,4 +1,4 @@
-"""Judgements that the user gives, of any kind: each is a trial, and an observation of its own."""
+"""Judgements that the user gives, of each kind. Each is a trial, and an observation of its own."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bayesdml._checks import check_integer
 from bayesdml._types import Features
-from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.judges import judge_by_triplets
-from bayesdml.evidence.reading import as_labels
+from bayesdml.evidence.base import Evidence, judge_by_triplets
+from bayesdml.evidence.reading import as_labels, read_indices
 from bayesdml.features.scaling import Judge
 from bayesdml.models.base import Likelihood
-from bayesdml.models.likelihoods import Logistic
-from bayesdml.numerics.trials import PERSON, Trials
+from bayesdml.models.likelihoods import Logistic, Ordinal, PlackettLuce
+from bayesdml.numerics.comparisons import PERSON, Trials, balanced_trials
 
 _JUDGED = 1000  # comparisons that score a choice of column weights, to about 1.5 points
 
@@ -124,7 +124,7 @@ class Judgements(Evidence):
         ]
 
 
-def refuse(is_empty: np.ndarray, name: str, indices: np.ndarray, reason: str) -> None:
+def refuse(is_empty: np.ndarray | np.bool_, name: str, indices: np.ndarray, reason: str) -> None:
     if is_empty.any():
         row = np.flatnonzero(is_empty)[0]
         raise ValueError(
@@ -179,3 +179,166 @@ def read_weights(weights: ArrayLike | None, count: int, each: str) -> np.ndarray
     if not values.any():
         raise ValueError("Every weight is 0, so there is nothing to learn from.")
     return values
+
+
+class TripletJudgements(Judgements):
+    @classmethod
+    def read(cls, n_rows: int, *, triplets: ArrayLike, weights: ArrayLike | None = None) -> Self:
+        indices = read_indices(triplets, n_rows, 3, "triplets")
+        advice = "in (anchor, closer, farther), the last two rows must differ"
+        refuse(indices[:, 1] == indices[:, 2], "triplets", indices, advice)
+        counts = read_weights(weights, len(indices), "triplet")
+        layout = np.array([[0, 1], [0, 2]])
+        return cls(Trials.of_choices(indices[:, layout], 1, counts), layout=layout)
+
+
+class QuadrupletJudgements(Judgements):
+    @classmethod
+    def read(cls, n_rows: int, *, quadruplets: ArrayLike, weights: ArrayLike | None = None) -> Self:
+        indices = read_indices(quadruplets, n_rows, 4, "quadruplets")
+        near, far = indices[:, :2], indices[:, 2:]
+        advice = "in (a, b, c, d), the farther pair (c, d) must not be the pair (a, b)"
+        refuse((np.sort(near) == np.sort(far)).all(axis=1), "quadruplets", indices, advice)
+        counts = read_weights(weights, len(indices), "quadruplet")
+        return cls(Trials.of_choices(indices.reshape(-1, 2, 2), 1, counts), layout=np.array([[0, 1], [2, 3]]))
+
+
+class PairJudgements(Judgements):
+    @classmethod
+    def read(
+        cls,
+        n_rows: int,
+        *,
+        similar: ArrayLike | None = None,
+        dissimilar: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> Self:
+        if similar is None or dissimilar is None:
+            raise ValueError(
+                "Give both similar and dissimilar pairs, or for matches alone only similar and weights."
+            )
+        alike = read_indices(similar, n_rows, 2, "similar")
+        unlike = read_indices(dissimilar, n_rows, 2, "dissimilar")
+        refuse(unlike[:, 0] == unlike[:, 1], "dissimilar", unlike, "a row is at distance 0 from itself")
+        counts = read_weights(weights, len(alike) + len(unlike), "similar pair, then each dissimilar pair")
+        return cls(balanced_trials(alike, unlike)._replace(weights=counts), layout=np.array([[0, 1]]))
+
+    def judged_pairs(self) -> np.ndarray:
+        return np.c_[self.trials.pairs[:, 0], self.trials.answers][self.trials.weights > 0]
+
+    def arguments_at(self, given: Mapping[str, Any], chosen: np.ndarray) -> dict[str, Any]:
+        some = self.trials.take(chosen)
+        pairs = {
+            name: some.pairs[some.answers[:, 0] == answer, 0]
+            for answer, name in enumerate(("dissimilar", "similar"))
+        }
+        return super().arguments_at({name: given[name] for name in given.keys() - pairs}, chosen) | pairs
+
+
+class Rankings(Judgements):
+    likelihood = PlackettLuce
+
+    @classmethod
+    def read(
+        cls,
+        n_rows: int,
+        *,
+        rankings: ArrayLike,
+        n_ranked: int | None = None,
+        weights: ArrayLike | None = None,
+    ) -> Self:
+        if len(shape := np.shape(rankings)) != 2 or (n_options := shape[1] - 1) < 2:
+            raise ValueError(
+                f"rankings must have the shape (n, 1 + m): a reference and m >= 2 options; got shape {shape}."
+            )
+        indices = read_indices(rankings, n_rows, 1 + n_options, "rankings")
+        refuse(~np.diff(np.sort(indices[:, 1:])).all(axis=1), "rankings", indices, "an option is there twice")
+        n_ranked = n_options if n_ranked is None else check_integer("n_ranked, if not None,", n_ranked)
+        if n_ranked > n_options:
+            raise ValueError(f"n_ranked={n_ranked} exceeds the {n_options} options of a ranking; lower it.")
+        layout = np.array([[0, 1 + option] for option in range(n_options)])
+        n_picks = min(n_ranked, n_options - 1)  # the last option is no choice
+        counts = read_weights(weights, len(indices), "ranking")
+        return cls(Trials.of_choices(indices[:, layout], n_picks, counts), layout=layout)
+
+
+class OddOneOut(Judgements):
+    """To call an item the odd one is to pick the other two as the closest pair."""
+
+    likelihood = PlackettLuce
+
+    @classmethod
+    def read(cls, n_rows: int, *, odd_one_out: ArrayLike, weights: ArrayLike | None = None) -> Self:
+        indices, layout = (
+            read_indices(odd_one_out, n_rows, 3, "odd_one_out"),
+            np.array([[0, 1], [0, 2], [1, 2]]),
+        )
+        refuse(np.ptp(indices, axis=1) == 0, "odd_one_out", indices, "all three are one row")
+        counts = read_weights(weights, len(indices), "trial")
+        return cls(Trials.of_choices(np.sort(indices[:, layout]), 1, counts), layout=layout)
+
+
+# A finer scale is cut at its quantiles. People's ratings repeat far less closely than a twentieth of it.
+_MOST_LEVELS = 20
+
+
+class Ratings(Judgements):
+    """The answers are the ratings themselves, until `coded` makes them levels."""
+
+    likelihood = Ordinal
+
+    @classmethod
+    def read(
+        cls,
+        n_rows: int,
+        *,
+        pairs: ArrayLike | None = None,
+        ratings: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> Self:
+        if pairs is None or ratings is None:
+            raise ValueError("Give both pairs (n, 2) and their ratings (n,), where higher is more alike.")
+        indices = np.sort(read_indices(pairs, n_rows, 2, "pairs"))
+        values, counts = _as_numbers(ratings, len(indices)), read_weights(weights, len(indices), "rating")
+        return cls(Trials(indices[:, None], values[:, None], counts, {}), layout=np.array([[0, 1]]))
+
+    def coded(self, people: ArrayLike | None, study: Study | None) -> Self:
+        edges = _edges(self.trials) if study is None else study.edges
+        if edges is None:
+            raise ValueError("This model was not fitted on ratings, so it has no scale to score them on.")
+        levels = np.searchsorted(edges, self.trials.answers).astype(np.int32)
+        return replace(super().coded(people, study), edges=edges)._with(answers=levels)
+
+    def own_likelihood(self) -> Ordinal:
+        assert self.edges is not None
+        return Ordinal(len(self.edges) + 1)
+
+
+def _as_numbers(ratings: ArrayLike, count: int) -> np.ndarray:
+    if isinstance(getattr(ratings, "dtype", None), pd.CategoricalDtype) and ratings.dtype.ordered:  # type: ignore[union-attr]
+        codes = pd.Categorical(ratings).codes
+        ratings = np.where(codes < 0, np.nan, codes)
+    try:
+        values = np.asarray(ratings, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError("ratings must be numbers or an ordered pandas Categorical, with no gaps.") from None
+    if values.shape != (count,):
+        raise ValueError(f"ratings must have the shape ({count},), one for each pair; got {values.shape}.")
+    if (bad := ~np.isfinite(values)).any():
+        raise ValueError(
+            f"ratings[{bad.argmax()}] is {values[bad.argmax()]}. Drop the pairs without a rating."
+        )
+    return values
+
+
+def _edges(trials: Trials) -> np.ndarray:
+    """Return the ratings (levels - 1,) that lie between one level and the next."""
+    given = trials.take(trials.weights > 0)
+    values, which = np.unique(given.answers[:, 0], return_inverse=True)
+    if len(values) < 2:
+        raise ValueError(f"Every rating is {values[0]:g}, so there is nothing to learn from.")
+    between = values[:-1] / 2 + values[1:] / 2
+    if len(values) <= _MOST_LEVELS:
+        return between
+    below = np.cumsum(np.bincount(which, given.weights))[:-1] / given.weights.sum()
+    return np.unique([between[np.abs(below - k / _MOST_LEVELS).argmin()] for k in range(1, _MOST_LEVELS)])

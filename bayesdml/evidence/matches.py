@@ -10,11 +10,10 @@ from scipy.sparse.csgraph import connected_components
 
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.judgements import read_weights
+from bayesdml.evidence.judgements import TripletJudgements, read_weights
 from bayesdml.evidence.reading import read_indices
-from bayesdml.evidence.two_way import TripletJudgements
 from bayesdml.features.scaling import Judge
-from bayesdml.numerics.trials import Trials
+from bayesdml.numerics.comparisons import Trials
 
 
 @dataclass(frozen=True, eq=False)

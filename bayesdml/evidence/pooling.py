@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.evidence.base import NoComparisonsError
-from bayesdml.evidence.classes import Classes
+from bayesdml.evidence.classes import Classes, weight_beside_classes
 from bayesdml.evidence.matches import Matches
-from bayesdml.evidence.weighting import weight_beside_classes
-from bayesdml.numerics.pools import ALTERNATIVE, CHOSEN, Pools
+from bayesdml.numerics.comparisons import ALTERNATIVE, CHOSEN, Pools
 
 _POOL_ROWS = 600  # a pass takes time in proportion to this
 _CLASSMATES = 20  # rows of a class that are dealt together, so that with many classes they still meet

@@ -7,12 +7,17 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.judgements import Study
+from bayesdml.evidence.judgements import (
+    OddOneOut,
+    PairJudgements,
+    QuadrupletJudgements,
+    Rankings,
+    Ratings,
+    Study,
+    TripletJudgements,
+)
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.matches import Matches
-from bayesdml.evidence.rankings import OddOneOut, Rankings
-from bayesdml.evidence.ratings import Ratings
-from bayesdml.evidence.two_way import PairJudgements, QuadrupletJudgements, TripletJudgements
 
 # By the argument that selects them.
 JUDGEMENTS: dict[str, Any] = {

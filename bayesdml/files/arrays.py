@@ -1,15 +1,23 @@
-"""Tables of typed arrays, as in npz files. A vector named X becomes the columns X_0, X_1 and so on."""
+"""Tables of typed arrays: npz and Parquet files. A vector named X becomes the columns X_0, X_1 and so on."""
 
 import math
 import zipfile
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
+import pandas as pd
 from numpy.lib import format as npy
 
 from bayesdml._files import read_array_header
+from bayesdml.features.table.cells import as_text
 from bayesdml.features.table.messages import Places, listed, quoted
 from bayesdml.files import limits
-from bayesdml.files.sheet import Sheet, Source, naming_damage
+from bayesdml.files.sheet import NewColumns, Sheet, Source, naming_damage, require
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
 def read_npz(archive: zipfile.ZipFile, source: Source) -> Sheet:
@@ -60,3 +68,90 @@ def sheet_of_arrays(names: list[str], arrays: list[np.ndarray]) -> Sheet:
         columns += [name.strip()] if width == 1 else [f"{name.strip()}_{at}" for at in range(width)]
         cells += list(array.reshape(n_rows, width).T)
     return Sheet(columns, Places.counting(n_rows), cells.__getitem__)
+
+
+_LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
+
+
+def read_parquet(source: Source) -> Sheet:
+    arrow, parquet = (require(module, "Reading Parquet") for module in ("pyarrow", "pyarrow.parquet"))
+    with naming_damage():
+        reader = parquet.ParquetFile(arrow.BufferReader(source.content))
+    metadata = reader.metadata
+    limits.check_shape(metadata.num_rows, metadata.num_columns)
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    n_values = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
+    limits.check_limit(n_values, limits.MOST_CELLS, "cells")
+    with naming_damage():
+        table = reader.read(use_threads=False)
+        about = table.schema.pandas_metadata or {}
+    dtypes = {column.get("field_name"): str(column.get("numpy_type")) for column in about.get("columns", [])}
+    # pandas stores an index that has no name under such a one.
+    names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
+    arrays = [
+        _to_numpy(column.combine_chunks(), dtypes.get(name, ""))
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    ]
+    # And it stores an index that counts only as its start and step, which go stale if rows were dropped.
+    for index in about.get("index_columns", []):
+        if isinstance(index, dict) and index.get("name") is not None:
+            counted = range(index["start"], index["stop"], index["step"])
+            if len(counted) == len(table) and index["name"] not in names:
+                names.append(str(index["name"]))
+                arrays.append(np.array(counted))
+    sheet = sheet_of_arrays(names, arrays)
+    levels = {
+        sheet.names.index(name.strip()): tuple(map(as_text, column.combine_chunks().dictionary.to_pylist()))
+        for name, column in zip(names, table.columns, strict=False)
+        if getattr(column.type, "ordered", False)
+    }
+    return replace(sheet, suffixes=(".parquet",), copy_with=partial(_copy_with, table), levels=levels)
+
+
+def _to_numpy(column: "pyarrow.Array", pandas_type: str = "") -> np.ndarray:
+    """Return the cells (n,), or (n, width) for vectors of one length."""
+    import pyarrow as arrow
+
+    types = arrow.types
+    if isinstance(column, arrow.ExtensionArray) and column.type.extension_name != "arrow.uuid":
+        column = column.storage
+    if types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    kind = column.type
+    if pandas_type.startswith("period["):
+        ordinals = column.fill_null(pd.NaT.value).to_numpy()
+        periods = pd.PeriodIndex.from_ordinals(ordinals, freq=pd.PeriodDtype(pandas_type).freq)
+        return np.where(periods.isna(), "", periods.astype(str).to_numpy(dtype=object))
+    if str(kind).partition("<")[0] in _LISTS:
+        lengths = column.value_lengths().drop_null().unique().to_pylist()
+        if len(lengths) == 1 and lengths[0]:
+            vectors = _to_numpy(column.flatten()).reshape(len(column) - column.null_count, -1)
+            if not column.null_count:
+                return vectors
+            cells = np.full(
+                (len(column), vectors.shape[1]), np.nan, float if vectors.dtype.kind in "iuf" else object
+            )
+            cells[column.is_valid().to_numpy(zero_copy_only=False)] = vectors
+            return cells
+    # NumPy's dates reach far beyond Python's. Its integers have no null, and its floats would round ids.
+    is_exact = types.is_floating(kind) or (types.is_integer(kind) and not column.null_count)
+    if is_exact or types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
+        return column.to_numpy(zero_copy_only=False)
+    try:
+        return np.fromiter(column.to_pylist(), dtype=object, count=len(column))
+    except (OverflowError, ValueError):  # such a date inside a list or a record; the column may be ignored
+        return np.full(len(column), "#VALUE!", dtype=object)
+
+
+def _copy_with(table: "pyarrow.Table", columns: NewColumns, copy: BinaryIO) -> None:
+    import pyarrow as arrow
+    from pyarrow import parquet
+
+    for name, values in columns.values():
+        cells = arrow.array([None if value == "" else value for value in values])
+        cells = cells.cast(arrow.string()) if arrow.types.is_null(cells.type) else cells
+        if name in table.column_names:
+            table = table.set_column(table.column_names.index(name), name, cells)
+        else:
+            table = table.append_column(name, cells)
+    parquet.write_table(table, copy)

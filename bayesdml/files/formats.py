@@ -8,13 +8,10 @@ from collections.abc import Iterable
 
 from bayesdml.features.table.messages import TableLog
 from bayesdml.files import limits
-from bayesdml.files.arrays import read_npz
+from bayesdml.files.arrays import read_npz, read_parquet
 from bayesdml.files.delimited import read_delimited
-from bayesdml.files.names import name_key
-from bayesdml.files.package import is_workbook
-from bayesdml.files.parquet import read_parquet
-from bayesdml.files.sheet import Sheet, Source, naming_damage
-from bayesdml.files.workbook import read_workbook
+from bayesdml.files.sheet import Sheet, Source, name_key, naming_damage
+from bayesdml.files.xlsx import is_workbook, read_workbook
 
 _REFUSED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as plain xlsx or as CSV",

@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesdml._findings import Finding, listed
 from bayesdml._types import Features
-from bayesdml.evidence.judges import judge_by_labels
+from bayesdml.evidence.base import judge_by_labels
 from bayesdml.features import scaling
 from bayesdml.fitting.result import Fit
 from bayesdml.labels.forest import suits_trees

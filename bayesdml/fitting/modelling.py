@@ -10,26 +10,23 @@ from bayesdml._checks import is_auto
 from bayesdml._findings import Finding
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.classes import Classes
+from bayesdml.evidence.classes import Classes, TripletDesign
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.matches import Matches
 from bayesdml.evidence.pooling import pools_of_classes, pools_of_matches
-from bayesdml.evidence.weighting import TripletDesign
 from bayesdml.features import scaling
 from bayesdml.features.principal import full_width, in_neighbour_units, principal_space, variance_held
-from bayesdml.features.relations import Relations, rows_at
+from bayesdml.features.screening import Relations, rows_at
 from bayesdml.features.space import Mapped, WorkingSpace
-from bayesdml.fitting.plan import Prepared
+from bayesdml.fitting.result import Prepared
 from bayesdml.inference.base import Solver
 from bayesdml.inference.problem import Problem
 from bayesdml.models.base import Likelihood, TwoWay
 from bayesdml.models.model import Model
 from bayesdml.models.priors import CLASS_MEAN_SCALE, ClassMeanPrior, LowRank
 from bayesdml.models.softmax import Softmax
-from bayesdml.numerics.pools import Pools
+from bayesdml.numerics.comparisons import PERSON, Comparisons, Pools, Trials, Triplets, as_triplets
 from bayesdml.numerics.symmetric import quadratic_form
-from bayesdml.numerics.trials import PERSON, Comparisons, Trials, as_triplets
-from bayesdml.numerics.triplets import Triplets
 
 if TYPE_CHECKING:
     from bayesdml.fitting.settings import Settings

@@ -12,28 +12,25 @@ from bayesdml._checks import check_choice, check_flag, check_integer, check_numb
 from bayesdml._findings import Finding
 from bayesdml._types import Array, Features
 from bayesdml.evidence.base import Evidence
+from bayesdml.evidence.classes import TripletDesign
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.matches import Matches
-from bayesdml.evidence.weighting import TripletDesign
-from bayesdml.features.maps import Kernel
-from bayesdml.features.registry import KERNELS
-from bayesdml.features.relations import Relations
-from bayesdml.features.space import Mapped
+from bayesdml.features.kernels import KERNELS
+from bayesdml.features.screening import Relations
+from bayesdml.features.space import Kernel, Mapped
 from bayesdml.fitting import modelling
-from bayesdml.fitting.plan import HeadStart, Plan, Prepared
-from bayesdml.fitting.result import Fit
+from bayesdml.fitting.result import Fit, HeadStart, Plan, Prepared
 from bayesdml.inference.base import Backend, Solver
 from bayesdml.inference.problem import Problem
 from bayesdml.inference.registry import resolve_backend
 from bayesdml.models.base import Likelihood, Prior, TwoWay
-from bayesdml.models.likelihoods import Hinge
+from bayesdml.models.likelihoods import Hinge, PlackettLuce
 from bayesdml.models.model import Model
-from bayesdml.models.plackett_luce import PlackettLuce
 from bayesdml.models.priors import Gaussian, LowRank
 from bayesdml.models.registry import resolve_likelihood, resolve_prior
 from bayesdml.models.softmax import NearMean, Softmax
 from bayesdml.numerics import devices
-from bayesdml.numerics.trials import Comparisons
+from bayesdml.numerics.comparisons import Comparisons
 
 PriorSetting: TypeAlias = str | Prior | Callable[[int], Array]
 LikelihoodSetting: TypeAlias = str | Likelihood | Callable[..., Array]

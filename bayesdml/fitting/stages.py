@@ -3,6 +3,8 @@
 X -> screening -> feature map -> labels -> comparisons -> model -> backend -> posterior -> error bars
 """
 
+import pickle
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,24 +12,21 @@ from typing import cast
 
 import numpy as np
 
-from bayesdml._findings import Finding
+from bayesdml._findings import Finding, listed
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.judgements import Judgements
-from bayesdml.features.extremes import clipped
-from bayesdml.features.maps import UnitAfter
 from bayesdml.features.principal import for_searching
-from bayesdml.features.relations import Relations, rows_at
 from bayesdml.features.scaling import checked_moments, snapped
-from bayesdml.features.space import Mapped, through
-from bayesdml.fitting import screening
+from bayesdml.features.screening import Relations, clipped, exact_copies, find_extremes, near_copies, rows_at
+from bayesdml.features.space import Mapped, UnitAfter, through
 from bayesdml.fitting.calibration import calibrate
-from bayesdml.fitting.plan import HeadStart, Plan, Prepared
-from bayesdml.fitting.result import Fit
+from bayesdml.fitting.result import Fit, HeadStart, Plan, Prepared
 from bayesdml.inference.base import Solver
 from bayesdml.inference.problem import Problem
+from bayesdml.labels.learners import VOTERS
 from bayesdml.labels.stage import infer_classes
-from bayesdml.numerics import devices
+from bayesdml.numerics import devices, neighbours
 from bayesdml.posterior.base import PointEstimate, Posterior
 
 _NO_DIRECTION = Finding(
@@ -65,7 +64,7 @@ def prepare(
 
     rows = mapped.space.embed(X) if relations.extreme.any() else mapped.rows
     space = replace(mapped.space, maps=(*plan.feature_kernel.first_maps, *mapped.space.maps))
-    findings = (*screening.findings_of(relations), *of_labels)
+    findings = (*findings_of(relations), *of_labels)
     return Prepared(
         mapped._replace(space=space),
         rows,
@@ -152,7 +151,7 @@ def refit(
 def _screen(X: Features, evidence: Evidence, groups: np.ndarray | None) -> Relations:
     if evidence.is_screened:
         return Relations.none(X.shape[0], groups)
-    relations = screening.screen(X, evidence.classes_of_rows(), groups)
+    relations = screen(X, evidence.classes_of_rows(), groups)
     if relations.extreme.any():
         checked_moments(X)  # they stay among the rows that queries search, so they must not overflow
     return relations
@@ -165,7 +164,7 @@ def _linear_space(
     mapped = plan.linear_space(X, evidence, relations, seed)
     if evidence.is_screened or (classes := evidence.classes_of_rows()) is None:
         return mapped, relations
-    relations = screening.with_near_copies(relations, mapped.searched, classes)
+    relations = with_near_copies(relations, mapped.searched, classes)
     return (
         plan.linear_space(X, evidence, relations, seed) if relations.nearest is None else mapped
     ), relations
@@ -207,3 +206,93 @@ def _solve(backend: Solver, problem: Problem, seed: int, is_refit: bool) -> Post
             "or use inference='laplace'."
         )
     return posterior
+
+
+def fit_together(
+    settings: Plan,
+    X: Features,
+    evidence: Evidence,
+    rng: np.random.Generator,
+    start: HeadStart | None,
+    groups: np.ndarray | None = None,
+) -> Fit:
+    """Run the stages with one seed in every process, after checking that all hold the same input."""
+    with devices.with_peers(True), devices.naming_lost_peers():
+        seed = devices.agreed_seed(rng)
+        devices.check_processes_agree(lambda: _fingerprint(settings, X, (evidence, groups)))
+        return fit(settings, X, evidence, seed, start, groups)
+
+
+def _fingerprint(settings: Plan, X: Features, evidence: object) -> int:
+    plain = {
+        name: value
+        for name, value in vars(settings).items()
+        if isinstance(value, str | int | float | None) and name != "progress"
+    }
+    checksum = zlib.crc32(repr((X.shape, plain)).encode() + pickle.dumps(evidence))
+    for array in (X,) if isinstance(X, np.ndarray) else (X.data, X.indices, X.indptr):
+        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+    return checksum
+
+
+_FEWEST_ROWS = 3  # one triplet
+_FEW_COPIES = 0.005  # of the rows, which cannot distort the working space
+
+
+def screen(X: Features, classes: np.ndarray | None, groups: np.ndarray | None) -> Relations:
+    """Copies matter only under class labels, where they would vouch for each other."""
+    relations = Relations(np.arange(X.shape[0]), find_extremes(X, classes), groups)
+    return relations if classes is None else _merged(relations, exact_copies(X), classes)
+
+
+def with_near_copies(relations: Relations, rows: np.ndarray, classes: np.ndarray) -> Relations:
+    """Look among the working rows (n, D). If hardly any is found, the search is kept for the label model."""
+    distinct = relations.distinct
+    rows = rows_at(rows, distinct)
+    graph = neighbours.nearest(rows, VOTERS)
+    first = distinct[near_copies(rows, graph, classes[distinct])][relations.among_distinct]
+    # Extreme rows have been clipped, which may have brought them together.
+    merged = _merged(relations, np.where(relations.extreme, relations.first_copy, first), classes)
+    stays = np.isin(distinct, merged.distinct)
+    return merged if 1 - stays.mean() > _FEW_COPIES else replace(merged, nearest=_among(stays, rows, graph))
+
+
+def _among(stays: np.ndarray, rows: np.ndarray, graph: np.ndarray) -> np.ndarray:
+    """Return the graph of the rows that stay, searching again only for those that lose a neighbour."""
+    if stays.all():
+        return graph
+    graph = np.append(np.where(stays, np.cumsum(stays) - 1, -1), -1).astype(graph.dtype)[graph[stays]]
+    if len(bereft := np.flatnonzero((graph < 0).any(axis=1))):
+        graph[bereft] = neighbours.nearest(rows[stays], graph.shape[1], bereft)
+    return graph
+
+
+def _merged(relations: Relations, first_copy: np.ndarray, classes: np.ndarray) -> Relations:
+    """Copies stay apart if they are all that the classes are made of."""
+    merged = replace(
+        relations, first_copy=np.where(first_copy[first_copy] == first_copy, first_copy, relations.first_copy)
+    )
+    sizes = np.bincount(classes[merged.ordinary] + 1)[1:]
+    return (
+        merged
+        if np.count_nonzero(sizes) > 1 and np.median(sizes[sizes > 0]) > 1 and sizes.sum() >= _FEWEST_ROWS
+        else relations
+    )
+
+
+def findings_of(relations: Relations) -> tuple[Finding, ...]:
+    findings = []
+    if len(extreme := np.flatnonzero(relations.extreme)):
+        message = (
+            f"X has extreme values in {listed('row', extreme)} (counting from 0), far beyond all the others. "
+            "The metric is learned without them. If they stand for missing data or are slips, mend or drop "
+            "them."
+        )
+        findings.append(Finding("warning", message))
+    if len(copies := np.flatnonzero(relations.first_copy != np.arange(len(relations.first_copy)))):
+        message = (
+            f"Copies or near copies of earlier rows are in {listed('row', copies)}. Each set of copies "
+            "counts once, and its labels do not vouch for each other."
+        )
+        findings.append(Finding("note", message))
+    return tuple(findings)

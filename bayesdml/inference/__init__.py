@@ -18,7 +18,7 @@ _HOMES = {
     "Posterior": "posterior.base",
     "Report": "posterior.base",
     "DenseGaussian": "posterior.gaussian",
-    "Draws": "posterior.draws",
+    "Draws": "posterior.base",
 }
 __all__ = [
     "CAVI",
@@ -48,6 +48,5 @@ if TYPE_CHECKING:
     from bayesdml.inference.paper import Paper
     from bayesdml.inference.problem import Problem
     from bayesdml.inference.svi import SVI
-    from bayesdml.posterior.base import Posterior, Report
-    from bayesdml.posterior.draws import Draws
+    from bayesdml.posterior.base import Draws, Posterior, Report
     from bayesdml.posterior.gaussian import DenseGaussian

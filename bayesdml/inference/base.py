@@ -1,4 +1,4 @@
-"""What a fit may ask of a backend."""
+"""What a fit may ask of a backend, and the sizes of problem that one refuses."""
 
 from typing import Protocol, cast
 
@@ -10,6 +10,29 @@ from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
 from bayesdml.numerics.devices import running_jax
 from bayesdml.posterior.base import PointEstimate, Posterior
+
+_MOST_NUMBERS = 2**27  # 1 GB of float64
+
+
+def check_dims(what: str, n_dims: int, limit: int, other: str = "inference='svi' or 'laplace'") -> None:
+    if n_dims > limit:
+        raise ValueError(
+            f"{what} is limited to {limit} working dimensions, but there are {n_dims}. "
+            f"Set max_dims={limit} or lower, or use {other}."
+        )
+
+
+def check_draws(n_draws: int, model: Model, n_dims: int) -> None:
+    remedy = "Lower num_samples or max_dims, or use inference='map'"
+    check_memory("The draws", n_draws * model.prior.draw_size(n_dims), remedy)
+
+
+def check_memory(what: str, n_numbers: int, remedy: str) -> None:
+    if n_numbers > _MOST_NUMBERS:
+        raise ValueError(
+            f"{what} would take {n_numbers / 2**27:.1f} GB, over the limit of {_MOST_NUMBERS / 2**27:g} GB. "
+            f"{remedy}."
+        )
 
 
 class Backend(Protocol):

@@ -4,11 +4,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bayesdml._checks import check_choice, check_integer, check_number
-from bayesdml._progress import progress_bar
+from bayesdml._findings import progress_bar
 from bayesdml._types import Key
-from bayesdml.inference.base import Solver, require_conjugate
+from bayesdml.inference.base import Solver, check_dims, require_conjugate
 from bayesdml.inference.conjugate import Conjugate
-from bayesdml.inference.limits import check_dims
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
 from bayesdml.numerics.symmetric import pack, unpack

@@ -1,31 +1,272 @@
-"""The fast path of `NearMean` times a choice, and how it learns the spread and the scalars.
+"""The fast path of `NearMean` times a choice: its mode, its scalars and a structured Laplace posterior.
 
-Their joint mode with the matrix would overfit: a wide matrix can memorise every wrong match, and the lapse
-rate then falls to 0. So independent trials set them on a part that is held out. Choices of classmates share
-their rows, so none can be held out, and their labels are mended already. There the evidence sets them.
+The curvature is taken entry by entry, along the rows' principal axes.
+
+The joint mode of the spread, the scalars and the matrix would overfit: a wide matrix can memorise every wrong
+match, and the lapse rate then falls to 0. So independent trials set them on a part that is held out. Choices
+of classmates share their rows, so none can be held out, and their labels are mended already. There the
+evidence sets them.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import compress
 from math import ceil
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import softmax
+from scipy.optimize import minimize
+from scipy.special import expit, logit, softmax
 
 from bayesdml._types import Key
-from bayesdml.inference.choice_search import Search, choices_of
-from bayesdml.inference.mode import ModeOptions
+from bayesdml.inference.choice_pass import ChoicePass, Scalars
+from bayesdml.inference.hinge import curvature_blocks, inverse_root
+from bayesdml.inference.mode import ModeOptions, descend
 from bayesdml.inference.paths import Path
 from bayesdml.inference.problem import Problem
-from bayesdml.models.choice_pass import ChoicePass
+from bayesdml.models.base import THRESHOLD_DOUBT, USUAL_THRESHOLD
+from bayesdml.models.likelihoods import ATTENTIVE_ANSWERS, Logistic
 from bayesdml.models.model import Model
+from bayesdml.models.priors import SCALE_DOUBT
 from bayesdml.models.softmax import SPREAD_DOUBT, USUAL_SPREAD, NearMean
-from bayesdml.numerics.pools import Pools
-from bayesdml.numerics.trials import Trials
-from bayesdml.posterior.base import PointEstimate, Posterior
+from bayesdml.numerics.comparisons import Pools, Trials
+from bayesdml.numerics.symmetric import (
+    Packing,
+    contrast_variance,
+    packed_size,
+    quadratic_form,
+    tapered_factor,
+)
+from bayesdml.posterior.base import PointEstimate, Posterior, Report
+from bayesdml.posterior.gaussian import StructuredGaussian
 
 if TYPE_CHECKING:
     from bayesdml.inference.laplace import Laplace
+
+_SAMPLE = 3000  # rows or anchors, which fix the axes and each entry's curvature to some percent
+_FIRST_LAPSE_RATE = 0.05
+_SCALAR_REACH = np.array([2.0, 4.0, 2.0])
+# `tol` is in nats per parameter, and few of them count. Each that does stands for this many.
+_PARAMETERS_PER_EFFECTIVE = 20
+
+
+@dataclass
+class Search:
+    """The matrix is root (I + deviation)^2 root'. `scalars` are unconstrained, in the order of `Scalars`.
+
+    The `predictive` ones suit new trials, if some were held out.
+    """
+
+    problem: Problem
+    choices: ChoicePass
+    sample: np.ndarray
+    root: np.ndarray
+    deviation: np.ndarray
+    scalars: np.ndarray
+    is_free: np.ndarray
+    spread: float
+    report: Report
+    predictive: np.ndarray | None = None
+
+    @classmethod
+    def at_prior_mean(cls, problem: Problem) -> "Search":
+        prior, likelihood = problem.model.prior, problem.model.likelihood
+        assert isinstance(prior, NearMean) and isinstance(likelihood, Logistic)
+        sample, root = problem.rows[:: -(-len(problem.rows) // _SAMPLE)], tapered_factor(problem.prior_mean).T
+        root = root @ np.linalg.eigh(root.T @ (sample.T @ sample) @ root)[1]
+        lapse_rate = (
+            _FIRST_LAPSE_RATE if likelihood.lapse_rate is None else max(likelihood.lapse_rate, 1e-300)
+        )
+        scalars = np.array([np.log(prior.scale or 1), logit(lapse_rate), np.log(USUAL_THRESHOLD)])
+        choices = ChoicePass(problem.rows, choices_of(problem), problem.model.is_angular)
+        is_free = np.array([prior.scale is None, likelihood.lapse_rate is None, choices.has_threshold])
+        return cls(
+            problem, choices, sample, root, 0 * root, scalars, is_free, prior.spread or USUAL_SPREAD, Report()
+        )
+
+    @property
+    def _turn(self) -> np.ndarray:
+        return np.eye(len(self.root)) + self.deviation
+
+    @property
+    def _matrix(self) -> np.ndarray:
+        root = self.root @ self._turn
+        return root @ root.T
+
+    @property
+    def _length(self) -> float:
+        """Angles are between rows of length 1, which this brings to the units of the prior mean."""
+        return (
+            float(quadratic_form(self.sample, self.problem.prior_mean).mean())
+            if self.choices.is_angular
+            else 1.0
+        )
+
+    def _constrained(self, scalars: np.ndarray, length: float) -> Scalars:
+        return Scalars(length * np.exp(scalars[0]), expit(scalars[1]), np.exp(scalars[2]))
+
+    def _contrasts(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return differences along the axes, scaled so that each pair is a term of the Fisher information."""
+        scalars = self._constrained(self.scalars, self._length)
+        root = (self.root * np.sqrt(scalars.scale)).astype(self.choices.dtype)
+        return [(a @ root, b @ root) for a, b in self.choices.contrasts(self._matrix, scalars, _SAMPLE)]
+
+    @property
+    def _gains(self) -> np.ndarray:
+        """The squared change in each entry of (I + S)^2 for a change in that entry of S."""
+        return np.add.outer(*[self._turn.diagonal()] * 2) ** 2
+
+    def curvature(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the likelihood's curvature (D, D) in each entry of S, and the sampled trials' leverages."""
+        contrasts = self._contrasts()
+        entries, diagonal = curvature_blocks(contrasts, len(self.root))
+        np.fill_diagonal(entries, diagonal.diagonal())
+        curvature = np.maximum(entries, 0) * self._gains * self.choices.thinning(_SAMPLE)
+        variances = (self._gains / (curvature + self.spread**-2)).astype(self.choices.dtype)
+        leverages = [contrast_variance(a, b, variances) for a, b in contrasts]
+        return curvature, np.maximum(sum(leverages), 0, dtype=float)
+
+    def _n_effective(self, leverages: np.ndarray) -> float:
+        """A trial can settle one parameter at most, which curvatures taken entry by entry do not know."""
+        return self.choices.thinning(_SAMPLE) * float(np.sum(leverages / (1 + leverages)))
+
+    def likeliest_spread(self, leverages: np.ndarray) -> float:
+        """Return the spread that maximises the Laplace approximation to the evidence (MacKay 1992)."""
+        prior_count = 1 / (2 * SPREAD_DOUBT**2)  # of the gamma distribution that resembles the spread's prior
+        squares = np.sum(self.deviation**2) + prior_count * USUAL_SPREAD**2
+        return float(np.sqrt(squares / (self._n_effective(leverages) + prior_count)))
+
+    def moved(self, step: np.ndarray) -> "Search":
+        """Return it after this step (2,) in the logs of the spread and of the scale, with its threshold."""
+        scalars = self.scalars + step[1] * np.array([1, 0, 1])
+        return replace(self, spread=self.spread * np.exp(step[0]), scalars=scalars)
+
+    def best_scalars(self, held_out: ChoicePass) -> tuple[np.ndarray, float]:
+        """Return those under which the matrix predicts these trials best, and their log posterior."""
+        loss, length, first = held_out.loss_of_scalars(self._matrix), self._length, self.scalars
+
+        def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+            now, (energy, pulls) = self._constrained(x, length), _scalar_priors(x)
+            value, slopes = loss(now)
+            return value + energy, pulls + slopes * _stretches(now)
+
+        # A longer step could reach a scale so large that every trial is sure, and the loss flat.
+        bounds = first[:, None] + np.outer(self.is_free * _SCALAR_REACH, [-1, 1])
+        found = minimize(objective, first, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-5)
+        return found.x, -found.fun
+
+    def doubting(self, choices: ChoicePass) -> "Search":
+        """Return it on these trials, where a match counts by its probability of being no lapse.
+
+        The mode would memorise a wrong match and then believe it, so that is judged under the prior mean.
+        """
+        scalars = self._constrained(self.scalars, self._length)
+        return replace(self, choices=choices.discounted(self.root @ self.root.T, scalars))
+
+    def descend(
+        self, curvature: np.ndarray, leverages: np.ndarray, options: ModeOptions, holds_scale: bool = False
+    ) -> None:
+        """Move to the mode. With the scale, the lapse rate is held too."""
+        first, precision, length, dtype = self.scalars, self.spread**-2, self._length, self.choices.dtype
+        start, turn, axes = np.array([self.deviation, self._turn, self.root], dtype)
+        steps = ((curvature + precision) ** -0.5).astype(dtype)
+        scalar_steps = self.is_free * np.array([1, 4, 1]) / np.sqrt(self.choices.total_weight + 1)
+        scalar_steps[:2] *= not holds_scale
+        thinning, packing = self.choices.thinning(_SAMPLE), Packing(len(start))
+
+        def unpacked(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            scalars = np.clip(first + scalar_steps * x[:3], [-30, -np.inf, -30], 30)
+            return steps * packing.unpack(x[3:]).astype(dtype), scalars
+
+        def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+            step, scalars = unpacked(x)
+            root, deviation, now = axes @ (turn + step), start + step, self._constrained(scalars, length)
+            loss, of_matrix, of_scalars = self.choices.loss(root @ root.T, now)
+            half = axes.T @ (of_matrix.astype(dtype) @ root)
+            # A larger scale narrows the posterior, which the evidence charges for.
+            narrowing = leverages * np.exp(2 * (scalars[0] - first[0]))
+            energy, pulls = _scalar_priors(scalars)
+            energy += (
+                thinning * np.log1p(narrowing).sum() / 2 + precision * np.sum(deviation**2, dtype=float) / 2
+            )
+            pulls += of_scalars * _stretches(now)
+            pulls[0] += self._n_effective(narrowing)
+            of_entries = packing.pack(steps * (half + half.T + precision * deviation))
+            return loss + energy, np.append(scalar_steps * pulls, of_entries)
+
+        size = 3 + packed_size(len(start))
+        counted = min(size, _PARAMETERS_PER_EFFECTIVE * (self._n_effective(leverages) + 1))
+        x, report = descend(
+            objective, size, options._replace(tol=options.tol * counted / size), self.problem.progress
+        )
+        step, self.scalars = unpacked(x)
+        self.deviation = self.deviation + step
+        self.report = replace(
+            report,
+            n_iter=self.report.n_iter + report.n_iter,
+            trace=np.append(self.report.trace, report.trace),
+            diagnostics=self.report.diagnostics,
+        )
+
+    @property
+    def _has_temperature(self) -> bool:
+        return self.problem.model.has_temperature(self.problem.triplets)
+
+    @property
+    def _predicting(self) -> Scalars:
+        return self._constrained(self.scalars if self.predictive is None else self.predictive, self._length)
+
+    @property
+    def _unit(self) -> float:
+        """What turns `_matrix` into the model's matrix."""
+        if self._has_temperature:
+            return 1 / float(quadratic_form(self.sample, self._matrix).mean())
+        return self._predicting.scale
+
+    def point(self) -> PointEstimate:
+        scalars, unit = self._predicting, self._unit
+        sites = {"spread": self.spread, "scale": np.exp(self.scalars[0])}
+        sites |= {name: getattr(scalars, name) for name in compress(Scalars._fields[1:], self.is_free[1:])}
+        if self._has_temperature:
+            sites["temperature"] = (1 if self.choices.is_angular else unit) / scalars.scale
+        held = {name: np.full((1, 1), value) for name, value in sites.items()}
+        return PointEstimate(unit * self._matrix, self.report, held)
+
+    def gaussian(self) -> StructuredGaussian:
+        """Return the Laplace posterior, with the matrix taken as linear in S around the mode."""
+        entries, diagonal = (
+            self.choices.thinning(_SAMPLE) * each
+            for each in curvature_blocks(self._contrasts(), len(self.root))
+        )
+        variances, weights = self._gains * self.spread**2 + 1e-30, (self._turn**2).sum(axis=0)
+        # The scale moves the whole diagonal together.
+        of_prior = np.diag(variances.diagonal()) + SCALE_DOUBT**2 * np.outer(weights, weights)
+        factor = inverse_root(np.linalg.inv(of_prior) + diagonal)
+        if self._has_temperature:  # the model divides it out
+            squares = ((self.sample @ self.root) ** 2).mean(axis=0)
+            factor -= np.outer(weights, squares @ factor) / (squares @ weights)
+        entry_variance = (1 - np.eye(len(weights))) / (2 * (np.maximum(entries, 0) + 1 / variances))
+        point, basis = self.point(), self.root * np.sqrt(self._unit)
+        return StructuredGaussian(
+            point.mean, entry_variance, factor, None, self.report, basis, point.hyperparameters
+        )
+
+
+def choices_of(problem: Problem) -> Pools | Trials:
+    return problem.triplets if isinstance(problem.triplets, Pools) else problem.trials
+
+
+def _stretches(scalars: Scalars) -> np.ndarray:
+    """Return the derivatives (3,) of the scalars in their unconstrained forms."""
+    return np.array([scalars.scale, scalars.lapse_rate * (1 - scalars.lapse_rate), scalars.threshold])
+
+
+def _scalar_priors(scalars: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return minus the log prior density of the unconstrained scalars (3,), and its gradient."""
+    offsets, doubts = scalars[::2] - [0, np.log(USUAL_THRESHOLD)], np.array([SCALE_DOUBT, THRESHOLD_DOUBT])
+    of_lapses = np.logaddexp(0, -scalars[1]) + ATTENTIVE_ANSWERS * np.logaddexp(0, scalars[1])
+    gradient = np.insert(offsets / doubts**2, 1, (1 + ATTENTIVE_ANSWERS) * expit(scalars[1]) - 1)
+    return float(np.sum((offsets / doubts) ** 2) / 2 + of_lapses), gradient
+
 
 # A round sets the spread anew. Held-out scores are flat over a factor of 2, so this change ends them.
 _MOST_ROUNDS, _SETTLED = 6, 0.15

@@ -1,23 +1,25 @@
-"""The `gibbs` backend: the exact sampler of Polson and Scott (2011) on the augmented model."""
+"""The `gibbs` backend: the exact sampler of Polson and Scott (2011) on the augmented model.
+
+Its density is proportional to lambda^(-1/2) exp(-(lambda + u^2 / lambda) / 2). E[lambda] is 1 + |u| (Eq. 7)
+and E[1 / lambda] is 1 / |u|.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from bayesdml._progress import progress_bar
+from bayesdml._findings import progress_bar
 from bayesdml._types import Key
-from bayesdml.inference.base import Solver, require_conjugate
-from bayesdml.inference.chains import DISPERSION, Sampler, chain_report
+from bayesdml.inference.base import Solver, check_dims, require_conjugate
 from bayesdml.inference.conjugate import Conjugate
+from bayesdml.inference.convergence import DISPERSION, Sampler, chain_report
 from bayesdml.inference.hinge import prior_energy
-from bayesdml.inference.limits import check_dims
 from bayesdml.inference.problem import Problem
-from bayesdml.models.gig import sample_scales
 from bayesdml.models.model import Model
 from bayesdml.numerics.devices import generator_from_key
 from bayesdml.numerics.symmetric import unpack
-from bayesdml.posterior.draws import Draws
+from bayesdml.posterior.base import Draws
 
 _MOST_DIMS = 32  # each of thousands of sweeps then factorises a matrix of side 528
 # The scales pin the matrix to a small part of its posterior. Landing on the far side of the conditional mean
@@ -134,3 +136,17 @@ class _Kernel:
         proposal = self.state_at(mean + _OVERRELAXATION * (state.gamma - mean) + noise)
         chance = np.exp(min(state.crossing - proposal.crossing, 0))
         return proposal if rng.random() < chance else state, chance
+
+
+def sample_scales(u: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return one positive draw for each entry of u. At u = 0 it is chi-squared with one degree of freedom.
+
+    1 / lambda is inverse Gaussian, but the textbook draw of that subtracts nearly equal numbers when u is
+    small. Here the larger root of its quadratic is a sum of positive terms, and the smaller is a quotient.
+    """
+    c = np.abs(u)
+    h = rng.standard_normal(c.shape) ** 2 / 2
+    larger = c + h + np.sqrt(h * (h + 2 * c))
+    # Arithmetic on the mask, since np.where is slow when the choice is a coin toss.
+    keep = rng.random(c.shape) * (larger + c) <= larger
+    return larger * keep + c * (c / larger) * ~keep

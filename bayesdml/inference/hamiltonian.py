@@ -9,15 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdml._progress import progress_bar
+from bayesdml._findings import progress_bar
 from bayesdml._types import Key
-from bayesdml.inference.approximation import mean_field
-from bayesdml.inference.chains import DISPERSION, chain_report, watched_values
-from bayesdml.inference.latent import SIDE_BY_SIDE, Slopes, as_draws, distinct, latent_of, slopes_of
+from bayesdml.inference.convergence import DISPERSION, chain_report, watched_values
+from bayesdml.inference.latent import (
+    SIDE_BY_SIDE,
+    Slopes,
+    as_draws,
+    distinct,
+    latent_of,
+    mean_field,
+    slopes_of,
+)
 from bayesdml.inference.problem import Problem
 from bayesdml.numerics.devices import generator_from_key
-from bayesdml.posterior.base import ChainEnds
-from bayesdml.posterior.draws import Draws
+from bayesdml.posterior.base import ChainEnds, Draws
 
 CHAINS, DRAWS = SIDE_BY_SIDE, 200  # kept of each chain, however long it runs
 # Where a gradient costs more than this many comparisons, chains that have mixed after fewer draws stop there.

@@ -7,15 +7,12 @@ from scipy.special import softmax
 
 from bayesdml._checks import check_choice, check_integer
 from bayesdml._types import Key
-from bayesdml.inference.base import Solver
-from bayesdml.inference.chains import LEAST_ESS
-from bayesdml.inference.limits import check_dims, check_draws
-from bayesdml.inference.pareto import MOST_PARETO_K, pareto_k
+from bayesdml.inference.base import Solver, check_dims, check_draws
+from bayesdml.inference.convergence import LEAST_ESS, MOST_PARETO_K, pareto_k
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
 from bayesdml.numerics.devices import generator_from_key
-from bayesdml.posterior.base import Report
-from bayesdml.posterior.draws import Draws
+from bayesdml.posterior.base import Draws, Report
 
 _MOST_FITTED_DIMS = 50  # the proposal's covariance then has the side 1,275
 _NEGLIGIBLE_WEIGHT = 1e-16  # lost in the rounding of a sum of 1

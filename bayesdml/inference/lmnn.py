@@ -10,7 +10,7 @@ from bayesdml.inference.base import Solver, require_conjugate
 from bayesdml.inference.mode import ModeOptions
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
-from bayesdml.numerics.triplets import euclidean_gaps
+from bayesdml.numerics.comparisons import euclidean_gaps
 from bayesdml.posterior.base import PointEstimate, Report
 
 # A wide corner finds the neighbourhood of the optimum in few steps, and narrower ones home in on it.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
-from bayesdml._progress import progress_bar
+from bayesdml._findings import progress_bar
 from bayesdml.posterior.base import Report
 
 # A corner that is rounded over 0.3 of the margin lets L-BFGS finish in tens of steps, far below MAX_ITER.

@@ -4,10 +4,10 @@ from bayesdml._checks import check_choice, check_integer, check_number
 from bayesdml._lazy import imported
 from bayesdml._types import Key
 from bayesdml.inference.base import Solver, require_conjugate
-from bayesdml.inference.chains import Sampler
+from bayesdml.inference.convergence import Sampler
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
-from bayesdml.posterior.draws import Draws
+from bayesdml.posterior.base import Draws
 
 
 class NUTS(Sampler):

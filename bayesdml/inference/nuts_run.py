@@ -11,17 +11,17 @@ from numpyro import infer
 from numpyro.infer.hmc import HMCState
 from numpyro.infer.util import potential_energy
 
-from bayesdml._progress import progress_bar
+from bayesdml._findings import progress_bar
 from bayesdml._types import Array, Key
-from bayesdml.inference.chains import DISPERSION, chain_report, is_wide, watched_values
+from bayesdml.inference.convergence import DISPERSION, chain_report, is_wide, watched_values
 from bayesdml.inference.latent import Latent, as_draws, latent_of, on_device
 from bayesdml.inference.paths import Whitening
 from bayesdml.inference.problem import ModelArgs, Problem
+from bayesdml.models.base import alone
 from bayesdml.models.blmnn import blmnn_augmented
-from bayesdml.models.tracing import alone
 from bayesdml.numerics import devices
-from bayesdml.numerics.triplets import Triplets
-from bayesdml.posterior.draws import Draws
+from bayesdml.numerics.comparisons import Triplets
+from bayesdml.posterior.base import Draws
 
 if TYPE_CHECKING:
     from bayesdml.inference.nuts import NUTS

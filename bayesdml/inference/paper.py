@@ -6,16 +6,16 @@ from functools import cache
 import numpy as np
 
 from bayesdml._checks import check_integer, check_number, is_auto
-from bayesdml._progress import progress_bar
+from bayesdml._findings import progress_bar
 from bayesdml._types import Array, Key
 from bayesdml.inference.base import Solver, require_conjugate
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
 from bayesdml.numerics import devices
+from bayesdml.numerics.comparisons import edges, indices_at
 from bayesdml.numerics.symmetric import quadratic_form
-from bayesdml.numerics.triplets import edges, indices_at
 from bayesdml.posterior.base import Report
-from bayesdml.posterior.downdated import DowndatedPrior
+from bayesdml.posterior.gaussian import DowndatedPrior
 
 _TRIPLETS_PER_CALL = 1024  # one size, so one compilation
 _SETTLED = (

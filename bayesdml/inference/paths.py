@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import numpy as np
 
 from bayesdml._types import Array, Key
-from bayesdml.inference.limits import check_memory
+from bayesdml.inference.base import check_memory
+from bayesdml.inference.convergence import pareto_k
 from bayesdml.inference.mode import ModeOptions
-from bayesdml.inference.pareto import pareto_k
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
 from bayesdml.numerics.devices import generator_from_key
@@ -41,9 +41,9 @@ class Path:
     reads_start: ClassVar[bool] = False
 
     def mode(self, problem: Problem, options: ModeOptions = ModeOptions()) -> PointEstimate:  # noqa: B008
-        from bayesdml.inference import approximation, latent
+        from bayesdml.inference import latent
 
-        z, report = approximation.latent_mode(problem, options)
+        z, report = latent.latent_mode(problem, options)
         point = latent.as_draws(problem, z[None, None])
         sites = point.hyperparameters
         if sites and "person_weights" in sites:  # the matrix alone does not say what they weigh
@@ -59,27 +59,27 @@ class Path:
         check_memory("The draws", n_numbers, "Lower max_dims, or use inference='map'")
 
     def laplace(self, problem: Problem, backend: "Laplace", key: Key) -> Posterior:
-        from bayesdml.inference import approximation, hamiltonian, latent
+        from bayesdml.inference import hamiltonian, latent
 
         if backend.correct:
             return hamiltonian.corrected_draws(problem, key)
-        centre, report = approximation.latent_mode(problem, backend.mode_options)
+        centre, report = latent.latent_mode(problem, backend.mode_options)
         noise = generator_from_key(key).standard_normal((_GAUSSIAN_DRAWS, len(centre)))
-        z = centre + noise @ approximation.root_at(problem, centre).T
+        z = centre + noise @ latent.root_at(problem, centre).T
         k = pareto_k(latent.log_density(problem, z) + (noise**2).sum(axis=1) / 2)
         draws = latent.as_draws(problem, z[None], np.full((1, len(z)), 1 / len(z)))
         return replace(draws, report=replace(report, diagnostics={"pareto_k": k}))
 
     def gaussian_at_mode(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         """Return the latent vector's mode (size,), and a root (size, size) of the inverse curvature there."""
-        from bayesdml.inference import approximation
+        from bayesdml.inference import latent
 
-        centre = approximation.latent_mode(problem, ModeOptions())[0]
-        return centre, approximation.root_at(problem, centre)
+        centre = latent.latent_mode(problem, ModeOptions())[0]
+        return centre, latent.root_at(problem, centre)
 
     def whitening(self, problem: Problem, is_dense: bool) -> Whitening:
         """Return coordinates in which the posterior is roughly standard. It may ignore `is_dense`."""
-        from bayesdml.inference.approximation import mean_field
+        from bayesdml.inference.latent import mean_field
 
         return Whitening(*mean_field(problem), np.arange(0), np.eye(0))
 

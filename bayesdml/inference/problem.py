@@ -9,8 +9,7 @@ import numpy as np
 from bayesdml._lazy import imported
 from bayesdml._types import Array
 from bayesdml.models.model import PAPER_MODEL, Model
-from bayesdml.numerics.trials import Comparisons, Trials, as_trials
-from bayesdml.numerics.triplets import Triplets
+from bayesdml.numerics.comparisons import Comparisons, Trials, Triplets, as_trials
 from bayesdml.posterior.base import ChainEnds, PointEstimate
 
 if TYPE_CHECKING:

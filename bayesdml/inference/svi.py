@@ -6,8 +6,7 @@ from typing import TypeAlias
 from bayesdml._checks import check_choice, check_integer, check_number, is_auto
 from bayesdml._lazy import imported
 from bayesdml._types import Key
-from bayesdml.inference.base import Solver
-from bayesdml.inference.limits import check_dims, check_memory
+from bayesdml.inference.base import Solver, check_dims, check_memory
 from bayesdml.inference.problem import Problem, path_of
 from bayesdml.models.model import Model
 from bayesdml.numerics.symmetric import packed_size
@@ -73,12 +72,12 @@ class SVI(Solver):
     @property
     def is_general(self) -> bool:  # type: ignore[override]
         """Whether "auto" may choose any model. A guide function was written for the paper's."""
-        return imported("inference.guides.is_standardised")(self.guide)
+        return imported("inference.svi_run.is_standardised")(self.guide)
 
     def check_settings(self) -> None:
         """Raise a ValueError if an option is invalid."""
         if callable(self.guide):
-            imported("inference.guides.check_guide")(self.guide)
+            imported("inference.svi_run.check_guide")(self.guide)
         else:
             check_choice(
                 "guide, if not a function,", self.guide, ("auto", "mean_field", "low_rank", "full_rank")

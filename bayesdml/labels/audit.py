@@ -1,18 +1,159 @@
-"""The label model on rows as they come: with copies, groups, unlabelled rows and rows beyond doubt."""
+"""From the class that a row appears to have to its true class, on rows as they come.
+
+On a hard row everybody may err alike. So with probability h a row appears as a class drawn by its features
+alone, whatever its true one. The answers are then equally likely under every h: only rows that were checked
+afterwards can tell. Without them h keeps its prior, and the rate of wrong labels is as uncertain as that.
+
+The converse cannot be seen either: where classes overlap, a rightly labelled row may lie deep in another
+class. So with probability g a row's features are taken to say nothing, which leaves no suspect sure there.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from scipy.special import betaincinv
 
-from bayesdml.evidence.answers import Answers
-from bayesdml.labels.em import as_beliefs, infer
-from bayesdml.labels.ensemble import ClassPredictor
+from bayesdml.evidence.labels import Answers
+from bayesdml.labels.em import LabelPosterior, as_beliefs, given_no_empty_class, infer
 from bayesdml.labels.learners import VOTERS
-from bayesdml.labels.out_of_fold import Rows
-from bayesdml.labels.truth import Truth, hardness, overlap
+from bayesdml.labels.noise import Annotators, Confusion, Strengths
+from bayesdml.labels.stacking import ClassPredictor, Rows
+from bayesdml.models.base import SKILL_PSEUDO_COUNTS
 from bayesdml.numerics import neighbours
 from bayesdml.numerics.blocks import blocks
+
+# h is Beta(a + b * rate + c * rate of slips to a look-alike class, 1.5): those who never slip on easy rows,
+# or slip at random, seldom follow a hard row's looks. The training labels of three crowds set b and c.
+_HARDNESS_PRIOR = (0.08, 0.6, 12.0)
+_USUAL_LOOK_ALIKE, _FEW_SLIPS = 0.2, 10  # assumed where two classes or so few slips cannot show it
+# g is 0.3% where the features miss a class 5% of the time, and 7% where they miss it a quarter of the time.
+# Sure suspects on small tables with flipped labels set it.
+_OVERLAP, _MOST_OVERLAP = 1.2, 0.25
+_GRID, _DRAWS = 200, 1000  # they fix the ends of an interval to about 3% of its width
+
+
+def hardness(found: LabelPosterior, answers: Answers, checked: np.ndarray) -> np.ndarray:
+    """Return evenly spaced quantiles of h.
+
+    `checked` (n,) is a row's class where that was settled after its answers were given, and otherwise -1.
+    """
+    (a, b, c), levels = _HARDNESS_PRIOR, (np.arange(_GRID) + 0.5) / _GRID
+    grid = betaincinv(
+        a + _slip_rate(found, answers) * (b + c * _look_alike_share(found, answers)), 1.5, levels
+    )
+    is_true = found.candidates[checked >= 0] == checked[checked >= 0, None]
+    as_seen, by_features = (
+        (each[checked >= 0] * is_true).sum(axis=1) for each in (found.posterior, found.prior)
+    )
+    logs = np.log(np.outer(1 - grid, as_seen) + np.outer(grid, by_features) + 1e-300).sum(axis=1)
+    mass = np.cumsum(np.exp(logs - logs.max()))
+    return grid[np.searchsorted(mass, levels * mass[-1])]
+
+
+def overlap(found: LabelPosterior, given: np.ndarray) -> np.ndarray:
+    """Return g (n, 1), from how badly the features recognise the class that each row is `given`."""
+    classes, posterior = found.candidates.ravel() + 1, found.posterior.ravel()
+    missed, sizes = (np.bincount(classes, posterior * each) for each in (1 - found.prior.ravel(), 1))
+    doubt = (missed + 1e-9) / (sizes + 1e-9)
+    return np.minimum(_OVERLAP * doubt[given + 1, None] ** 2, _MOST_OVERLAP)
+
+
+def _slip_rate(found: LabelPosterior, answers: Answers) -> float:
+    """Return the share of wrong answers, capped for those who guess: they say nothing of hard rows."""
+    wrong, who = found.wrong.mean(axis=0), answers.annotators
+    rates = np.bincount(who, wrong) / np.maximum(np.bincount(who), 1)
+    return float(np.minimum(rates[who], 2 * np.quantile(rates[who], 0.25)).mean())
+
+
+def _look_alike_share(found: LabelPosterior, answers: Answers) -> float:
+    """Return how far beyond chance the wrong answers on the easier half of the rows name the runner-up."""
+    if answers.n_classes == 2:
+        return _USUAL_LOOK_ALIKE
+    prior = np.where(found.candidates < 0, 0, found.prior)
+    second, first = np.take_along_axis(found.candidates, np.argsort(prior, axis=1)[:, -2:], axis=1)[
+        answers.rows
+    ].T
+    certainty = prior.max(axis=1)[answers.rows]
+    slips = (certainty >= np.median(certainty)) & (answers.labels != first)
+    chance = 1 / (answers.n_classes - 1)
+    excess = (np.sum(answers.labels[slips] == second[slips]) - chance * slips.sum()) / (1 - chance)
+    return max(float((excess + _FEW_SLIPS * _USUAL_LOOK_ALIKE) / (slips.sum() + _FEW_SLIPS)), 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """The label model's result on some rows, each one's class if beyond doubt, quantiles of h, and g."""
+
+    found: LabelPosterior
+    answers: Answers
+    known: np.ndarray
+    hardness: np.ndarray
+    overlap: np.ndarray
+
+    def proba(self) -> np.ndarray:
+        """Return the probabilities (n, c) of each row's candidates."""
+        found, share = self.found, self.hardness.mean()
+        given = np.where(self.known < 0, self.answers.majority, self.known)
+        mixed = (1 - share) * found.posterior + share * found.prior
+        mixed += self.overlap * (found.featureless - mixed)
+        mixed = given_no_empty_class(mixed, found.candidates, given)
+        return np.where(self.known[:, None] < 0, mixed, found.candidates == self.known[:, None])
+
+    def spread(self, sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return how far below and above its mean (2, s) each source's share of wrong answers may be.
+
+        It allows for the rate, for h, and for the chance in each row. `sources` numbers each answer's.
+        """
+        found, answers = self.found, self.answers
+        is_open = self.known[answers.rows] < 0
+        if_hard = 1 - (
+            found.prior[answers.rows] * (found.candidates[answers.rows] == answers.labels[:, None])
+        ).sum(axis=1)
+        totals = np.maximum(np.bincount(sources, answers.weights), 1e-9)
+
+        def share(values: np.ndarray) -> np.ndarray:
+            return np.bincount(sources, values * answers.weights * is_open) / totals
+
+        as_seen, mean = np.array([share(each) for each in found.wrong]), found.wrong.mean(axis=0)
+        at, h = rng.uniform(0, len(as_seen) - 1, _DRAWS), rng.choice(self.hardness, (_DRAWS, 1))
+        above = (at % 1)[:, None]
+        hard, luck, ends = share(if_hard), np.sqrt(share(np.abs(mean * (1 - mean))) / totals), []
+        for some in blocks(len(totals), _DRAWS):
+            draws = (1 - above) * as_seen[at.astype(int), some] + above * as_seen[
+                np.ceil(at).astype(int), some
+            ]
+            draws = (1 - h) * draws + h * hard[some] + luck[some] * rng.standard_normal(draws.shape)
+            ends.append(np.quantile(draws, (0.05, 0.95), axis=0) - draws.mean(axis=0))
+        return np.hstack(ends)
+
+
+def confusion_of(
+    answers: Answers, proba: sparse.csr_array, rate: float, is_fixed: bool, strengths: Strengths
+) -> Confusion:
+    """`proba` (n, C) is over the true classes of the answers' rows."""
+    even = np.full(answers.n_classes, 1 / answers.n_classes)
+    counts = sparse.csr_array(proba.T @ answers.tally)
+    return Confusion(counts, even, rate, is_fixed, strengths.pooled, strengths.rate_errors / max(rate, 1e-9))
+
+
+def annotators_of(
+    names: np.ndarray, answers: Answers, proba: sparse.csr_array, spread: np.ndarray, strengths: np.ndarray
+) -> Annotators:
+    """`spread` (2, a) is from `Truth.spread`. The interval also allows for the luck of a few answers."""
+    who, n_classes, each = answers.annotators, answers.n_classes, proba[answers.rows].tocoo()
+    answer, true = each.coords
+    cells = who[answer], true.astype(np.int64) * n_classes + answers.labels[answer]
+    counts = sparse.csr_array((each.data, cells), (len(names), n_classes**2))
+    n_answers = np.bincount(who, minlength=len(names))
+    right = np.bincount(who, proba[answers.rows, answers.labels], len(names))
+    total = n_answers + SKILL_PSEUDO_COUNTS
+    accuracy = np.clip((right + SKILL_PSEUDO_COUNTS * right.sum() / len(who)) / total, 1e-6, 1 - 1e-6)
+    luck = betaincinv(accuracy * total, (1 - accuracy) * total, [[0.05], [0.95]]) - accuracy
+    doubt = np.pad(spread[::-1], ((0, 0), (0, len(names) - spread.shape[1])))
+    interval = np.clip(accuracy + [[-1], [1]] * np.hypot(luck, doubt), 0, 1)
+    return Annotators(names, n_answers, accuracy, interval, counts, float(np.median(strengths)), strengths)
+
 
 _MOST_IN_GROUP = 0.6  # of a class's labels; the few outside such a group may all be wrong ones
 

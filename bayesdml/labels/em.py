@@ -6,16 +6,23 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bayesdml._progress import progress_bar
-from bayesdml.evidence.answers import Answers
+from bayesdml._findings import progress_bar
+from bayesdml.evidence.labels import Answers
 from bayesdml.labels import stacking
-from bayesdml.labels.channel import Channel, Noise, Strengths
-from bayesdml.labels.ensemble import ClassPredictor
-from bayesdml.labels.nested import for_new_rows, nested_scores, outer_folds
-from bayesdml.labels.out_of_fold import FEW_CLASSES, OutOfFold, Rows, Scores
-from bayesdml.labels.rate import Rates, rates
-from bayesdml.labels.signal import Signal, signal_of
-from bayesdml.labels.stacking import normalised
+from bayesdml.labels.noise import Channel, Noise, Rates, Strengths, rates
+from bayesdml.labels.stacking import (
+    FEW_CLASSES,
+    ClassPredictor,
+    OutOfFold,
+    Rows,
+    Scores,
+    Signal,
+    for_new_rows,
+    nested_scores,
+    normalised,
+    outer_folds,
+    signal_of,
+)
 
 _ROUNDS = 3  # of fitting the weights and the noise, after the first
 _WEIGHT_STEPS, _EM_STEPS = 2, 3  # within a round, which starts from the last one's

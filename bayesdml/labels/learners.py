@@ -1,15 +1,20 @@
-"""Two base learners, a vote and class Gaussians, which can leave a training row out of its own prediction.
+"""Base learners that can leave a training row out of its own prediction: a vote, Gaussians, kernel ridge.
 
 They learn from beliefs: an (n, C) matrix whose rows are probabilities of the true class.
 """
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from sklearn.metrics.pairwise import rbf_kernel
 
-from bayesdml.features.scaling import dense
+from bayesdml._types import Features
+from bayesdml.features.kernels import similarities
+from bayesdml.features.scaling import FullWidth, candidate_proba, dense
+from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.devices import float_type
 from bayesdml.numerics.symmetric import row_dot
 
@@ -79,3 +84,117 @@ class ClassGaussians:
         scores -= scores.max(axis=1, keepdims=True)
         probabilities = np.exp(np.maximum(scores, -50, out=scores), dtype=np.float32)
         return probabilities / probabilities.sum(axis=1, keepdims=True)
+
+
+_LANDMARKS, _KERNEL_ENTRIES = 1000, 100_000_000  # the kernel takes 400 MB at most
+_RIDGE = 0.1  # it predicted held-out training labels best, over image, sensor and audio features
+# Gamma times the total variance. Smooth classes suit the first, and clumps the others.
+_SHARPNESSES = (0.35, 1.4, 6.0)
+_AGAINST_SHARPNESS = 8.0  # nats of prior a step, since the vote already follows clumps fairly well
+_TRIAL_ROWS = 500  # on which they are compared, at a tenth of the kernel's cost
+
+
+class Inputs(NamedTuple):
+    """Working rows (n, D), and the features X that `full_width` maps if those rows leave much of them out."""
+
+    rows: np.ndarray
+    X: Features | None = None
+    full_width: FullWidth | None = None
+
+    def at(self, part: np.ndarray | slice) -> "Inputs":
+        return self._replace(rows=self.rows[part], X=None if self.X is None else self.X[part])
+
+    def wide(self) -> Features | None:
+        return None if self.full_width is None else self.full_width(self.X)
+
+
+@dataclass(frozen=True, eq=False)
+class KernelRidge:
+    """Its squared distance to a landmark is the working rows', plus that over the full width if any."""
+
+    landmarks: np.ndarray
+    gamma: float
+    coefficients: np.ndarray
+    intercept: np.ndarray
+    full_width: FullWidth | None = None
+    wide_landmarks: Features | None = None
+
+    def similarities(self, rows: np.ndarray, X: Features | None) -> np.ndarray:
+        found = similarities(rows, self.landmarks, self.gamma)
+        if self.full_width is not None:
+            found *= rbf_kernel(self.full_width(X), self.wide_landmarks, self.gamma)
+        return found
+
+    def predict(self, rows: np.ndarray, X: Features | None) -> np.ndarray:
+        return self.similarities(rows, X) @ self.coefficients + self.intercept
+
+
+class KernelSmoother:
+    """It is factorised once for any beliefs. A row is held out alone, or with those that share its `fold`."""
+
+    def __init__(
+        self, inputs: Inputs, gamma: float, rng: np.random.Generator, fold: np.ndarray | None = None
+    ) -> None:
+        n_rows = len(inputs.rows)
+        marks = inputs.at(rng.permutation(n_rows)[: min(_LANDMARKS, _KERNEL_ENTRIES // n_rows)])
+        self._kernel = KernelRidge(
+            marks.rows, gamma, np.zeros(0), np.zeros(0), marks.full_width, marks.wide()
+        )
+        size = len(marks.rows)
+        normal = _RIDGE * (self._kernel.similarities(*marks[:2]) + 1e-6 * np.eye(size))
+        # Single precision is enough to store the kernel, but not to factorise it.
+        self._basis = np.empty((n_rows, size), dtype=np.float32)
+        parts = list(blocks(n_rows, size // 4))
+        for part in parts:
+            self._basis[part] = self._kernel.similarities(*inputs.at(part)[:2])
+            normal += _gram(self._basis[part])
+        self._root = np.linalg.cholesky(normal)
+        for part in parts:
+            self._basis[part] = solve_triangular(
+                self._root, self._basis[part].T, lower=True, check_finite=False
+            ).T
+        self._leverage = np.minimum(row_dot(self._basis, self._basis), 0.99)[:, None]
+        folds = [] if fold is None else [np.flatnonzero(fold == each) for each in np.unique(fold)]
+        self._folds = [
+            (each, cho_factor(np.eye(size) * (1 + 1e-5) - _gram(self._basis[each]))) for each in folds
+        ]
+
+    def held_out(self, beliefs: np.ndarray) -> np.ndarray:
+        """Return each row's prediction (n, C) from all the other rows' beliefs (n, C)."""
+        intercept = beliefs.mean(axis=0)
+        centred = (beliefs - intercept).astype(np.float32)
+        projected = self._basis.T @ centred
+        if not self._folds:
+            return intercept + (self._basis @ projected - self._leverage * centred) / (1 - self._leverage)
+        result = np.empty(beliefs.shape)
+        for fold, root in self._folds:
+            basis = self._basis[fold]
+            result[fold] = intercept + basis @ cho_solve(root, projected - basis.T @ centred[fold])
+        return result
+
+    def fit(self, beliefs: np.ndarray) -> KernelRidge:
+        intercept = beliefs.mean(axis=0)
+        projected = self._basis.T @ (beliefs - intercept).astype(np.float32)
+        coefficients = solve_triangular(self._root, projected, lower=True, trans="T")
+        return replace(self._kernel, coefficients=coefficients, intercept=intercept)
+
+
+def likely_gamma(
+    inputs: Inputs, beliefs: sparse.csr_array, fold: np.ndarray | None, rng: np.random.Generator
+) -> float:
+    """Return gamma's posterior mean on the log scale, by how well each value predicts held-out beliefs."""
+    radii = row_dot(inputs.rows, inputs.rows)
+    variance = float(np.minimum(radii, np.quantile(radii, 0.99)).mean())
+    variance += 0 if inputs.full_width is None else inputs.full_width.variance
+    gammas, some = np.array(_SHARPNESSES) / max(variance, 1e-30), rng.permutation(len(radii))[:_TRIAL_ROWS]
+    targets, fold = beliefs[some].toarray(), None if fold is None else fold[some]
+    outputs = [KernelSmoother(inputs.at(some), each, rng, fold).held_out(targets) for each in gammas]
+    # Squared error would reward a narrow kernel for merely shrinking its outputs.
+    agreement = (np.clip(outputs, 0, 1) * targets).sum(axis=2)
+    proba = candidate_proba(agreement, -_AGAINST_SHARPNESS * np.arange(len(gammas)))
+    return float(np.exp(proba @ np.log(gammas)))
+
+
+def _gram(rows: np.ndarray) -> np.ndarray:
+    rows = rows.astype(float)
+    return rows.T @ rows

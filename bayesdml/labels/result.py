@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from bayesdml.labels.confusions import Annotators, Confusion
-from bayesdml.labels.ensemble import ClassPredictor
+from bayesdml.labels.noise import Annotators, Confusion
+from bayesdml.labels.stacking import ClassPredictor
 
 
 @dataclass(frozen=True, eq=False)

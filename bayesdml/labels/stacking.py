@@ -1,7 +1,35 @@
-"""Stacking: p(class | row) is a softmax of a weighted sum of the base learners' scores."""
+"""Stacking: p(class | row) is a softmax of a weighted sum of the base learners' out-of-fold scores.
+
+Once the base learners are trained on inferred classes, leaving a row out is not enough: its label has shaped
+its neighbours' inferred classes, and leaks back through them. Stacking weights that are fitted to that leak
+make wrong labels look right. So each fold is scored from classes that were inferred without its labels.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy.special import softmax
+import pandas as pd
+from scipy import sparse
+from scipy.special import expit, log_ndtr, logsumexp, softmax
+
+from bayesdml._types import Features
+from bayesdml.features.scaling import dense
+from bayesdml.labels.forest import Forest, ForestSmoother, suits_trees
+from bayesdml.labels.learners import (
+    VOTERS,
+    Beliefs,
+    ClassGaussians,
+    Inputs,
+    KernelRidge,
+    KernelSmoother,
+    likely_gamma,
+    votes,
+)
+from bayesdml.numerics import devices, neighbours
+from bayesdml.numerics.blocks import blocks
 
 # In the order of `learner_scores`, by their number: typical fitted values on held-out training labels.
 _USUAL_WEIGHTS = {
@@ -91,3 +119,230 @@ def fit_weights(
 def normalised(weights: np.ndarray) -> np.ndarray:
     weights = weights + 1e-300
     return weights / weights.sum(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassPredictor:
+    """The base learners fitted to the final beliefs (n, C), their weights, and a fixed logit (C,)."""
+
+    beliefs: sparse.csr_array
+    gaussians: ClassGaussians
+    kernel: KernelRidge | None
+    weights: np.ndarray
+    forest: Forest | None = None
+    offset: np.ndarray | None = None
+
+    def predict(self, X: Features | None, rows: np.ndarray, neighbourhoods: list[np.ndarray]) -> np.ndarray:
+        """Return probabilities (q, C) for rows given both as features and in the working space.
+
+        They are averaged over several lists (q, k) of each row's neighbours.
+        """
+        counts, rows = self.gaussians.counts, rows[:, : len(self.gaussians.whitening)]
+        share, gaussian = counts / counts.sum(), self.gaussians.predict(rows)
+        kernel = None if self.kernel is None else self.kernel.predict(rows, X)
+        trees = None if self.forest is None or X is None else self.forest.predict(dense(X))
+        vote = votes(np.concatenate(neighbourhoods), self.beliefs)
+        others = (
+            None if each is None else np.tile(each, (len(neighbourhoods), 1)) for each in (kernel, trees)
+        )
+        scores = learner_scores(
+            len(counts), share, vote, np.tile(gaussian, (len(neighbourhoods), 1)), *others
+        )
+        return (
+            pool(self.weights, scores, 0.0 if self.offset is None else self.offset)
+            .reshape(-1, *gaussian.shape)
+            .mean(axis=0)
+        )
+
+
+# With more classes than this there are no trees. If there are also many rows, each keeps a short list of
+# classes, and there is no kernel.
+FEW_CLASSES, _SHORT_LIST = 64, 8
+_MOST_DENSE_SCORES = 500_000  # rows times classes, which take a few seconds
+_FOLDS = 10  # of groups; each prediction then has nine tenths of the rows to learn from
+
+_Result = TypeVar("_Result")
+
+
+class Rows(NamedTuple):
+    """What the base learners see of each row, its group, and its neighbours if they are known."""
+
+    inputs: Inputs
+    groups: np.ndarray | None = None
+    nearest: np.ndarray | None = None
+
+    def at(self, part: np.ndarray) -> "Rows":
+        if len(part) == len(self.inputs.rows):
+            return self
+        return Rows(self.inputs.at(part), None if self.groups is None else self.groups[part])
+
+
+class Scores(NamedTuple):
+    """Each row's candidate classes (n, c), the learners' scores (e, n, c), and a fixed logit (n, c)."""
+
+    candidates: np.ndarray
+    values: np.ndarray
+    offset: np.ndarray
+
+    def pooled(self, weights: np.ndarray) -> np.ndarray:
+        return pool(weights, self.values, self.offset)
+
+    def shrunk(self, kept: float, shares: np.ndarray) -> "Scores":
+        """Keep this much of every logit, and take the rest from the classes' `shares` (C,)."""
+        logs = np.log(np.append(shares, shares.mean()))[self.candidates]
+        return Scores(self.candidates, kept * self.values, self.offset + (1 - kept) * logs)
+
+
+class OutOfFold:
+    def __init__(self, rows: Rows, beliefs: sparse.csr_array, rng: np.random.Generator) -> None:
+        self._rows, self.folds, fold = rows.inputs.rows, None, None
+        (n_rows, n_classes), groups = beliefs.shape, np.arange(len(self._rows))
+        if rows.groups is not None:
+            groups = np.unique(rows.groups, return_inverse=True)[1]
+            fold = rng.permutation(groups.max() + 1)[groups] % _FOLDS
+            self.folds = [np.flatnonzero(fold == each) for each in np.unique(fold)]
+        voters = rows.nearest if rows.groups is None else None
+        self._voters = (
+            neighbours.nearest_of_other_class(self._rows, groups, VOTERS) if voters is None else voters
+        )
+        self.is_dense = n_classes <= FEW_CLASSES or n_rows * n_classes <= _MOST_DENSE_SCORES
+        self._kernel = self._forest = None
+        if self.is_dense:
+            self._kernel = KernelSmoother(
+                rows.inputs, likely_gamma(rows.inputs, beliefs, fold, rng), rng, fold
+            )
+        if n_classes <= FEW_CLASSES and rows.inputs.X is not None and suits_trees(rows.inputs.X):
+            self._forest = ForestSmoother(dense(rows.inputs.X), beliefs.toarray(), groups, rng)
+
+    def dense_scores(self, beliefs: np.ndarray) -> Scores:
+        """Score every class, if `is_dense`."""
+        assert self._kernel is not None
+        gaussian, n_classes = np.empty(beliefs.shape), beliefs.shape[1]
+        for part, found in self._pass_gaussians(beliefs, lambda _, probabilities: probabilities):
+            gaussian[part] = found
+        forest = None if self._forest is None else self._forest.held_out(beliefs)
+        outputs = votes(self._voters, beliefs), gaussian, self._kernel.held_out(beliefs), forest
+        values = learner_scores(n_classes, beliefs.mean(axis=0), *outputs)
+        return Scores(np.broadcast_to(np.arange(n_classes), beliefs.shape), values, np.zeros(beliefs.shape))
+
+    def scores(self, beliefs: sparse.csr_array, answered: sparse.csr_array) -> Scores:
+        """`answered` (n, C) marks the classes that must be among a row's candidates."""
+        if self.is_dense:
+            return self.dense_scores(beliefs.toarray())
+        (n_rows, n_classes), share = beliefs.shape, beliefs.mean(axis=0)
+        candidates, n_rest = np.full((n_rows, _SHORT_LIST + 1), -1), n_classes - _SHORT_LIST
+        listed, offset = np.empty((3, *candidates.shape)), np.zeros(candidates.shape)
+
+        def shorten(part: np.ndarray, gaussian: np.ndarray) -> tuple[np.ndarray, ...]:
+            vote, marks = votes(self._voters[part], beliefs), answered[part].tocoo()
+            merit = vote + gaussian
+            merit[marks.coords] += 3 + marks.data
+            best = np.argpartition(merit, n_rest, axis=1)[:, n_rest:].astype(np.int32)
+            return best, *(np.take_along_axis(each, best, 1) for each in (vote, gaussian))
+
+        for part, (best, *outputs) in self._pass_gaussians(beliefs, shorten):
+            candidates[part, :-1], listed[:, part, :-1] = best, (share[best], *outputs)
+        listed[:, :, -1] = np.maximum(1 - listed[:, :, :-1].sum(axis=2), 0) / n_rest
+        offset[:, -1] = np.log(n_rest)
+        return Scores(candidates, learner_scores(n_classes, *listed), offset)
+
+    def _pass_gaussians(
+        self, beliefs: Beliefs, use: Callable[[np.ndarray, np.ndarray], _Result]
+    ) -> Iterator[tuple[np.ndarray, _Result]]:
+        """Yield the positions of a few rows at a time, and what `use` makes of their held-out classes."""
+        rows, everyone = self._rows, np.arange(len(self._rows))
+
+        def predict(fitted: ClassGaussians, part: np.ndarray) -> _Result:
+            return use(part, fitted.predict(rows[part], beliefs[part] if self.folds is None else None))
+
+        # A dense pass is one of dozens, each quicker than the processes could exchange it.
+        run = devices.in_parallel if self.is_dense else devices.shared_out
+        for fold in self.folds or [everyone]:
+            others = slice(None) if self.folds is None else np.delete(everyone, fold)
+            parts = [fold[block] for block in blocks(len(fold), 2 * max(beliefs.shape[1], rows.shape[1]))]
+            fitted = ClassGaussians.fit(rows[others], beliefs[others])
+            yield from zip(parts, run(partial(predict, fitted), parts), strict=True)
+
+    def predictor(self, beliefs: sparse.csr_array, weights: np.ndarray, offset: np.ndarray) -> ClassPredictor:
+        kernel = None if self._kernel is None else self._kernel.fit(beliefs.toarray())
+        forest = None if self._forest is None else self._forest.fit(beliefs)
+        return ClassPredictor(
+            beliefs, ClassGaussians.fit(self._rows, beliefs), kernel, weights, forest, offset
+        )
+
+
+# Only a few weights are fitted to these scores, so they can spare a quarter of the labels. A small set
+# cannot, and its folds are cheap: it gets as many as keep folds times rows times classes within a budget.
+_FEWEST_FOLDS, _MOST_FOLDS, _BUDGET = 4, 10, 20_000
+
+
+def nested_scores(
+    score: Callable[[np.ndarray], Scores],
+    labels: sparse.csr_array,
+    weights: np.ndarray,
+    likelihood: np.ndarray,
+    folds: list[np.ndarray],
+) -> Scores:
+    """`score` trains the base learners. Each row has `labels`, as shares, and their `likelihood` (n, C)."""
+    values = np.empty((len(weights), *likelihood.shape))
+    for fold in folds:
+        beliefs = labels.toarray()
+        beliefs[fold] = beliefs.mean(axis=0)
+        beliefs = score(beliefs).pooled(weights)
+        unseen, beliefs = beliefs[fold], normalised(beliefs * likelihood)
+        beliefs[fold] = unseen
+        scores = score(beliefs)
+        values[:, fold] = scores.values[:, fold]
+    return scores._replace(values=values)
+
+
+def outer_folds(
+    whole: list[np.ndarray] | None, given: np.ndarray, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Join folds of `whole` groups, or else give each fold its share of every class."""
+    n_folds = int(np.clip(_BUDGET // (len(given) * (given.max() + 1)), _FEWEST_FOLDS, _MOST_FOLDS))
+    if whole is not None:
+        return [np.concatenate(whole[at::n_folds]) for at in range(min(n_folds, len(whole)))]
+    order = rng.permutation(len(given))
+    order = order[np.argsort(pd.factorize(given)[0][order], kind="stable")]
+    return [order[at::n_folds] for at in range(min(n_folds, len(order)))]
+
+
+def for_new_rows(weights: np.ndarray, nested: np.ndarray, final: np.ndarray) -> np.ndarray:
+    """Return weights for the `final` scores (e, n, C), which are sharper than those they were fitted to.
+
+    On held-out training rows about half of that sharpening was earned, and the rest was overconfidence.
+    """
+    before, after = (np.tensordot(weights, each, 1).std(axis=1).mean() + 1e-9 for each in (nested, final))
+    return weights * np.sqrt(before / after)
+
+
+_USUAL_Z = 3.0  # the scale of a half-normal prior on the z-score that a real signal would have
+_CONVINCING_Z = 3.0  # for the best of several base learners; below it the user is warned
+_FEWEST_TESTED = 40  # rows; fewer may not reach that however well they are told apart
+
+
+class Signal(NamedTuple):
+    """The posterior probability that there is one, from even odds, and whether to warn of its absence."""
+
+    probability: float
+    is_doubtful: bool
+
+
+def signal_of(scores: np.ndarray, is_given: np.ndarray, given: np.ndarray) -> Signal:
+    """Judge out-of-fold scores (e, n, c) by how far beyond chance they favour the `given` labels (n,)."""
+    choices = softmax(scores, axis=2)
+    if scores.shape[2] > given.max():
+        shares = np.bincount(given, minlength=scores.shape[2]) / len(given)
+        gains = ((choices - choices.mean(axis=1, keepdims=True)) * (is_given - shares)).sum(axis=2)
+    else:  # on a short list, where the given label has a place whatever its merit
+        gains = (choices * is_given).sum(axis=2) - 1 / scores.shape[2]
+    z = gains.sum(axis=1) / np.sqrt((gains**2).sum(axis=1) + 1e-30)
+    is_doubtful = len(given) >= _FEWEST_TESTED and z.max() <= _CONVINCING_Z
+    return Signal(float(expit(logsumexp(log_bayes_factor(z), b=1 / len(z)))), bool(is_doubtful))
+
+
+def log_bayes_factor(z: np.ndarray) -> np.ndarray:
+    """For a z-score whose mean is half-normal, against one whose mean is 0."""
+    shrinkage = _USUAL_Z**2 / (1 + _USUAL_Z**2)
+    return np.log(2 * np.sqrt(1 - shrinkage)) + shrinkage * z**2 / 2 + log_ndtr(np.sqrt(shrinkage) * z)

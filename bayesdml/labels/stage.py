@@ -1,21 +1,135 @@
-"""The label model as a stage of a fit: from labels that may be wrong to classes that are settled."""
+"""The label model as a stage of a fit: from labels as given to settled classes, with a verdict on each."""
 
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from bayesdml._findings import Finding, listed
 from bayesdml._types import Features
-from bayesdml.evidence.answers import Answers
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.classes import Classes
-from bayesdml.evidence.labels import Labels
-from bayesdml.features.relations import Relations
+from bayesdml.evidence.labels import Answers, Labelling, Labels
 from bayesdml.features.scaling import FullWidth
+from bayesdml.features.screening import Relations, rows_at
 from bayesdml.features.table.cells import is_placeholder
-from bayesdml.labels.report import judge_labels, trust_labels
-from bayesdml.labels.result import LabelFit
-from bayesdml.labels.ridge import Inputs
+from bayesdml.labels.audit import annotators_of, audit, confusion_of, is_confined
+from bayesdml.labels.learners import ClassGaussians, Inputs, votes
+from bayesdml.labels.result import LabelFit, Verdicts
+from bayesdml.labels.spelling import intended_classes
+from bayesdml.labels.stacking import FEW_CLASSES, Rows, signal_of
+
+_UNRELATED = Finding(
+    "problem",
+    "The features do not tell the classes apart: held-out rows' labels are predicted hardly better than "
+    "by chance, so rely on neither the metric nor the suspects. Check that the labels are in the order of "
+    "the rows.",
+)
+
+
+def trust_labels(
+    labelling: Labelling, rows: np.ndarray, relations: Relations
+) -> tuple[LabelFit, tuple[Finding, ...]]:
+    """Take every row's label as true."""
+    labels, n_classes = labelling.labels, len(labelling.classes)
+    proba = Answers.of_labels(labels, n_classes).tally
+    verdicts = Verdicts(labels, np.zeros(len(labels)), proba, relations.first_copy)
+    is_related = True
+    if relations.nearest is not None and n_classes <= FEW_CLASSES:
+        rows, beliefs = rows_at(rows, relations.distinct), proba[relations.distinct]
+        outputs = votes(relations.nearest, beliefs), ClassGaussians.fit(rows, beliefs).predict(rows, beliefs)
+        scores = np.log(np.stack(outputs) + 0.1 / n_classes)
+        is_related = not signal_of(scores, beliefs.toarray(), labels[relations.distinct]).is_doubtful
+    findings = () if is_related else (_UNRELATED,)
+    return LabelFit(labelling.classes, 0.0, None, verdicts, None, np.zeros(2)), findings
+
+
+def judge_labels(
+    labelling: Labelling,
+    inputs: Inputs,
+    relations: Relations,
+    fixed_rate: float | None,
+    seed: int,
+    progress: bool,
+) -> tuple[LabelFit, tuple[Finding, ...]]:
+    """Run the label model on the distinct rows and the classes that were meant, and report on all of them."""
+    given, distinct, place = labelling.answers, relations.distinct, relations.among_distinct
+    own = inputs.at(distinct) if len(distinct) < len(place) else inputs
+    groups = None if relations.groups is None else relations.groups[distinct]
+    meant = np.arange(given.n_classes)
+    if fixed_rate != 0:
+        meant = intended_classes(labelling.classes, labelling.labels[distinct], own.rows)
+        meant[labelling.checked[labelling.checked >= 0]] = labelling.checked[labelling.checked >= 0]
+    in_use = np.append(meant[given.labels], labelling.checked[labelling.checked >= 0])
+    modelled, codes = np.unique(in_use, return_inverse=True)
+    answers = replace(given, labels=codes[: len(given)], n_classes=len(modelled)).merged(place)
+    checked = np.full(len(distinct), -1)
+    checked[place[labelling.checked >= 0]] = codes[len(given) :]
+    found = audit(Rows(own, groups, relations.nearest), answers, checked, fixed_rate, seed, progress)
+
+    beliefs = found.proba[place]
+    proba = sparse.csr_array(
+        (beliefs.data, modelled[beliefs.indices], beliefs.indptr), (len(place), given.n_classes)
+    )
+    # Copies share a verdict, but a label that is beyond doubt stands.
+    sure = labelling.labels if fixed_rate == 0 else labelling.checked
+    proba = sparse.csr_array(
+        sparse.diags_array(1.0 * (sure < 0)) @ proba + Answers.of_labels(sure, given.n_classes).tally
+    )
+    wrong = np.clip(1 - proba[given.rows, given.labels], 0, 1) if len(given) else np.zeros(0)
+    is_top = (
+        given.tally[given.rows, given.labels] == given.tally.max(axis=1).toarray().ravel()[given.rows]
+        if len(given)
+        else wrong > 0
+    )
+    mislabel_proba = 1.0 * ((given.majority >= 0) & (labelling.checked < 0))
+    np.minimum.at(mislabel_proba, given.rows[is_top], wrong[is_top])
+    proba = sparse.csr_array(sparse.diags_array(1 / proba.sum(axis=1)) @ proba)
+    inferred = np.asarray(proba.argmax(axis=1)).ravel()
+    if np.ptp(inferred) == 0:  # a metric needs two classes, and the labels are all there is to go by
+        inferred = np.where(labelling.labels < 0, inferred, meant[labelling.labels])
+    verdicts = Verdicts(inferred, mislabel_proba, proba, relations.first_copy)
+
+    rate = float(wrong.sum() / max(len(wrong), 1)) if fixed_rate is None else fixed_rate
+    truth, interval, annotators = found.truth, np.full(2, rate), None
+    rng, strengths = np.random.default_rng([seed, 4]), truth.found.strengths
+    if fixed_rate is None and len(truth.answers):
+        interval = np.clip(rate + truth.spread(0 * truth.answers.rows, rng)[:, 0], 0, 1)
+    if labelling.annotators is not None and len(truth.answers):
+        spread = truth.spread(truth.answers.annotators, rng)
+        each = np.full(len(labelling.annotators), np.median(strengths.annotator))
+        each[truth.answers.annotators] = np.ravel(strengths.annotator)
+        annotators = annotators_of(labelling.annotators, given, proba, spread, each)
+    confusion = confusion_of(given, proba, rate, fixed_rate is not None, strengths)
+    predictor = replace(found.predictor, beliefs=beliefs)
+    findings = (
+        *([] if not truth.found.signal.is_doubtful else [_UNRELATED]),
+        *_remarks(labelling, meant, relations),
+    )
+    return LabelFit(
+        labelling.classes, rate, confusion, verdicts, predictor, interval, annotators, modelled
+    ), findings
+
+
+def _remarks(labelling: Labelling, meant: np.ndarray, relations: Relations) -> list[Finding]:
+    names, findings = labelling.classes.tolist(), []
+    if slips := [
+        f"{names[at]!r} for {names[meant[at]]!r}" for at in np.flatnonzero(meant != np.arange(len(meant)))
+    ]:
+        message = (
+            f"Rows are suspected for the rare and seemingly misspelt {listed('label', slips)}. "
+            "To keep one as a class, mark a row of it as trusted."
+        )
+        findings.append(Finding("note", message))
+    if relations.groups is not None:
+        labels, groups = (each[labelling.labels >= 0] for each in (labelling.labels, relations.groups))
+        if confined := [repr(names[at]) for at in np.unique(labels[is_confined(groups, labels)])]:
+            message = (
+                f"One group holds most rows with the {listed('label', confined)}, so those rows vouch for "
+                "each other. A label that is wrong for that whole group cannot be found."
+            )
+            findings.append(Finding("note", message))
+    return findings
 
 
 def infer_classes(

@@ -17,7 +17,7 @@ _HOMES = {
     "omega": "models.diversity",
     "omega_bound": "models.diversity",
     "omega_log_det": "models.diversity",
-    "Triplets": "numerics.triplets",
+    "Triplets": "numerics.comparisons",
     "pack": "numerics.symmetric",
     "unpack": "numerics.symmetric",
 }
@@ -47,5 +47,5 @@ if TYPE_CHECKING:
     from bayesdml.models.diversity import omega, omega_bound, omega_log_det
     from bayesdml.models.likelihoods import Hinge, Logistic
     from bayesdml.models.priors import Gaussian, Horseshoe, LowRank
+    from bayesdml.numerics.comparisons import Triplets
     from bayesdml.numerics.symmetric import pack, unpack
-    from bayesdml.numerics.triplets import Triplets

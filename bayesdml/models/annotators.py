@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 from jax.nn import logsumexp, softmax
 from numpy.typing import ArrayLike
 
-from bayesdml.models.skill import SKILL_PSEUDO_COUNTS
+from bayesdml.models.base import SKILL_PSEUDO_COUNTS
 
 _TINY = 1e-30
 

@@ -3,15 +3,17 @@
 JAX and NumPyro are imported where they are used, since the default fit and its queries need neither model.
 """
 
-from collections.abc import Mapping
-from typing import ClassVar, NamedTuple, Self, TypeAlias
+from collections.abc import Callable, Mapping
+from functools import wraps
+from threading import RLock
+from typing import ClassVar, NamedTuple, ParamSpec, Self, TypeAlias, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from bayesdml._types import Array
+from bayesdml.numerics.comparisons import Trials
 from bayesdml.numerics.symmetric import packed_size
-from bayesdml.numerics.trials import Trials
 
 # In log odds. It is within a factor of 20 of this, 19 times in 20, like the distances that it is set against.
 USUAL_THRESHOLD, THRESHOLD_DOUBT = 3.0, 1.5
@@ -149,8 +151,6 @@ class Likelihood(Part):
         import jax
         from numpyro import handlers
 
-        from bayesdml.models.tracing import alone
-
         def one(distances: Array, sites: dict[str, Array]) -> Array:
             return handlers.substitute(self.of_trials, sites)(
                 distances, jax.tree.map(jax.numpy.asarray, trials)
@@ -195,3 +195,28 @@ def near_and_far(distances: Array, trials: Trials, threshold: "Array | float") -
     xp, is_last = distances.__array_namespace__(), trials.answers[..., 0] == 1
     first, last = distances[..., 0] if distances.shape[-1] == 2 else threshold, distances[..., -1]
     return xp.where(is_last, last, first), xp.where(is_last, first, last)
+
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_LOCK = RLock()
+
+
+def alone(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Under `jax.jit` this holds the lock only while tracing, so compiled code still runs in parallel."""
+
+    @wraps(function, updated=())
+    def locked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with _LOCK:
+            return function(*args, **kwargs)
+
+    return locked
+
+
+MEASURES = ("volume", "omega", "bound", "log_det")
+# In units of the squared margin. It keeps the volume finite when the data span fewer than k directions.
+VARIANCE_FLOOR = 1e-8
+
+
+# An annotator starts with this many answers at the crowd's error rate, so three of their own settle little.
+SKILL_PSEUDO_COUNTS = 5.0

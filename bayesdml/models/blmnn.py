@@ -15,7 +15,7 @@ from bayesdml._types import Array
 from bayesdml.models.distances import batch_of, edge_lengths
 from bayesdml.models.likelihoods import margin
 from bayesdml.models.model import PAPER_MODEL
-from bayesdml.numerics.triplets import Triplets
+from bayesdml.numerics.comparisons import Triplets
 
 
 def blmnn_integrated(

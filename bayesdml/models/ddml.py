@@ -9,11 +9,11 @@ from scipy import sparse
 
 from bayesdml._checks import check_choice, check_number
 from bayesdml._types import Array
+from bayesdml.models.base import MEASURES
 from bayesdml.models.likelihoods import Hinge
-from bayesdml.models.measures import MEASURES
 from bayesdml.models.model import Model
 from bayesdml.models.priors import Projection
-from bayesdml.numerics.pairs import balanced_trials
+from bayesdml.numerics.comparisons import balanced_trials
 
 
 def ddml_model(

@@ -6,10 +6,8 @@ import jax.numpy as jnp
 from bayesdml._types import Array
 from bayesdml.models.base import Factored, Metric
 from bayesdml.models.people import weighted_distances
-from bayesdml.numerics.pools import Pools
+from bayesdml.numerics.comparisons import Comparisons, Pools, Trials, Triplets
 from bayesdml.numerics.symmetric import SHORTEST
-from bayesdml.numerics.trials import Comparisons, Trials
-from bayesdml.numerics.triplets import Triplets
 
 # A matrix product does about this many inner products in the time that gathering two rows takes for one.
 _PRODUCTS_PER_GATHER = 16

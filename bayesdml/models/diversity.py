@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from bayesdml.models.measures import VARIANCE_FLOOR
+from bayesdml.models.base import VARIANCE_FLOOR
 
 
 def omega(projection: ArrayLike) -> jax.Array:

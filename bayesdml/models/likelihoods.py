@@ -1,6 +1,7 @@
 """The built-in likelihoods of a comparison."""
 
 import copy
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from bayesdml._findings import UnavailableError
 from bayesdml._types import Array
 from bayesdml.models.base import Likelihood, Sites, TwoWay, near_and_far, sample_threshold
 from bayesdml.models.people import with_odds
-from bayesdml.numerics.trials import Trials
+from bayesdml.numerics.comparisons import Trials
 
 # The lapse rate is Beta(1, 9): a tenth on average, and under 30% nineteen times in twenty.
 ATTENTIVE_ANSWERS = 9.0
@@ -149,3 +150,123 @@ def drawn(sites: Sites, name: str) -> np.ndarray:
             f"hyperparameters={{{name!r}: ...}}, or fix a lapse rate with label_noise."
         )
     return sites[name][:, None]
+
+
+# From the matrix and the smoothing to the loss and its gradient.
+Loss = Callable[[np.ndarray, float], tuple[float, np.ndarray]]
+
+
+def loss_and_pulls(
+    distances: Array, weights: Array, smoothing: "Array | float"
+) -> tuple[Array, Array, Array]:
+    """Return the loss, and its slope in the distances (n, k + m) to the targets and to the impostors.
+
+    An anchor's slopes sum to zero, so its distances may all be off by one constant.
+    """
+    k = weights.shape[1]
+    u = margin(distances[:, :k, None], distances[:, None, k:])
+    corner = (u + smoothing).clip(0, 2 * smoothing)
+    slopes = weights * corner
+    loss = (slopes * (u + smoothing - corner / 2)).sum() / smoothing
+    einsum = slopes.__array_namespace__().einsum  # type: ignore[union-attr]
+    return loss, einsum("nkm->nk", slopes) / smoothing, einsum("nkm->nm", slopes) / -smoothing
+
+
+class PlackettLuce(WithLapses):
+    """Each pick is a guess at the lapse rate, and otherwise goes to a pair in proportion to exp(-distance).
+
+    Picked pairs drop out. With two pairs it is `Logistic`.
+    """
+
+    def possible_answers(self, trials: Trials) -> np.ndarray:
+        return np.arange(trials.pairs.shape[1])[:, None]
+
+    def of_trials(self, distances: Array, trials: Trials) -> Array:
+        return self._of_picks(distances, trials, self.lapses(trials))
+
+    def under_draws(self, distances: np.ndarray, trials: Trials, sites: Sites) -> np.ndarray:
+        return np.asarray(self._of_picks(distances, trials, self.lapses(trials, sites)))
+
+    def _of_picks(self, distances: Array, trials: Trials, lapses: "Array | float") -> Array:
+        # XLA does not vectorise along a short last axis, so the trials run along that one.
+        xp, n_options, logits = distances.__array_namespace__(), distances.shape[-1], -distances.mT
+        total = xp.zeros(())
+        for n_picked in range(trials.answers.shape[-1]):
+            is_picked = np.arange(n_options)[:, None] == trials.answers[..., None, :, n_picked]
+            logits = logits - _constant(logits.max(axis=-2, keepdims=True))
+            attentive = xp.where(is_picked, logits, 0).sum(axis=-2) - xp.log(xp.exp(logits).sum(axis=-2))
+            total = total + self.with_guesses(attentive, lapses, n_options - n_picked)
+            logits = xp.where(is_picked, -np.inf, logits)
+        return total
+
+    def draw_answers(self, distances: Array, trials: Trials) -> None:
+        import jax.numpy as jnp
+        import numpyro
+        import numpyro.distributions as dist
+
+        lapses, shape = self.lapses(trials), (trials.answers.shape[1], *distances.shape)
+        luck = numpyro.sample("luck", dist.Gumbel().expand(shape).to_event())
+        guessed = numpyro.sample("guessed", dist.Bernoulli(lapses).expand(shape[:2]).to_event())
+        picks, is_left = [], jnp.ones(distances.shape, bool)
+        for utility in luck - (1 - guessed[..., None]) * distances:
+            picks.append(jnp.where(is_left, utility, -np.inf).argmax(axis=1))
+            is_left &= np.arange(shape[2]) != picks[-1][:, None]
+        numpyro.deterministic("answer", jnp.stack(picks, axis=1))
+
+
+def _constant(shift: Array) -> Array:
+    """A shift cancels in the softmax, so JAX is spared its gradient."""
+    if isinstance(shift, np.ndarray):
+        return shift
+    import jax
+
+    return jax.lax.stop_gradient(shift)
+
+
+_USUAL_WIDTH, _GAP_DOUBT = 8.0, 1.0  # the first guess at the whole scale, in log odds: two usual distances
+_BEYOND = 1e4  # stands for infinity, which has no gradient
+
+
+class Ordinal(WithLapses):
+    """Ordered logistic: the log odds of a level or a higher one are its cutpoint minus the squared distance.
+
+    The cutpoints lie around a learned "threshold", with learned "gaps". A lapse is any level, at random.
+    """
+
+    def __init__(self, n_levels: int = 2, *, lapse_rate: float | None = None) -> None:
+        self.n_levels = n_levels
+        self.lapse_rate = lapse_rate
+
+    @property
+    def traits(self) -> tuple[str, ...]:  # type: ignore[override]
+        return *super().traits, "threshold", *("stretch",) * (self.n_levels > 2)
+
+    def possible_answers(self, trials: Trials) -> np.ndarray:
+        return np.arange(self.n_levels)[:, None]
+
+    def of_trials(self, distances: Array, trials: Trials) -> Array:
+        import jax.numpy as jnp
+        import numpyro
+
+        prior = numpyro.distributions.LogNormal(np.log(_USUAL_WIDTH / self.n_levels), _GAP_DOUBT)
+        count = self.n_levels - 2
+        gaps = numpyro.sample("gaps", prior.expand([count]).to_event()) if count else jnp.zeros(0)
+        return self._of_levels(distances, trials, sample_threshold(), gaps, self.lapses(trials))
+
+    def under_draws(self, distances: np.ndarray, trials: Trials, sites: Sites) -> np.ndarray:
+        gaps = drawn(sites, "gaps")[:, 0] if self.n_levels > 2 else np.zeros(0)
+        threshold, lapses = drawn(sites, "threshold"), self.lapses(trials, sites)
+        return np.asarray(self._of_levels(distances, trials, threshold, gaps, lapses))
+
+    def _of_levels(
+        self, distances: Array, trials: Trials, threshold: Array, gaps: Array, lapses: "Array | float"
+    ) -> Array:
+        xp, level, own = distances.__array_namespace__(), trials.answers[..., 0], trials.covariates
+        edge = xp.ones((*gaps.shape[:-1], 1))
+        cuts = -xp.cumsum(xp.concat([0 * edge, gaps], axis=-1), axis=-1)
+        cuts = xp.concat([_BEYOND * edge, cuts - cuts.mean(axis=-1, keepdims=True), -_BEYOND * edge], axis=-1)
+        upper, lower = (cuts[..., at] * own.get("person_stretch", 1.0) for at in (level, level + 1))
+        lead = threshold * own.get("person_threshold", 1.0) - distances[..., 0]
+        # The difference of two sigmoids as a product, which keeps its digits in both tails.
+        tails = xp.logaddexp(0, -(lead + upper)) + xp.logaddexp(0, lead + lower)
+        return self.with_guesses(xp.log(-xp.expm1(lower - upper)) - tails, lapses, self.n_levels)

@@ -10,8 +10,7 @@ from bayesdml.models.likelihoods import Hinge
 from bayesdml.models.people import sample_trait, with_traits
 from bayesdml.models.priors import Gaussian
 from bayesdml.models.softmax import Softmax
-from bayesdml.numerics.pools import Pools
-from bayesdml.numerics.trials import Comparisons, Trials, as_trials, is_grouped
+from bayesdml.numerics.comparisons import Comparisons, Pools, Trials, as_trials, is_grouped
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from bayesdml._types import Array
-from bayesdml.numerics.trials import PERSON, Trials
+from bayesdml.numerics.comparisons import PERSON, Trials
 
 # The median of each trait's spread: on a dimension's weight, on the odds of a lapse, and on the middle and
 # the width of a rating scale.

@@ -7,8 +7,8 @@ import numpy as np
 
 from bayesdml._checks import check_choice, check_flag, check_integer, check_number
 from bayesdml._types import Array
-from bayesdml.features.relations import rows_at
 from bayesdml.features.scatter import class_root
+from bayesdml.features.screening import rows_at
 from bayesdml.models.base import Factored, Metric, Prior, as_matrix
 from bayesdml.numerics.symmetric import pack, packed_size, unpack
 

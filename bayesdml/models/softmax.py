@@ -5,7 +5,7 @@ import numpy as np
 from bayesdml._types import Array
 from bayesdml.models.likelihoods import Logistic
 from bayesdml.models.priors import ClassMeanPrior, sample_normal, sample_scale
-from bayesdml.numerics.pools import CHOSEN, Pools
+from bayesdml.numerics.comparisons import CHOSEN, Pools
 from bayesdml.numerics.symmetric import packed_size, unpack
 
 # The median of the spread, and the standard deviation of its logarithm.

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesdml.numerics import brute, devices, graph, index, peers
+from bayesdml.numerics import brute, devices, index
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import row_dot
 
@@ -100,12 +100,12 @@ def _exact(
     if n_distances <= _SMALL_SEARCH:
         return brute.among(rows, shared, apart, k, queries)
     if devices.are_several_here() or (n_distances > _LARGE_SEARCH and not devices.are_cpus()):
-        from bayesdml.numerics import device_search
+        from bayesdml.numerics import sharding
 
-        return device_search.among(rows, shared, apart, k, queries)
-    if is_whole and len(rows) >= graph.FEWEST_ROWS and k <= graph.MOST_NEIGHBOURS:
-        return graph.nearest(rows, k)
-    return peers.by_rows(partial(brute.among, rows, shared, apart, k), queries)
+        return sharding.among(rows, shared, apart, k, queries)
+    if is_whole and len(rows) >= brute.FEWEST_ROWS and k <= brute.MOST_NEIGHBOURS:
+        return brute.nearest_graph(rows, k)
+    return devices.by_rows(partial(brute.among, rows, shared, apart, k), queries)
 
 
 def _indexed(rows: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
@@ -132,7 +132,7 @@ def _indexed(rows: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
         first = np.argsort(candidates < 0, axis=1, kind="stable")[:, :k]
         return np.take_along_axis(candidates, first, axis=1).astype(np.int32)
 
-    for (queries, *_), some in zip(parts, peers.shared_out(search, parts, in_threads=False), strict=True):
+    for (queries, *_), some in zip(parts, devices.shared_out(search, parts, in_threads=False), strict=True):
         found[queries] = some
     # Deep inside a huge class every list that was searched is its own, so such rows search a sample.
     if len(short := np.flatnonzero(found[:, -1] < 0)):

@@ -1,7 +1,10 @@
-"""What a backend returns: a distribution over the matrix in the working space, and a report on the run."""
+"""What a backend returns: a point or draws of the matrix in the working space, and a report on the run."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -9,11 +12,16 @@ from scipy.special import ndtr, ndtri
 from bayesdml._lazy import imported
 from bayesdml._types import Features
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.components import principal_factor
-from bayesdml.numerics.symmetric import pack
-
-if TYPE_CHECKING:
-    from bayesdml.posterior.draws import Draws
+from bayesdml.numerics.comparisons import squared_distances
+from bayesdml.numerics.symmetric import (
+    pack,
+    pack_outer,
+    principal_factor,
+    quadratic_form,
+    row_dot,
+    unpack,
+    with_fixed_signs,
+)
 
 _MOST_DRAWN, _FEWEST_DRAWS = 2**26, 50  # entries of drawn matrices: 256 MB, once they are packed
 
@@ -99,7 +107,7 @@ class Posterior:
         ]
         held = {name: site for name, site in (self.hyperparameters or {}).items() if np.shape(site) == (1, 1)}
         sites = {name: np.repeat(site, n, axis=1) for name, site in held.items()} or None
-        return imported("posterior.draws.Draws")(
+        return imported("posterior.base.Draws")(
             np.concatenate(parts)[None], np.full((1, n), 1 / n), hyperparameters=sites
         )
 
@@ -137,4 +145,176 @@ class PointEstimate(Posterior):
 
     def as_draws(self, n: int, rng: np.random.Generator) -> "Draws":
         point = pack(self.mean)[None, None]
-        return imported("posterior.draws.Draws")(point, np.ones((1, 1)), self.report, self.hyperparameters)
+        return imported("posterior.base.Draws")(point, np.ones((1, 1)), self.report, self.hyperparameters)
+
+
+@dataclass(frozen=True, eq=False)
+class Draws(Posterior):
+    """Draws of the packed matrix.
+
+    Attributes
+    ----------
+    packed : (chain, draw, P), where P = D (D + 1) / 2
+    weights : (chain, draw) importance weights that sum to 1, or None for Markov chains
+    hyperparameters : None, or the draws (chain, draw, ...) of the model's other sites, by name
+    """
+
+    packed: np.ndarray
+    weights: np.ndarray | None = None
+    report: Report = field(default_factory=Report)
+    hyperparameters: dict[str, np.ndarray] | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of chains, and of draws in each."""
+        return self.packed.shape[:2]
+
+    @cached_property
+    def _mass(self) -> np.ndarray:
+        count = math.prod(self.shape)
+        return np.full(count, 1 / count) if self.weights is None else self.weights.ravel()
+
+    @cached_property
+    def _centred(self) -> np.ndarray:
+        flat = self.packed.reshape(len(self._mass), -1)
+        return flat - self._mass @ flat
+
+    @cached_property
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        """The (weighted) mean matrix, (D, D)."""
+        return unpack(self._mass @ self.packed.reshape(len(self._mass), -1))
+
+    def deviations(self, a: np.ndarray) -> np.ndarray:
+        """Return a' (A - mean) a for every draw in order, (n, chain * draw), for rows of a (n, D)."""
+        result = np.empty((len(a), len(self._mass)))
+        for block in blocks(len(a), self._centred.shape[1] // 4):
+            result[block] = pack_outer(a[block]) @ self._centred.T
+        return result
+
+    def distances(self, a: np.ndarray) -> np.ndarray:
+        """Return a' A a for every draw, (chain, draw, n)."""
+        return (quadratic_form(a, self.mean)[:, None] + self.deviations(a)).T.reshape(*self.shape, -1)
+
+    def between(self, rows: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        """Return the squared distances (chain * draw, u) within pairs (u, 2) of the rows (n, D)."""
+        parts = (np.subtract(*rows[pairs[part].T]) for part in blocks(len(pairs), rows.shape[1]))
+        return np.hstack([self.distances(a).reshape(len(self._mass), -1) for a in parts])
+
+    def chains(self) -> "Draws | None":
+        """Return itself if it has no weights, and so is Markov chains."""
+        return self if self.weights is None else None
+
+    def as_draws(self, n: int, rng: np.random.Generator) -> "Draws":
+        """Return itself if its draws count equally, or else n of them, chosen by weight."""
+        return self.at(rng.choice(len(self._mass), n, p=self._mass)) if np.ptp(self._mass) else self
+
+    def at(self, flat: np.ndarray) -> "Draws":
+        """Return the draws at these positions in the order of `deviations`, as independent ones."""
+        chosen, weights = np.unravel_index(flat[None], self.shape), np.full((1, len(flat)), 1 / len(flat))
+        sites = self.hyperparameters and {name: site[chosen] for name, site in self.hyperparameters.items()}
+        return replace(self, **self._at(chosen), weights=weights, hyperparameters=sites)
+
+    def _at(self, chosen: tuple[np.ndarray, ...]) -> dict[str, Any]:
+        return {"packed": self.packed[chosen]}
+
+    def _blocks(self, a: np.ndarray) -> Iterator[slice]:
+        return blocks(len(a), len(self._mass))
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Return n of the draws (n, D, D), chosen at random with replacement."""
+        return self.mean + unpack(self._centred[rng.choice(len(self._mass), n, p=self._mass)])
+
+    def covariance(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Return the covariance (n,) of a' A a and b' A b, for rows of a and b (n, D)."""
+        result = np.empty(len(a))
+        for block in self._blocks(a):
+            left = self.deviations(a[block])
+            result[block] = (left * (left if b is a else self.deviations(b[block]))) @ self._mass
+        return result
+
+    def quantiles(self, a: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Return the draws' own quantiles (len(levels), n) of a's deviation."""
+        weights = None if self.weights is None else self._mass
+        parts = [
+            np.quantile(self.deviations(a[block]), levels, axis=1, weights=weights, method="inverted_cdf")
+            for block in self._blocks(a)
+        ]
+        return np.concatenate(parts, axis=1)
+
+    def prob_below(self, a: np.ndarray, b: np.ndarray, bound: np.ndarray) -> np.ndarray:
+        """Return the share (n,) of draws in which a's deviation minus b's is below the bound."""
+        result = np.empty(len(a))
+        for block in self._blocks(a):
+            slack = bound[block, None] - (self.deviations(a[block]) - self.deviations(b[block]))
+            result[block] = np.heaviside(slack, 0.5) @ self._mass
+        return np.minimum(result, 1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FactorDraws(Draws):
+    """Draws of L' L + isotropy I, kept as `factors` (chain, draw, rank, D) and `isotropy` (chain, draw).
+
+    They take rank D numbers each, where a matrix takes D^2 / 2. `packed` is worked out on demand.
+    """
+
+    packed: np.ndarray = field(init=False, repr=False)
+    factors: np.ndarray
+    isotropy: np.ndarray
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name != "packed":
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return pack(self._matrices(np.arange(len(self._mass)))).reshape(*self.shape, -1)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.isotropy.shape
+
+    @cached_property
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        weighted = self.factors * np.sqrt(self._mass).reshape(*self.shape, 1, 1)
+        stacked = weighted.reshape(-1, weighted.shape[-1])
+        return stacked.T @ stacked + self._mass @ self.isotropy.ravel() * np.eye(stacked.shape[1])
+
+    def deviations(self, a: np.ndarray) -> np.ndarray:
+        stacked, result = self.factors.reshape(-1, a.shape[1]), np.outer(row_dot(a, a), self.isotropy)
+        for block in blocks(len(a), len(stacked) // 8):
+            mapped = (a[block] @ stacked.T).reshape(-1, len(self._mass), self.factors.shape[2])
+            result[block] += row_dot(mapped, mapped)
+        return result - (result @ self._mass)[:, None]
+
+    def between(self, rows: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        """Map each row once, and not each pair: many items without features have as many axes."""
+        used, pairs = np.unique(pairs, return_inverse=True)
+        rows, pairs = rows[used], pairs.reshape(-1, 2)
+        factors = self.factors.reshape(-1, *self.factors.shape[2:])
+        result = np.array([squared_distances(rows @ factor.T, pairs) for factor in factors])
+        return result + np.outer(self.isotropy, squared_distances(rows, pairs))
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self._matrices(rng.choice(len(self._mass), n, p=self._mass))
+
+    def _at(self, chosen: tuple[np.ndarray, ...]) -> dict[str, Any]:
+        return {"factors": self.factors[chosen], "isotropy": self.isotropy[chosen]}
+
+    def _matrices(self, flat: np.ndarray) -> np.ndarray:
+        factors, isotropy = self._at(np.unravel_index(flat, self.shape)).values()
+        return factors.mT @ factors + isotropy[:, None, None] * np.eye(factors.shape[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class PointProjection(Posterior):
+    """The `factor` (rank, D), with what was chosen on the way to it in `hyperparameters`."""
+
+    factor: np.ndarray
+    report: Report
+    hyperparameters: dict[str, Any]
+    has_spread: ClassVar[bool] = False
+
+    def is_sound(self, n_dims: int) -> bool:
+        return bool(np.isfinite(self.factor).all())
+
+    def root(self, rows: Features, n_components: int | None) -> tuple[np.ndarray, None]:
+        """The diversity potential gives the factor's rows a meaning, so they are sorted and not rotated."""
+        factor = self.factor[np.argsort(-(rows @ self.factor.T).var(axis=0))]
+        return with_fixed_signs(factor, n_components), None

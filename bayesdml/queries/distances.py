@@ -1,4 +1,4 @@
-"""Distances under a posterior, in the user's own features.
+"""Distances and maps under a posterior, in the user's own features.
 
 A draw of a squared distance is its value under the tapered mean, plus the posterior's deviation from its
 own mean, cut off at zero. Every query is built on this one definition. Under `kernel="angular"` a draw
@@ -17,9 +17,10 @@ from bayesdml._checks import as_generator, check_integer, check_number
 from bayesdml._types import Features, RandomState
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.result import Fit
+from bayesdml.inference.base import check_memory
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.symmetric import angle_terms, quadratic_form, row_dot
-from bayesdml.posterior.base import Posterior
+from bayesdml.numerics.symmetric import angle_terms, quadratic_form, row_dot, tapered_factor
+from bayesdml.posterior.base import FactorDraws, Posterior
 
 _COPY_LIMIT = 2**22  # numbers: 32 MB
 _KEPT_DRAWS = 2**23  # numbers: 64 MB, which hold the default draws in the default dimensions
@@ -253,3 +254,33 @@ class MatrixPosterior:
             )
         a = differences @ self.projection.T
         return quadratic_form(a, self.working.mean), np.maximum(self.working.variance(a), 0)
+
+
+def embedding_offsets(fit: Fit, rows: np.ndarray, n: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """Return how n draws move the working rows from their places in the map, (n, rows, width).
+
+    Distances fix a map only up to rotation, so each is turned onto the mean's by orthogonal Procrustes. That
+    is done on the training rows where there are any, so that a row's draws do not depend on its company.
+    """
+    check_memory("The draws", n * len(rows) * width, "Ask for fewer draws or rows, or set n_components")
+    predictive, anchors = Predictive(fit), rows if fit.rows is None else fit.rows
+    target = predictive.uncertain_part(anchors).T @ predictive.mapped(anchors)
+    uncertain, result = predictive.uncertain_part(rows), np.empty((n, len(rows), width))
+    for draw, root in zip(result, _roots(predictive, n, rng), strict=True):
+        left, _, right = np.linalg.svd(root @ target, full_matrices=False)
+        draw[...] = uncertain @ (root.T @ (left @ right[:, :width]))
+    result -= predictive.mapped(rows)[:, :width]
+    return result
+
+
+def _roots(predictive: Predictive, n: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    posterior = predictive.posterior
+    if isinstance(posterior, FactorDraws) and not posterior.isotropy.any():
+        factors = posterior.factors.reshape(-1, *posterior.factors.shape[2:])
+        mass = None if posterior.weights is None else posterior.weights.ravel()
+        yield from (factors[at] for at in rng.choice(len(factors), n, p=mass))
+        return
+    spare = len(posterior.mean) - predictive.factor.shape[1]
+    centre = np.pad(predictive.factor.T @ predictive.factor, (0, spare))
+    for _, deviations in predictive.deviations(n, rng):
+        yield from map(tapered_factor, centre + deviations)

@@ -11,10 +11,9 @@ from scipy.special import entr, expit, logit, logsumexp
 from bayesdml._findings import UnavailableError
 from bayesdml.fitting.held_out import FEWEST_CLASSES, HeldOut, Part
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.pairs import squared_distances
-from bayesdml.queries.identities import Comparisons, Identities
+from bayesdml.numerics.comparisons import squared_distances
+from bayesdml.queries.identities import Comparisons, Gap, Identities, Overlap
 from bayesdml.queries.matching import CLOSEST, Matcher, pair_terms, pooling_terms, with_lookalikes
-from bayesdml.queries.overlap import Gap, Overlap
 from bayesdml.queries.search import Search
 
 _FEWEST_PAIRS = 10  # of each kind; three weights are learned from them

@@ -17,8 +17,7 @@ from scipy.special import expit, logit, logsumexp, ndtri
 
 from bayesdml._findings import Finding, announce
 from bayesdml.numerics.symmetric import row_dot
-from bayesdml.queries.identities import Comparisons, Identities
-from bayesdml.queries.overlap import Gap, Overlap
+from bayesdml.queries.identities import Comparisons, Gap, Identities, Overlap
 from bayesdml.queries.search import Search
 
 CLOSEST = 0.01  # the lowest floor, in usual squared distances within a class

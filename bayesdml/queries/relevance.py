@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdml._findings import UnavailableError
-from bayesdml.features.fitted_columns import Columns
+from bayesdml.features.columns import Columns
 from bayesdml.fitting.result import Fit
 from bayesdml.queries.answers import equal_draws
 

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 
 from bayesdml import __version__
 from bayesdml._files import read_array_header, replacing
-from bayesdml.storage import format_1, format_2
+from bayesdml.storage import old_formats
 from bayesdml.storage.schema.fields import SchemaError
 from bayesdml.storage.schema.model import Document
 from bayesdml.storage.values import Encoder, decode
@@ -65,7 +65,7 @@ def check_version(version: int) -> None:
 
 def upgraded(document: Document, version: int) -> Document:
     """Return it in the current format. One of format 1 has come as far as format 2 on being read."""
-    return format_2.upgrade(document) if version <= 2 else document
+    return old_formats.upgrade_format_2(document) if version <= 2 else document
 
 
 def _read_document(archive: zipfile.ZipFile, file_size: int) -> Document:
@@ -86,7 +86,7 @@ def _read_document(archive: zipfile.ZipFile, file_size: int) -> Document:
             "it declares more data than it holds, so it is damaged or was repacked. Use the original."
         )
     arrays = {name: _read_array(archive, member) for name, member in members.items() if name != _HEADER}
-    document = (format_1.read if header["version"] == 1 else decode)(header["model"], arrays)
+    document = (old_formats.read_format_1 if header["version"] == 1 else decode)(header["model"], arrays)
     if document["fitted"] is None:
         raise SchemaError("was never fitted")
     return upgraded(document, header["version"])

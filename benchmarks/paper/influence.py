@@ -14,16 +14,15 @@ from sklearn.datasets import load_digits
 from sklearn.svm import LinearSVC
 
 from bayesdml import LMNN, theory
-from bayesdml.evidence.classes import Classes
-from bayesdml.evidence.weighting import WEIGHT_BESIDE_CLASSES, from_neighbourhoods
-from bayesdml.features.relations import Relations
+from bayesdml.evidence.classes import WEIGHT_BESIDE_CLASSES, Classes, from_neighbourhoods
+from bayesdml.features.screening import Relations
 from bayesdml.features.space import Mapped, WorkingSpace
-from bayesdml.fitting.plan import Prepared
+from bayesdml.fitting.result import Prepared
 from bayesdml.inference.mode import ModeOptions
 from bayesdml.inference.paper import run_algorithm_1
 from bayesdml.inference.problem import Problem
+from bayesdml.numerics.comparisons import Triplets, edges
 from bayesdml.numerics.symmetric import pack_outer, unpack
-from bayesdml.numerics.triplets import Triplets, edges
 from benchmarks.common import cached, publish
 from benchmarks.paper.drawing import STYLES, save
 from benchmarks.paper.methods import DEFAULT, PAPER, from_recipe

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
-from bayesdml.app.recipes import read_recipe
+from bayesdml.app.training import read_recipe
 from benchmarks.common import ROOT
 from benchmarks.ddml_protocol import fit_peer
 from benchmarks.paper import comparators

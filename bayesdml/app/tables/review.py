@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 
 from bayesdml._files import replacing
-from bayesdml.app.tables.decisions import COLUMNS, DECISION, PROBABILITY, RANK, SUGGESTION
+from bayesdml.app.tables.roles import COLUMNS, DECISION, PROBABILITY, RANK, SUGGESTION
 from bayesdml.app.tables.table import Table
 from bayesdml.features.table.cells import as_text, as_texts
 from bayesdml.features.table.messages import TableLog, counted, listed
 from bayesdml.features.table.reading import NUMBERS
 from bayesdml.files.formats import read_sheet
-from bayesdml.files.names import Header, name_key
 from bayesdml.files.outputs import check_table_format, same_file, save_table
-from bayesdml.files.sheet import NewColumns, Sheet
+from bayesdml.files.sheet import Header, NewColumns, Sheet, name_key
 
 # Spreadsheets keep 15 digits, and no leading zero.
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")

@@ -1,6 +1,8 @@
-"""Choosing columns of a sheet as the options ask, and reading them. A mistake does not stop the search."""
+"""Choosing a sheet's rows and columns as the options ask, and reading them. A mistake does not stop that."""
 
+import difflib
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,15 +10,116 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesdml.app.tables.decisions import COLUMNS, DECISION
-from bayesdml.app.tables.margins import data_rows
-from bayesdml.features.table.cells import as_texts
-from bayesdml.features.table.frames import FrameColumn
+from bayesdml.features.table.cells import as_text, as_texts, is_placeholder, key, loose_key
 from bayesdml.features.table.messages import Places, TableLog, listed, quoted
-from bayesdml.features.table.reading import DATES, WORDS, ColumnReader, Notation, Reading
+from bayesdml.features.table.parsing import readings
+from bayesdml.features.table.reading import DATES, WORDS, ColumnReader, FrameColumn, Notation, Reading
 from bayesdml.files.formats import read_sheet
-from bayesdml.files.names import Header, name_key
-from bayesdml.files.sheet import Sheet
+from bayesdml.files.sheet import Header, Sheet, name_key
+
+_TOTAL = re.compile(r"(grand )?(totals?|totale|totaal|sum|summe|somme|suma|gesamt)\b.{0,20}")
+_MOST_FOOTNOTES = 5
+# In a narrower table, a row with one cell filled in may be data.
+_FEWEST_FOOTNOTE_COLUMNS = 4
+
+
+def data_rows(sheet: Sheet, positions: Sequence[int], label: int | None, log: TableLog) -> slice:
+    """Return the rows that hold data, judging by the columns at these positions."""
+    start, stop = 0, len(sheet.places.numbers)
+    if stop < 3 or sheet.ends is None:
+        return slice(start, stop)
+    head, foot = sheet.ends
+    if (label is None or not as_text(head[0][label])) and _holds_units(head, positions):
+        log.warn(f"skipped {sheet.places[0]}, which holds units or more of the header.")
+        start = 1
+    for row in foot[: -_MOST_FOOTNOTES - 1 : -1]:
+        filled = [text for text in map(as_text, row) if text]
+        is_note = len(filled) == 1 and " " in filled[0] and len(row) >= _FEWEST_FOOTNOTE_COLUMNS
+        if is_note and (label is None or not as_text(row[label])) and as_text(row[0]):
+            log.warn(f"skipped {sheet.places[stop - 1]}, which holds only the note {quoted(filled[0])}.")
+        elif any(_TOTAL.fullmatch(key(text)) for text in filled) and _adds_up(sheet, positions, start, stop):
+            log.warn(f"skipped {sheet.places[stop - 1]}, which holds totals.")
+        else:
+            break
+        stop -= 1
+    return slice(start, stop)
+
+
+def _is_number(cell: object) -> bool:
+    return bool(np.isfinite(readings(cell)).any())
+
+
+def _holds_units(head: Sequence[Sequence[object]], positions: Sequence[int]) -> bool:
+    """Whether the first row has words above columns of numbers, and nothing that looks like data."""
+    first, *rest = head
+    worded = {at: text for at, text in enumerate(map(as_text, first)) if not is_placeholder(text)}
+    for at, text in worded.items():
+        if text[0].isdigit() or _is_number(text) or any(as_text(row[at]) == text for row in rest):
+            return False
+    return any(2 * sum(_is_number(row[at]) for row in rest) > len(rest) for at in positions if at in worded)
+
+
+def _adds_up(sheet: Sheet, positions: Sequence[int], start: int, stop: int) -> bool:
+    """Require a sum beside the word, since either alone may be data."""
+    for cells in (sheet.column(at)[start:stop] for at in positions):
+        if len(cells) >= 3 and _is_number(cells[-1]):
+            values = np.nan_to_num([readings(cell) for cell in cells], posinf=0, neginf=0)
+            if (np.isclose(values[-1], values[:-1].sum(axis=0), rtol=1e-3, atol=0) & (values[-1] != 0)).any():
+                return True
+    return False
+
+
+COLUMNS = "suggested_label", "mislabel_proba", "review_rank", "reviewed_label"
+SUGGESTION, PROBABILITY, RANK, DECISION = COLUMNS
+# What people type for "I agree", without saying whether with the label or with the suggestion.
+_NODS = {
+    "y",
+    "n",
+    "x",
+    "yes",
+    "no",
+    "ok",
+    "okay",
+    "true",
+    "false",
+    "keep",
+    "accept",
+    "reject",
+    "correct",
+    "wrong",
+}
+_NODS |= {"right", "same", "agree", "done", "checked", "\u2713", "\u2714"}
+# difflib's ratio for one slip in a word of five letters.
+_SLIP = 0.8
+
+
+def read_decisions(texts: np.ndarray, labels: np.ndarray, places: Places, log: TableLog) -> np.ndarray:
+    """Return the class that each row's decision names, or "". A trusted slip would be a sure mistake."""
+    counts = pd.Series(labels[labels != ""]).value_counts()
+    classes = {loose_key(label): label for label in counts.index[::-1]}  # the commonest spelling wins
+    decided = {"": ""}
+    for text in pd.unique(texts[texts != ""]):
+        # Spreadsheets need an apostrophe before a label such as =A or +1.
+        spelled = next((form for form in (text, text.removeprefix("'")) if form in counts), text)
+        decided[text] = spelled if spelled in counts else classes.get(loose_key(text), text)
+        if decided[text] in counts:
+            continue
+        where = (
+            f"{DECISION} is {quoted(text)} on {places.name(texts == text)}, which is no label in the table."
+        )
+        close = (
+            []
+            if any(map(str.isdigit, text))
+            else difflib.get_close_matches(loose_key(text), classes, 1, _SLIP)
+        )
+        if close:
+            log.refuse(f"{where} Did you mean {quoted(classes[close[0]])}? If not, give one row that label.")
+        elif loose_key(text) in _NODS or is_placeholder(text):
+            log.refuse(f"{where} Write the right label ({listed(counts.index.tolist())}), or nothing.")
+        else:
+            log.warn(f"{where} It counts as a new class.")
+    return np.array([decided[text] for text in texts], dtype=object)
+
 
 FilePath = str | os.PathLike[str]
 # A column that differs on a larger share of an item's further lines is about the answers, as their time is.

@@ -1,15 +1,195 @@
-"""The fitted map from a mixed table to rows of finite numbers."""
+"""Deciding what each column of a table is, and the fitted map from it to rows of finite numbers."""
 
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from bayesdml.features.table.codes import deviation
-from bayesdml.features.table.column_types import Column, ColumnFitter, codes_as_words
-from bayesdml.features.table.messages import Places, TableLog, listed, quoted
-from bayesdml.features.table.reading import NUMBERS, TYPES, Reading
+from bayesdml.features.table import giveaways
+from bayesdml.features.table.categories import MOST_ONE_HOT, CategoryCode
+from bayesdml.features.table.cells import as_texts, is_placeholder, spread_sample
+from bayesdml.features.table.codes import Code, DateCode, NumberCode, VectorCode, deviation
+from bayesdml.features.table.messages import Places, TableLog, counted, listed, quoted
+from bayesdml.features.table.parsing import ORDERS, may_be_dates, readings
+from bayesdml.features.table.reading import (
+    DATES,
+    NUMBERS,
+    SCALE_LEVELS,
+    TYPES,
+    VECTORS,
+    WORDS,
+    Notation,
+    Reading,
+    are_numbers,
+)
+from bayesdml.features.table.texts import TextCode, words_of
+
+_JUDGED_CELLS = 1000
+# Names of places and jobs have up to two or three words; remarks have more.
+_PHRASE_WORDS = 3
+# Words among this share of numbers may be a damaged column of numbers.
+_MANY_NUMBERS = 0.2
+# Smaller levels that tell the label do so only for their own rows.
+_FEWEST_LEVEL_ROWS = 4
+_NAME_ROWS = 6
+_SET_TYPE = "give it a type with column_types (--column-types)"
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """How one column is read. Without a code it is left out, and `kind` is "ignore"."""
+
+    name: str
+    kind: str
+    notation: Notation
+    code: Code | None
+    n_missing: int
+    note: str
+
+    @property
+    def width(self) -> int:
+        return 0 if self.code is None else len(self.code.parts)
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnFitter:
+    """`labels` (n,) gives each row's position in `classes`, or -1. Both are None for other evidence."""
+
+    log: TableLog
+    labels: np.ndarray | None
+    classes: np.ndarray | None
+    is_alone: bool = False  # whether the table has one column
+
+    def fit(self, reading: Reading, given: str | None, spread: float | None) -> Column:
+        """`given` is the user's type for it. `spread` is the unit of numbers, if they share one."""
+        name = reading.name
+        if given == "ignore":
+            return Column(name, "ignore", Notation(), None, 0, "as asked")
+        if reading.notation.holds == VECTORS:
+            vector = VectorCode.fit(reading.values)
+            return Column(
+                name, "vector", reading.notation, vector, int(vector.blanks(reading.values).sum()), ""
+            )
+        values, missing = reading.values, _missing(reading.values)
+        left_out = Column(name, "ignore", Notation(), None, int(missing.sum()), "")
+        if missing.all() or (not missing.any() and (values == values[0]).all()):
+            return replace(left_out, note="empty" if missing.all() else "constant")
+        kind = given or _kind(reading, missing)
+        leak = None
+        if given is None:
+            if reading.notation.holds == WORDS and reading.levels is None:
+                self._doubt_words(name, values[~missing])
+            leak = self._giveaway(name, values, kind)
+        if leak and leak.is_certain:
+            return replace(left_out, note=leak.reason)
+        if given is None and kind == "number" and may_be_dates(known_values := values[~missing]):
+            self.log.warn(
+                f"column {quoted(name)} is read as numbers, but they all look like dates, as "
+                f"{known_values[0]:.0f} does. Give it the type date or number with column_types "
+                "(--column-types)."
+            )
+        kind, code, note = self._code(kind, reading, spread, is_given=given is not None)
+        if code is None or not code.parts:
+            if given:
+                self.log.warn(f"left out column {quoted(name)}: as {given}, no two of its rows are alike.")
+            return replace(left_out, note="no two rows are alike")
+        note = ", ".join(filter(None, [note, leak.reason if leak else ""]))
+        return Column(name, kind, reading.notation, code, left_out.n_missing, note)
+
+    def _giveaway(self, name: str, values: np.ndarray, kind: str) -> giveaways.Leak | None:
+        leak = None
+        if self.labels is not None and self.classes is not None:
+            leak = giveaways.find_leak(values, self.labels, self.classes)
+        # The id of rows that were entered twice, or of a person with one label, repeats.
+        if kind == "category" and leak and not leak.is_certain:
+            is_thin = len(values) < _FEWEST_LEVEL_ROWS * len(pd.unique(values))
+            kind = "id" if is_thin or giveaways.is_named_as_id(name) else kind
+        if kind == "id":
+            leak = giveaways.Leak("looks like an id", is_certain=True)
+        if leak and leak.is_certain:
+            self.log.warn(f"left out column {quoted(name)}, which {leak.reason}. To use it, {_SET_TYPE}.")
+        elif leak:
+            self.log.warn(
+                f"column {quoted(name)} {leak.reason}. If it was derived from the label, or the label from "
+                f"it, wrong labels will look right: ignore it. If not, {_SET_TYPE}."
+            )
+        return leak
+
+    def _code(
+        self, kind: str, reading: Reading, spread: float | None, is_given: bool
+    ) -> tuple[str, Code | None, str]:
+        values, notation = reading.values, reading.notation
+        if notation.holds == NUMBERS:
+            curved = kind == "amount" if is_given or spread else None
+            number = NumberCode.fit(values, curved, None if curved else spread)
+            notes = [f"in {notation.unit}" if notation.unit else "", "logarithmic tails" * bool(number.knee)]
+            return "amount" if number.knee else "number", number, ", ".join(filter(None, notes))
+        if notation.holds == DATES:
+            return "date", DateCode.fit(values), ORDERS.get(notation.order or "", "")
+        if kind == "text":
+            n_classes = None if self.is_alone or self.classes is None else len(self.classes)
+            return kind, TextCode.fit(values, n_classes), ""
+        category = CategoryCode.fit(values, self.labels, reading.levels or ())
+        return kind, category, counted(len(set(category.levels) - {""}), "level")
+
+    def _doubt_words(self, name: str, texts: np.ndarray) -> None:
+        found, counts = np.unique(spread_sample(texts, _JUDGED_CELLS), return_counts=True)
+        # 1st, 2nd and 3rd are plainly levels, but many numbers in several units are not.
+        is_number = np.array(
+            [
+                np.isfinite(readings(text)).any() and (len(found) > SCALE_LEVELS or text[-1].isdigit())
+                for text in found
+            ]
+        )
+        others = found[~is_number] if not is_number.all() else found[~are_numbers(found, counts)]
+        if (share := counts[is_number].sum() / counts.sum()) >= _MANY_NUMBERS and len(others):
+            self.log.warn(
+                f"column {quoted(name)} is not read as numbers, though {share:.0%} of its cells are: it also "
+                f"holds {listed(others.tolist())}. Correct those, or {_SET_TYPE}."
+            )
+
+
+def _missing(values: np.ndarray) -> np.ndarray:
+    if values.dtype != object:
+        return pd.isna(values)
+    codes, found = pd.factorize(values)
+    return np.array([is_placeholder(text) for text in found], dtype=bool)[codes]
+
+
+def codes_as_words(reading: Reading) -> Reading:
+    """Whole numbers under a name such as zip only name things, so their order and size mean nothing."""
+    if reading.codes is None or np.nan_to_num(reading.values % 1).any():
+        return reading
+    # A float holds 15 digits, so longer codes keep their own.
+    is_long = np.abs(reading.values) >= 1e15
+    texts = as_texts(reading.values)
+    texts[is_long] = as_texts(reading.codes[is_long])
+    return replace(reading, values=texts, notation=Notation(WORDS))
+
+
+def _kind(reading: Reading, missing: np.ndarray) -> str:
+    known = reading.values[~missing]
+    if reading.notation.holds == NUMBERS:
+        return "id" if giveaways.counts_rows(known) else "number"
+    if reading.notation.holds == DATES:
+        return "date"
+    counts = np.bincount(pd.factorize(known)[0])
+    repeats = counts[counts > 1].sum() >= len(known) / 2
+    if repeats and (reading.levels is not None or len(counts) <= MOST_ONE_HOT):
+        return "category"
+    judged = spread_sample(known, _JUDGED_CELLS)
+    # AB-12-X has three words but is no phrase.
+    n_words = np.mean([len(words_of(text)) if " " in text or not text.isascii() else 1 for text in judged])
+    if repeats:
+        # A name that stands in a few rows each will be new in most later ones, and perhaps mistyped.
+        is_name = n_words >= 1.5 and len(known) < _NAME_ROWS * len(counts)
+        return "text" if n_words > _PHRASE_WORDS or is_name else "category"
+    if n_words >= 1.5:
+        return "text"
+    return "id" if len(counts) > 0.9 * len(known) and missing.mean() < 0.5 else "category"
+
 
 # More columns of numbers than this are pixels, spectra or an embedding. Scaling each on its own would blow
 # up their noise, so they keep their relative sizes and `column_scaling` decides, as it does for an array.

@@ -1,6 +1,6 @@
-"""Where cells get a type: whether a column holds numbers, dates or words, and their values as such."""
+"""Where a frame's cells get a type: whether a column holds numbers, dates or words, and their values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -9,12 +9,90 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayesdml.features.table import giveaways, numbers
+from bayesdml.features.table import giveaways, parsing
 from bayesdml.features.table.cells import as_text, as_texts, distinct_cells, is_placeholder, means_missing
 from bayesdml.features.table.cells import spread_sample as sample
-from bayesdml.features.table.dates import ORDERS, date_order, parse_dates
-from bayesdml.features.table.frames import FrameColumn
 from bayesdml.features.table.messages import Places, TableLog, counted, quoted
+from bayesdml.features.table.parsing import ORDERS, date_order, parse_dates
+
+
+@dataclass(frozen=True, eq=False)
+class FrameColumn:
+    """`levels` is None unless the column's type is categorical, and empty unless that has an order."""
+
+    name: str
+    cells: np.ndarray
+    levels: tuple[str, ...] | None = None
+
+
+def as_frame(X: object) -> pd.DataFrame | None:
+    """Return a pandas or polars frame, or an Arrow table, as a pandas frame; and None for anything else."""
+    if isinstance(X, pd.DataFrame):
+        return X
+    library, kind = type(X).__module__.partition(".")[0], type(X).__name__
+    if (library, kind) == ("pyarrow", "Table"):
+        return X.to_pandas(integer_object_nulls=True)  # type: ignore[attr-defined]
+    if (library, kind) != ("polars", "DataFrame"):
+        return None
+    # polars' own to_pandas needs pyarrow.
+    columns = {}
+    for column in X.get_columns():  # type: ignore[attr-defined]
+        cells = column.to_numpy()
+        cells = cells if cells.ndim == 1 else np.fromiter(cells, dtype=object)
+        cells = cells.astype("datetime64[s]") if cells.dtype == "datetime64[D]" else cells
+        if column.dtype.is_integer() and column.null_count():  # as floats, long codes would lose digits
+            cells = np.array(column.to_list(), dtype=object)
+        dtype = {"Categorical": "category"}.get(type(column.dtype).__name__, cells.dtype)
+        if type(column.dtype).__name__ == "Enum":
+            dtype = pd.CategoricalDtype(column.dtype.categories.to_list(), ordered=True)
+        columns[column.name] = pd.Series(cells, dtype=dtype)
+    return pd.DataFrame(columns, copy=False)
+
+
+def is_plain(frame: pd.DataFrame) -> bool:
+    """Whether a frame holds only finite numbers, and so needs no encoding."""
+    dtypes = frame.dtypes.tolist()
+    if any(isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "mM" for dtype in dtypes):
+        return False
+    if any(dtype.kind == "c" for dtype in dtypes):
+        return True  # scikit-learn's own checks deal with these
+    if all(isinstance(dtype, pd.SparseDtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return True  # and with a frame that may be too large to make dense
+    parts = (
+        [frame] if all(dtype == dtypes[0] for dtype in dtypes) else (column for _, column in frame.items())
+    )
+    try:
+        arrays = (part.to_numpy() for part in parts)
+        return all(
+            np.isfinite(cells.astype(float) if cells.dtype == object else cells).all() for cells in arrays
+        )
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
+def columns_of(frame: pd.DataFrame) -> Iterator[FrameColumn]:
+    for name, column in frame.items():
+        levels = None
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            levels = tuple(map(as_text, column.cat.categories)) if column.cat.ordered else ()
+        yield FrameColumn(str(name), _cells(column), levels)
+
+
+def _cells(column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        column = column.dt.tz_convert(None)
+    if isinstance(column.dtype, np.dtype):
+        return column.to_numpy()
+    if column.dtype.kind in "bf":
+        return column.to_numpy(dtype=float, na_value=np.nan)
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds().to_numpy(dtype=float, na_value=np.nan)
+    return column.to_numpy(dtype=object)
+
 
 NUMBERS, DATES, WORDS, VECTORS = "numbers", "dates", "words", "vectors"
 # The types that a user can give a column, and what its cells must then hold.
@@ -82,8 +160,8 @@ class ColumnReader:
 
     def in_file(self, columns: Iterable[np.ndarray], decimal: str | None, usual_mark: str | None) -> Self:
         """One program wrote all of a file's `columns`, so the first with a mark nearly always settles it."""
-        cells = (cell for cells in columns if numbers.has_marks(cells) for cell in cells)
-        mark = decimal or numbers.proven_mark(cells)
+        cells = (cell for cells in columns if parsing.has_marks(cells) for cell in cells)
+        mark = decimal or parsing.proven_mark(cells)
         return replace(self, is_file=True, mark=mark, is_fixed=bool(decimal), usual_mark=usual_mark)
 
     def read_as(self, column: FrameColumn, given: str | None) -> Reading:
@@ -154,7 +232,7 @@ class ColumnReader:
             values = cells / np.timedelta64(1, "s") if kind == "m" else cells.astype(float)
         else:
             mark = self.mark or known.mark or self.usual_mark
-            found = numbers.plain_numbers(cells, mark, known.unit) if kind == "O" else None
+            found = parsing.plain_numbers(cells, mark, known.unit) if kind == "O" else None
             if found is None:
                 return None
             values = found
@@ -178,7 +256,7 @@ class ColumnReader:
             values, notation = parse_dates(texts.tolist(), order or "mdy"), Notation(DATES, order=order)
         else:
             mark = self._mark_of(name, found, codes, known)
-            values, unit = numbers.parse_numbers(found, np.bincount(codes), mark or ".", known.unit)
+            values, unit = parsing.parse_numbers(found, np.bincount(codes), mark or ".", known.unit)
             notation = Notation(
                 NUMBERS, None if self.is_file else mark, unit or None
             )  # the next file has its own
@@ -187,19 +265,19 @@ class ColumnReader:
         return Reading(values[codes], notation, dirty[codes])
 
     def _mark_of(self, name: str, found: np.ndarray, codes: np.ndarray, known: Notation) -> str | None:
-        if known.mark and not self.is_file and numbers.suits(found, known.mark):
+        if known.mark and not self.is_file and parsing.suits(found, known.mark):
             return known.mark
-        if mark := self.mark if self.is_fixed else numbers.proven_mark(found) or self.mark or known.mark:
+        if mark := self.mark if self.is_fixed else parsing.proven_mark(found) or self.mark or known.mark:
             return mark
         remedy = (
             "Say which with --decimal point or --decimal comma."
             if self.is_file
             else "Convert the column to numbers first."
         )
-        doubted = [mark for mark in numbers.OTHER_MARK if mark != self.usual_mark]
+        doubted = [mark for mark in parsing.OTHER_MARK if mark != self.usual_mark]
         for at, cell in enumerate(found):
             if isinstance(cell, str) and any(mark in cell for mark in doubted):
-                as_point, as_comma = numbers.readings(cell)
+                as_point, as_comma = parsing.readings(cell)
                 if np.isfinite(as_point - as_comma) and as_point != as_comma:
                     self.log.refuse(
                         f"{self.places[(codes == at).argmax()]}, column {quoted(name)}: {quoted(cell)} may "
@@ -235,5 +313,5 @@ def _what_is_held(found: np.ndarray, texts: np.ndarray, codes: np.ndarray) -> st
 
 def are_numbers(cells: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Mark the distinct cells that are numbers with either decimal mark."""
-    point, comma = (numbers.parse_numbers(cells, counts, mark, None)[0] for mark in numbers.OTHER_MARK)
+    point, comma = (parsing.parse_numbers(cells, counts, mark, None)[0] for mark in parsing.OTHER_MARK)
     return np.isfinite(point) | np.isfinite(comma)

@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 
 from bayesdml.features.table.cells import is_placeholder, spread_sample
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.components import with_fixed_signs
+from bayesdml.numerics.symmetric import with_fixed_signs
 
 # Scripts without spaces are read a character at a time. The marks of Indic scripts are part of their words.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"

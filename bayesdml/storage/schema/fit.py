@@ -1,16 +1,39 @@
-"""How a Bayesian fit is saved."""
+"""How a Bayesian fit is saved: its settings, problem, posterior and labels."""
+
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesdml._findings import Finding
+from bayesdml._lazy import imported
 from bayesdml.evidence.judgements import Study
-from bayesdml.features.registry import KERNELS
+from bayesdml.evidence.registry import JUDGEMENTS
+from bayesdml.features.kernels import KERNELS
+from bayesdml.features.scaling import FullWidth
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.result import Fit
+from bayesdml.fitting.settings import Settings
+from bayesdml.inference.problem import Problem
+from bayesdml.inference.registry import BACKENDS
+from bayesdml.labels.forest import Forest
+from bayesdml.labels.learners import ClassGaussians, KernelRidge
+from bayesdml.labels.noise import Annotators, Confusion
+from bayesdml.labels.result import LabelFit, Verdicts
+from bayesdml.labels.stacking import ClassPredictor
+from bayesdml.models.base import Likelihood, Prior
+from bayesdml.models.model import PAPER_MODEL, Model
+from bayesdml.models.registry import LIKELIHOODS, PRIORS, UserLikelihood, UserPrior
+from bayesdml.models.softmax import NearMean
+from bayesdml.numerics.comparisons import Pools, Trials, Triplets
+from bayesdml.posterior.base import ChainEnds, Draws, FactorDraws, PointEstimate, Posterior, Report
+from bayesdml.posterior.gaussian import DenseGaussian, DowndatedPrior, StructuredGaussian
 from bayesdml.storage.schema.fields import (
     Array,
+    Field,
     Items,
     Maybe,
+    Named,
     OneOf,
     Plain,
     Record,
@@ -18,9 +41,267 @@ from bayesdml.storage.schema.fields import (
     Sizes,
     floats,
     names,
+    positions,
 )
-from bayesdml.storage.schema.inference import FIT_SETTINGS, PROBLEM, posterior
-from bayesdml.storage.schema.labels import LABELS
+
+_OF_JUDGEMENTS = {kind.likelihood.__name__.lower(): kind.likelihood for kind in JUDGEMENTS.values()}
+# The options objects that a setting may hold, by the name that selects them.
+_OPTIONS = {f"backend {name}": path for name, path in BACKENDS.items()} | {
+    f"{seam} {name}": f"{kind.__module__.removeprefix('bayesdml.')}.{kind.__qualname__}"
+    for seam, kinds in (
+        ("prior", PRIORS | {"near_mean": NearMean, "function": UserPrior}),
+        ("likelihood", _OF_JUDGEMENTS | LIKELIHOODS | {"function": UserLikelihood}),
+    )
+    for name, kind in kinds.items()
+}
+_OPTION_NAMES = {f"bayesdml.{path}": name for name, path in _OPTIONS.items()}
+
+
+class Setting(Field):
+    """A constructor's argument. An options object is saved as its registered name and its own arguments."""
+
+    def dump(self, value: Any) -> object:
+        if isinstance(value, pd.DataFrame):  # a prior mean, such as the inverse of X.cov()
+            return value.to_numpy()
+        name = _OPTION_NAMES.get(f"{type(value).__module__}.{type(value).__qualname__}")
+        return (
+            value
+            if name is None
+            else {"options": name, "values": SETTINGS.dump(value.get_params(deep=False))}
+        )
+
+    def build(self, node: Any, sizes: Sizes) -> Any:
+        if not isinstance(node, dict) or node.keys() != {"options", "values"}:
+            return node
+        if node["options"] not in _OPTIONS:
+            raise SchemaError(f"names the unknown {node['options']}")
+        return imported(_OPTIONS[node["options"]])(**SETTINGS.build(node["values"], sizes))
+
+
+SETTINGS = Named(Setting())
+
+# As they were at the time of the fit, under the names of BLMNN's arguments.
+FIT_SETTINGS = Record(
+    Settings,
+    inference=Setting(),
+    label_noise=Setting(),
+    calibrate=Setting(),
+    n_components=Setting(),
+    max_dims=Setting(),
+    column_scaling=Setting(),
+    n_targets=Setting(),
+    n_impostors=Setting(),
+    drop_satisfied=Setting(),
+    triplet_weight=Setting(),
+    prior_mean=Setting(),
+    prior_variance=Setting(),
+    progress=Setting(),
+    kernel=Setting().otherwise(None),
+    prior=Setting().otherwise("auto"),
+    likelihood=Setting().otherwise("auto"),
+)
+
+
+def _model(prior: Any, columns: np.ndarray | None, likelihood: Any, **layout: Any) -> Model:
+    """A user's own subclass comes out of a model file as the placeholder of a function."""
+    prior = prior if isinstance(prior, Prior) else UserPrior(prior)
+    if columns is not None:
+        prior.columns = columns
+    likelihood = likelihood if isinstance(likelihood, Likelihood) else UserLikelihood(likelihood)
+    return Model(prior, likelihood, **layout)
+
+
+_MODEL = Record(
+    _model,
+    prior=Setting(),
+    columns=Maybe(floats("_", "dims")),
+    likelihood=Setting(),
+    on_pairs=Plain(bool),
+    angular=Plain(bool).at("is_angular").otherwise(False),
+    people=Plain(int, "people").at("n_people").otherwise(0),
+)
+
+_TRIPLETS = Record(
+    Triplets,
+    anchors=positions("anchors", below="compared rows"),
+    closer=positions("anchors", "targets", below="compared rows").at("targets"),
+    farther=positions("anchors", "impostors", below="compared rows").at("impostors"),
+    weights=floats("anchors", "targets", "impostors"),
+)
+
+_TRIALS = Record(
+    Trials,
+    pairs=positions("trials", "options", "2", below="compared rows"),
+    answers=floats("trials", "_"),
+    weights=floats("trials"),
+    covariates=Named(Array("biuf", "trials")),
+)
+
+_POOLS = Record(
+    Pools,
+    anchors=positions("pools", "anchors", below="compared rows"),
+    options=positions("pools", "options", below="compared rows"),
+    roles=Array("i", "pools", "anchors", "options"),
+    weights=floats("pools", "anchors"),
+)
+
+PROBLEM = Record(
+    Problem,
+    rows=floats("compared rows", "dims"),
+    comparisons=OneOf(triplets=_TRIPLETS, trials=_TRIALS, pools=_POOLS).at("triplets"),
+    prior_mean=floats("dims", "dims"),
+    prior_variance=Plain(float),
+    start=Maybe(floats("dims", "dims")),
+    progress=Plain(bool),
+    model=_MODEL.otherwise(_MODEL.dump(PAPER_MODEL)),
+)
+
+_REPORT = Record(
+    Report,
+    steps=Plain(int).at("n_iter"),
+    trace=Array("biuf", "_"),
+    trace_name=Plain(str),
+    figures=Named(Plain(float)).at("diagnostics"),
+    sample_stats=Named(Field()),
+    problems=Items(Plain(str)),
+    chain_ends=Maybe(Record(ChainEnds, vectors=floats("_", "latent"), steps=floats("latent")))
+    .at("_ends")
+    .otherwise(None),
+)
+
+_SITES = Maybe(Named(Field()))
+
+
+def posterior(side: str) -> OneOf:
+    """Return the field for a distribution over matrices with this named side."""
+    matrix, packed = floats(side, side), f"packed {side}"
+    return OneOf(
+        Posterior,
+        point=Record(PointEstimate, mean=matrix, report=_REPORT, hyperparameters=_SITES),
+        gaussian=Record(
+            DenseGaussian,
+            mean=matrix,
+            factor=floats(packed, "_"),
+            scale=Maybe(floats(packed)),
+            report=_REPORT,
+        ),
+        entrywise=Record(
+            StructuredGaussian,
+            mean=matrix,
+            entry_variance=matrix,
+            diagonal_factor=floats(side, "_"),
+            shift=Maybe(matrix),
+            basis=Maybe(matrix),
+            hyperparameters=_SITES,
+            report=_REPORT,
+        ),
+        draws=Record(
+            Draws,
+            packed=floats("chains", "draws", packed),
+            weights=Maybe(floats("chains", "draws")),
+            report=_REPORT,
+            hyperparameters=_SITES,
+        ),
+        factors=Record(
+            FactorDraws,
+            factors=floats("chains", "draws", "_", side),
+            isotropy=floats("chains", "draws"),
+            weights=Maybe(floats("chains", "draws")),
+            report=_REPORT,
+            hyperparameters=_SITES,
+        ),
+        downdated=Record(
+            DowndatedPrior,
+            mean=matrix,
+            prior_variance=Plain(float),
+            rows=floats("visited rows", side),
+            triplets=positions("terms", "3", below="visited rows").at("indices"),
+            mass=floats("terms"),
+            inverse_b=floats("terms"),
+            report=_REPORT,
+        ),
+    )
+
+
+_CONFUSION = Record(
+    Confusion,
+    counts=floats("classes", "classes"),
+    shares=floats("classes"),
+    rate=Plain(float),
+    fixed=Plain(bool).at("is_fixed"),
+    strength=Plain(float),
+    rate_strength=Maybe(Plain(float)),
+)
+
+_ANNOTATORS = Record(
+    Annotators,
+    names=names("annotators"),
+    answers=floats("annotators").at("n_answers"),
+    accuracy=floats("annotators"),
+    interval=floats("2", "annotators"),
+    counts=floats("annotators", "_"),
+    strength=Plain(float),
+    own_strengths=Maybe(floats("annotators")),
+)
+
+_VERDICTS = Record(
+    Verdicts,
+    inferred=positions("rows", below="classes"),
+    wrong=floats("rows").at("mislabel_proba"),
+    proba=Maybe(floats("rows", "classes")),
+    first_copy=Maybe(positions("rows", below="rows")),
+)
+
+_GAUSSIANS = Record(
+    ClassGaussians,
+    whitening=floats("label dims", "label dims"),
+    means=floats("modelled", "label dims"),
+    counts=floats("modelled"),
+)
+
+_KERNEL = Record(
+    KernelRidge,
+    landmarks=floats("landmarks", "label dims"),
+    gamma=Plain(float),
+    coefficients=floats("landmarks", "modelled"),
+    intercept=floats("modelled"),
+    full_width=Maybe(
+        Record(FullWidth, centre=floats("features"), weights=floats("features"), variance=Plain(float))
+    ),
+    wide_landmarks=Maybe(floats("landmarks", "features")),
+)
+
+_FOREST = Record(
+    Forest,
+    columns=positions("nodes", below="features"),
+    thresholds=floats("nodes"),
+    children=positions("nodes", "2", below="nodes"),
+    values=floats("nodes", "modelled"),
+    roots=positions("_", below="nodes"),
+)
+
+_PREDICTOR = Record(
+    ClassPredictor,
+    beliefs=floats("rows", "modelled"),
+    gaussians=_GAUSSIANS,
+    kernel=Maybe(_KERNEL),
+    forest=Maybe(_FOREST),
+    weights=floats("_"),
+    offset=Maybe(floats("modelled")),
+)
+
+LABELS = Record(
+    LabelFit,
+    classes=names("classes"),
+    modelled=Maybe(positions("modelled", below="classes")),
+    noise_rate=Plain(float),
+    noise_interval=Maybe(floats("2")),
+    confusion=Maybe(_CONFUSION),
+    annotators=Maybe(_ANNOTATORS),
+    verdicts=Maybe(_VERDICTS),
+    predictor=Maybe(_PREDICTOR),
+)
+
 
 # Each map declares its own fields.
 _MAP = OneOf(

@@ -1,16 +1,59 @@
-"""How a whole estimator is saved."""
+"""How a whole estimator is saved, with its calibration of matching and a gallery's rows."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bayesdml.features.fitted_columns import Columns
+from bayesdml.features.columns import Columns
 from bayesdml.fitting.result import Fit, PointFit
-from bayesdml.queries.matching import Matcher
-from bayesdml.storage.schema.fields import Array, Field, Maybe, Plain, Record, SchemaError, floats
-from bayesdml.storage.schema.fit import FIT
-from bayesdml.storage.schema.inference import SETTINGS
-from bayesdml.storage.schema.matching import MATCHER
+from bayesdml.queries.identities import Overlap
+from bayesdml.queries.matching import CLOSEST, Matcher
+from bayesdml.storage.schema.fields import (
+    Array,
+    Field,
+    Maybe,
+    Plain,
+    Record,
+    SchemaError,
+    floats,
+    names,
+    positions,
+)
+from bayesdml.storage.schema.fit import FIT, SETTINGS
 from bayesdml.storage.schema.table import COLUMNS, ROSTER, Roster
+
+MATCHER = Record(
+    Matcher,
+    centre=floats("components"),
+    usual=Plain(float),
+    furthest=Plain(float),
+    pair_weights=floats("3"),
+    floor=Plain(float).otherwise(CLOSEST),
+    nearest_weights=Maybe(floats("3")),
+    pooling_weights=floats("6"),
+    most_rows=Plain(int),
+    known_weights=floats("2"),
+    rates=floats("rates"),
+    distances=floats("rates"),
+    caveat=Plain(str),
+    overlap=Record(
+        Overlap,
+        lengths=Maybe(floats("2")),
+        sources=Maybe(positions("features", below="columns")),
+        loadings=Maybe(floats("components", "features")),
+        shares=Maybe(floats("2", "columns")),
+    ).otherwise({}),
+    lookalikes=Maybe(floats("3")),
+)
+
+# Under the key "gallery", beside the keys of its model.
+GALLERY = Record(
+    dict,
+    rows=floats("enrolled", "width"),
+    labels=Maybe(names("enrolled")),
+    exact=Plain(bool),
+    seen=Maybe(Array("b", "enrolled", "_")),
+)
+
 
 Document = dict[str, Any]
 

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesdml.features.fitted_columns import Columns
-from bayesdml.features.ranges import Ranges
+from bayesdml.features.columns import Columns, Ranges
 from bayesdml.features.table.categories import CategoryCode
 from bayesdml.features.table.codes import DateCode, NumberCode, VectorCode
-from bayesdml.features.table.column_types import Column
-from bayesdml.features.table.encoder import TableEncoder
+from bayesdml.features.table.encoder import Column, TableEncoder
 from bayesdml.features.table.reading import Notation
 from bayesdml.features.table.texts import TextCode
 from bayesdml.storage.schema.fields import (

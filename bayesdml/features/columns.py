@@ -1,0 +1,199 @@
+"""The columns that a fit was given and their usual ranges, which every query must match.
+
+Both the fit and a batch are judged by their distinct values, so that neither a column that is mostly zero
+nor a repeated row needs a rule of its own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bayesdml._findings import Finding
+from bayesdml._types import Features
+from bayesdml.features.table.cells import spread_sample
+from bayesdml.features.table.encoder import TableEncoder
+from bayesdml.features.table.messages import Places, TableLog, listed
+from bayesdml.features.table.reading import NUMBERS, Reading
+
+# Quantiles of this many rows are good to a percent, and a majority of this many is not chance.
+FITTED_ROWS, _JUDGED_ROWS = 1000, 64
+# A column that left its median in fewer rows, as a border pixel does, has not shown its range.
+_FEWEST_DEPARTURES = 10
+# A large batch is far if most of it lies a whole range beyond the range. A heavy tail takes one row much
+# further, so n values must lie this many more ranges out, over n squared.
+_LONE_REACH = 30
+# Values that have shrunk, as 15 does when it is written 15%, may stay near the range. They are tiny if
+# they are this share of the smallest tenth. One value in forty is so by chance, but not this many at once.
+_TINY_SHARE, _FEWEST_TINY = 0.25, 5
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """Per column: the `centre` and `width` of the middle 98% of its values, and the size that is `tiny`.
+
+    A column of width 0 is not judged.
+    """
+
+    centre: np.ndarray
+    width: np.ndarray
+    tiny: np.ndarray
+
+    @classmethod
+    def fit(cls, rows: np.ndarray) -> Self:
+        """`rows` (n, columns) may have NaN."""
+        ordered = np.sort(rows.T.astype(float))
+        with np.errstate(over="ignore", invalid="ignore"):
+            median = _quantile(ordered, 0.5)
+            is_known = (np.abs(ordered - median[:, None]) > 0).sum(axis=1) >= _FEWEST_DEPARTURES
+            values = np.sort(_distinct(ordered))
+            sizes = np.sort(np.where(values == 0, np.nan, np.abs(values)))
+            # A common value, such as 0, is one among the distinct ones, and may be far from the rest.
+            low = np.minimum(_quantile(values, 0.01), _quantile(ordered, 0.01))
+            high = np.maximum(_quantile(values, 0.99), _quantile(ordered, 0.99))
+            found = np.array([low / 2 + high / 2, high - low, _TINY_SHARE * _quantile(sizes, 0.1)])
+        return cls(*np.where(is_known & np.isfinite(found).all(axis=0), found, 0))
+
+    @cached_property
+    def _unit(self) -> np.ndarray:
+        return np.where(self.width > 0, self.width, np.inf)
+
+    @cached_property
+    def _lone_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        with np.errstate(over="ignore"):
+            return self.centre - self._unit * _reach(1), self.centre + self._unit * _reach(1)
+
+    def far_columns(self, rows: np.ndarray) -> np.ndarray:
+        """Return the positions of the columns in which most of these rows are far out, or tiny."""
+        if len(rows) == 1:  # the same answer, in a tenth of the time
+            low, high = self._lone_bounds
+            return ((rows[0] < low) | (rows[0] > high)).nonzero()[0]
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = _distinct(np.sort(rows[:: -(-len(rows) // _JUDGED_ROWS)].T))
+            counts = np.maximum(np.count_nonzero(~np.isnan(values), axis=1), 1)
+            n_far = (np.abs(values - self.centre[:, None]) > (self._unit * _reach(counts))[:, None]).sum(
+                axis=1
+            )
+            n_tiny = ((values != 0) & (np.abs(values) < self.tiny[:, None])).sum(axis=1)
+        return np.flatnonzero((2 * n_far > counts) | ((2 * n_tiny > counts) & (n_tiny >= _FEWEST_TINY)))
+
+
+def _reach(n_values: int | np.ndarray) -> float | np.ndarray:
+    """In widths from the centre."""
+    return 1.5 + _LONE_REACH / n_values**2
+
+
+def _distinct(ordered: np.ndarray) -> np.ndarray:
+    """Put NaN for the repeats in each sorted line."""
+    return np.where(np.diff(ordered, prepend=np.nan) == 0, np.nan, ordered)
+
+
+def _quantile(ordered: np.ndarray, share: float) -> np.ndarray:
+    """Of each sorted line, less its NaN. NumPy's nanquantile loops over the lines."""
+    counts = np.count_nonzero(~np.isnan(ordered), axis=1)
+    place, lines = share * np.maximum(counts - 1, 0), np.arange(len(ordered))
+    below, above = (ordered[lines, rounded(place).astype(int)] for rounded in (np.floor, np.ceil))
+    return below + (above - below) * (place % 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """`names` are scikit-learn's feature names, and `order` a frame's names if they are not all strings.
+
+    A mixed table has an `encoder`, and every later stage sees only its features. `ranges` are those of the
+    columns that are used as numbers; a fit on sparse rows has none.
+    """
+
+    count: int
+    names: np.ndarray | None = None
+    order: tuple[str, ...] | None = None
+    encoder: TableEncoder | None = None
+    ranges: Ranges | None = None
+
+    @property
+    def are_plain(self) -> bool:
+        """Whether they are numbers that are used as they stand."""
+        return self.encoder is None
+
+    @property
+    def sources(self) -> np.ndarray:
+        """The position of the column that each feature comes from."""
+        return np.arange(self.count) if self.encoder is None else self.encoder.sources
+
+    @property
+    def encoded_names(self) -> np.ndarray | None:
+        """A name for each feature, such as "region=West", if the columns have names."""
+        return self.names if self.encoder is None else np.array(self.encoder.feature_names, dtype=object)
+
+    @property
+    def of_numbers(self) -> Sequence[int]:
+        """The positions of the columns that are used as numbers."""
+        if self.encoder is None:
+            return range(self.count)
+        return [at for at, each in enumerate(self.encoder.columns) if each.notation.holds == NUMBERS]
+
+    def with_ranges(self, training: Features | list[Reading]) -> "Columns":
+        if isinstance(training, list) and self.of_numbers:
+            training = np.column_stack(
+                [spread_sample(training[at].values, FITTED_ROWS) for at in self.of_numbers]
+            )
+        if not isinstance(training, np.ndarray):
+            return self
+        return replace(self, ranges=Ranges.fit(spread_sample(training, FITTED_ROWS)))
+
+    def encode(self, readings: Sequence[Reading], places: Places, log: TableLog) -> "EncodedRows":
+        """Return the features of new rows, from a reading of each column that is used."""
+        numbers = [each.values for each in readings if each.notation.holds == NUMBERS]
+        rows = np.column_stack(numbers) if numbers else np.empty((1, 0))
+        if doubt := self.doubt_about(rows):
+            log.warn(doubt)
+        if self.encoder is None:
+            return EncodedRows(rows, self)
+        features = self.encoder.encode(readings, places, log)
+        return EncodedRows(features, self, seen=self.encoder.seen(readings, len(features)))
+
+    def doubt_about(self, numbers: np.ndarray) -> str | None:
+        """Name the columns in which new rows lie far outside what the fit saw, if there are any."""
+        if self.ranges is None or not len(far := self.ranges.far_columns(numbers)):
+            return None
+        names = self.order or range(self.count) if self.names is None else self.names
+        shown = [str(names[at]) for at in np.asarray(self.of_numbers)[far]]
+        centre, width, values = self.ranges.centre[far[0]], self.ranges.width[far[0]], numbers[:, far[0]]
+        return (
+            f"the values in column{'s' * (len(far) > 1)} {listed(shown)} lie far outside what the fit saw: "
+            f"{shown[0]!r} has {np.nanmin(values):.4g} to {np.nanmax(values):.4g} here, and had about "
+            f"{centre - width / 2:.4g} to {centre + width / 2:.4g}. Answers about these rows may be wrong, "
+            "however sure they look. Check the units, percent signs and decimal marks."
+        )
+
+    def summary(self) -> pd.DataFrame | None:
+        """Say how each column of a frame is read."""
+        names = self.order if self.names is None else self.names.tolist()
+        rows = [("number", 0, 1, "")] * self.count
+        if self.encoder is not None:
+            names = [each.name for each in self.encoder.columns]
+            rows = [(each.kind, each.n_missing, each.width, each.note) for each in self.encoder.columns]
+        if names is None:
+            return None
+        return pd.DataFrame(rows, pd.Index(names, name="column"), ["type", "missing", "features", "note"])
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedRows:
+    """Rows that have been read and encoded, which an estimator takes in place of X.
+
+    `seen` (n, columns) marks the cells of a mixed table that had values.
+    """
+
+    features: np.ndarray
+    columns: Columns
+    findings: tuple[Finding, ...] = ()
+    seen: np.ndarray | None = None
+
+    def __getitem__(self, rows: np.ndarray) -> "EncodedRows":
+        return replace(
+            self, features=self.features[rows], seen=None if self.seen is None else self.seen[rows]
+        )
