@@ -6,7 +6,7 @@ from bayesdml._forks import watch_forks
 from bayesdml._lazy import lazy_names
 from bayesdml.storage.moved import alias_old_modules
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "BLMNN": "estimators.blmnn",

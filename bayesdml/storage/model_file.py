@@ -17,7 +17,7 @@ from bayesdml.storage.schema.fields import SchemaError
 from bayesdml.storage.schema.model import Document
 from bayesdml.storage.values import Encoder, decode
 
-FORMAT, FORMAT_VERSION = "bayesdml-model", 3
+FORMAT, FORMAT_VERSION = "bayesdml-model", 4
 _HEADER = "header"
 _MOST_HEADER_BYTES, _MOST_ARRAYS = 2**28, 10_000  # far above what a model needs, and quick to refuse
 _T = TypeVar("_T")
