@@ -192,7 +192,7 @@ def write_header(path, header):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 4}, "Upgrade bayesdml"),
+        ({"version": 99}, "Upgrade bayesdml"),
         ({"version": 1, "model": {"class": "Popen", "fields": {}}}, "damaged"),
         ({"version": 1, "model": {"class": "BLMNN", "fields": {}}}, "damaged"),
         ({"model": {"estimator": "Popen", "settings": {}, "fitted": {}}}, "damaged"),
