@@ -14,6 +14,7 @@ from bayesdml.app.tables.roles import DECISION, ReadOptions
 from bayesdml.app.tables.table import Table, read_labelled
 from bayesdml.cli.console import say, show_columns
 from bayesdml.features.columns import EncodedRows
+from bayesdml.features.table.encoder import wants_raw_values
 from bayesdml.files import outputs
 
 if TYPE_CHECKING:
@@ -140,9 +141,14 @@ def _read_training(
         answer_columns=arguments.answer_columns or (),
     )
     say(f"Read {table.describe()}.")
-    estimator, X = choose(arguments.config), table.encoded()
-    if not X.columns.are_plain:
-        show_columns(X.columns.summary())
+    estimator = choose(arguments.config)
+    X = table.encoded(wants_raw_values(estimator.get_params()))
+    summary = X.columns.summary()
+    if (
+        summary is not None
+        and not (summary["type"].isin(["number", "amount"]) & (summary["missing"] == 0)).all()
+    ):
+        show_columns(summary)
     return estimator, table, X
 
 

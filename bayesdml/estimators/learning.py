@@ -18,7 +18,7 @@ from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.reading import read_groups
 from bayesdml.evidence.registry import by_position, read_evidence
-from bayesdml.fitting.advice import columns_to_log, lost_spread
+from bayesdml.fitting.advice import lost_spread
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import LikelihoodSetting, PriorSetting, Settings
 from bayesdml.fitting.stages import fit_together
@@ -139,10 +139,9 @@ def learning(
             start,
             read_groups(groups, rows.shape[0]),
         )
-        advice = columns_to_log(rows, fit, estimator._columns_.encoded_names)
+        advice = check_answers(fit)
         if is_auto(settings.max_dims) and estimator._columns_.are_plain:
-            advice += lost_spread(rows, fit)
-        advice += check_answers(fit)
+            advice = lost_spread(rows, fit) + advice
         fit = replace(
             fit,
             findings=(*of_columns, *(each._replace(kind="note") for each in early), *fit.findings, *advice),

@@ -21,6 +21,8 @@ from bayesdml.features.table.encoder import (
     check_typed_names,
     checked_types,
     fit_encoder,
+    needs_encoder,
+    wants_raw_values,
 )
 from bayesdml.features.table.messages import Places, TableLog
 from bayesdml.features.table.reading import ColumnReader, as_frame, columns_of, is_plain
@@ -47,17 +49,21 @@ def read_training(
     types, frame = checked_types(vars(estimator).get("column_types")), as_frame(X)
     if types and frame is None:
         frame = _frame_of(X, "X")
-    log, readings, seen = TableLog(), None, None
-    if frame is None or len(frame) < 2 or (not types and is_plain(frame)):
-        rows, encoder = _read_numbers(estimator, X, "X", fitting=True), None
-    else:
-        validate_data(estimator, frame, skip_check_array=True)
-        check_typed_names(types, list(map(str, frame.columns)))
+    log, readings, encoder, seen = TableLog(), None, None, None
+    is_numbers = frame is None or len(frame) < 2 or (not types and is_plain(frame))
+    rows = _read_numbers(estimator, X, "X", fitting=True) if is_numbers else None
+    if frame is not None and not sparse.issparse(rows):
+        header, n_flags = list(map(str, frame.columns)), sum(dtype.kind == "b" for dtype in frame.dtypes)
+        check_typed_names(types, header)
         classes, labels = _given_labels(y, answers, len(frame), vars(estimator).get("unlabeled"))
-        reader = ColumnReader(Places.counting(len(frame)), log)
-        readings = [reader.read_as(column, types.get(column.name)) for column in columns_of(frame)]
-        encoder, rows, seen = fit_encoder(readings, types, ColumnFitter(log, labels, classes))
-        log.check("X")
+        fitter = ColumnFitter(log, labels, classes)
+        if rows is None or needs_encoder(rows, header, n_flags, fitter, wants_raw_values(vars(estimator))):
+            validate_data(estimator, frame, skip_check_array=True)
+            reader = ColumnReader(Places.counting(len(frame)), log)
+            readings = [reader.read_as(column, types.get(column.name)) for column in columns_of(frame)]
+            encoder, rows, seen = fit_encoder(readings, types, fitter)
+            log.check("X")
+    assert rows is not None
     names = getattr(estimator, "feature_names_in_", None)
     columns = Columns(estimator.n_features_in_, names, _column_order(X), encoder)
     adopt_columns(estimator, columns.with_ranges(readings or rows))
@@ -214,6 +220,6 @@ def _refuse_non_finite(X: Features, name: str, column_names: np.ndarray | None) 
     label = column if column_names is None else repr(column_names[column])
     raise ValueError(
         f"{name} contains {kind} at row {row}, column {label} (rows count from 0). "
-        "Drop such rows or fill them in. Only a model fitted on a frame with blanks, or on a mixed table, "
-        "fills them in itself."
+        "Drop such rows or fill them in. Only a model that encodes its table fills them in itself: fit on a "
+        "frame, with column_types if it has over 50 columns of numbers and no blank."
     )

@@ -45,8 +45,6 @@ SAME_GEOMETRY = {
     "float32": lambda rows: rows.astype(np.float32),
     "csr": sparse.csr_matrix,
     "coo": sparse.coo_array,
-    "pandas": lambda rows: pd.DataFrame(rows, columns=list("abcde"), index=np.arange(len(rows))[::-1] // 2),
-    "polars": lambda rows: pl.DataFrame(rows, schema=list("abcde")),
     "lists": lambda rows: rows.tolist(),
 }
 
@@ -57,6 +55,15 @@ def test_the_same_geometry_gives_the_same_distances(estimator, name):
     change = SAME_GEOMETRY[name]
     expected = distances(estimator().fit(X, Y), X_TEST)
     np.testing.assert_allclose(distances(estimator().fit(change(X), Y), change(X_TEST)), expected, rtol=5e-3)
+
+
+@every_metric
+def test_a_frame_gives_the_distances_of_its_encoded_rows(estimator):
+    frame = pd.DataFrame(X, columns=list("abcde"), index=np.arange(len(X))[::-1] // 2)
+    standardised = (X - X.mean(axis=0)) / X.std(axis=0)
+    expected = distances(estimator().fit(standardised, Y), standardised)
+    for table in (frame, pl.from_pandas(frame)):
+        np.testing.assert_allclose(distances(estimator().fit(table, Y), table), expected, rtol=5e-3)
 
 
 # The prior on the columns' scaling counts them, so doubling them moves it slightly.

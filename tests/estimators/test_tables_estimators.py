@@ -93,13 +93,51 @@ def test_bad_queries_are_named(model):
             model.transform(rows)
 
 
-def test_finite_numbers_are_used_as_they_stand_unless_given_a_type():
-    numbers = pd.DataFrame({"revenue": X.revenue.fillna(1), "zip": np.arange(len(X)) % 3})
-    plain = LMNN().fit(numbers, Y)
-    np.testing.assert_array_equal(plain.encode(numbers), numbers)
-    assert plain.column_summary_.type.tolist() == ["number"] * 2
-    with pytest.raises(ValueError, match="NaN at row 0, column 'zip'"):
-        plain.transform(numbers.assign(zip=np.nan))
+def test_a_complete_frame_of_numbers_is_read_as_it_is_with_a_blank():
+    rng, codes = np.random.default_rng(0), pd.factorize(Y)[0]
+    complete = pd.DataFrame({"revenue": X.revenue.fillna(1), "size": rng.normal(size=len(X))})
+    complete = complete.assign(zip=rng.integers(3, size=len(X)), line=np.arange(len(X)), team=7 * codes)
+    holed = complete.assign(size=complete["size"].mask(complete.index == 0))
+    with pytest.warns(UserWarning, match="left out column"):
+        whole, with_blank = LMNN().fit(complete, Y), LMNN().fit(holed, Y)
+    for model in (whole, with_blank):
+        assert model.column_summary_.type.tolist() == ["amount", "number", "category", "ignore", "ignore"]
+    np.testing.assert_allclose(
+        whole.encode(complete), np.delete(with_blank.encode(complete), 2, 1), atol=0.03
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings"),
+    [
+        (np.random.default_rng(0).exponential(size=(len(X), 51)), {}),
+        (np.random.default_rng(0).random((len(X), 51)) < 0.5, {}),
+        (np.random.default_rng(0).exponential(size=(len(X), 3)), {"column_scaling": "none"}),
+    ],
+    ids=["wide", "flags", "unscaled"],
+)
+def test_an_embedding_stands_as_it_is_unless_it_hides_an_id_or_the_label(rows, settings):
+    frame = pd.DataFrame(rows).add_prefix("x")
+    read = BLMNN(**settings)._read
+    np.testing.assert_array_equal(read(frame, y=Y)[0], rows)
+    if rows.dtype != bool:
+        for column in (np.arange(len(X))[::-1], pd.factorize(Y)[0] / 10):
+            with pytest.warns(UserWarning, match="left out column 'more'"):
+                assert read(frame.assign(more=column), y=Y)[0].shape == rows.shape
+
+
+def test_the_cosine_of_a_frame_ignores_its_rows_lengths():
+    frame = pd.DataFrame(np.random.default_rng(0).exponential(size=(len(X), 3)) + pd.factorize(Y)[0][:, None])
+    model = BLMNN("map", kernel="cosine", label_noise=None).fit(frame, frame[0] > frame[1])
+    np.testing.assert_allclose(model.transform(frame / 2), model.transform(frame))
+
+
+def test_an_array_is_used_as_it_stands_unless_given_a_type():
+    numbers = pd.DataFrame({"revenue": np.log(X.revenue.fillna(1)), "zip": np.arange(len(X)) % 3})
+    plain = LMNN().fit(numbers.to_numpy(), Y)
+    np.testing.assert_array_equal(plain.encode(numbers.to_numpy()), numbers)
+    with pytest.raises(ValueError, match="NaN at row 0, column 1"):
+        plain.transform(numbers.assign(zip=np.nan).to_numpy())
     typed = LMNN(column_types={"zip": "category"}).fit(numbers, Y)
     by_position = LMNN(column_types={1: "category"}).fit(numbers.to_numpy(), Y)
     assert typed.encode(numbers).shape == (len(X), 4)

@@ -6,6 +6,7 @@ import os
 import unicodedata
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -313,14 +314,15 @@ def test_a_class_named_total_is_kept(read):
     assert read(CLEAN + "011,1,1,total\n").labels[-1] == "total"
 
 
-def test_a_row_counter_among_the_features_is_named(read):
-    with pytest.warns(UserWarning, match="'n' is used as a feature"):
-        read("n,kind\n" + "".join(f"{at},{at % 2}\n" for at in range(30)), id=None).encoded()
-
-
-def test_a_copy_of_the_label_among_numbers_is_named(read):
-    with pytest.warns(UserWarning, match="'n' is used as a feature but is the label under other names"):
-        read("n,kind\n" + "".join(f"{at % 3},{'cab'[at % 3]}\n" for at in range(30)), id=None).encoded()
+@pytest.mark.parametrize("width", [1, 60])
+@pytest.mark.parametrize(
+    ("period", "reason"), [(30, "looks like an id"), (3, "is the label under other names")]
+)
+def test_a_row_counter_or_a_copy_of_the_label_among_numbers_is_left_out(read, width, period, reason):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(30, width))).add_prefix("x")
+    table = table.assign(n=np.arange(30) % period, kind=list("cab") * 10)
+    with pytest.warns(UserWarning, match=f"left out column 'n', which {reason}"):
+        assert read(table.to_csv(index=False), id=None).encoded().features.shape == (30, width)
 
 
 def test_true_and_false_become_numbers(read):

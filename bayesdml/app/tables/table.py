@@ -12,9 +12,8 @@ from bayesdml.app.tables import crowds, roles
 from bayesdml.app.tables.roles import FilePath, OpenTable, ReadOptions, open_table
 from bayesdml.evidence.reading import doubt_minus_one
 from bayesdml.features.columns import Columns, EncodedRows
-from bayesdml.features.table import giveaways
 from bayesdml.features.table.cells import is_placeholder, key
-from bayesdml.features.table.encoder import ColumnFitter, fit_encoder
+from bayesdml.features.table.encoder import ColumnFitter, fit_encoder, needs_encoder
 from bayesdml.features.table.messages import Places, TableLog, counted, listed, quoted
 from bayesdml.features.table.reading import NUMBERS, Notation, Reading
 
@@ -23,8 +22,6 @@ _LOOSE_END = re.compile(r"(?<=\d)[.,]0+$|[.,;:]$")
 _FEW = 20
 _FLAGS = dict.fromkeys(["true", "yes", "y", "x", "1", "1.0"], True)
 _FLAGS |= dict.fromkeys(["false", "no", "n", "", "0", "0.0"], False)
-# Wider tables are pixels or embeddings, and each column costs a millisecond.
-_MOST_LEAK_COLUMNS = 1000
 
 
 def check_classes(labels: np.ndarray, log: TableLog) -> None:
@@ -74,30 +71,6 @@ def read_trusted(texts: np.ndarray, labels: np.ndarray, places: Places, log: Tab
     if (blank := trusted & (labels == "")).any():
         log.refuse(f"{places.name(blank)} is trusted but has no label. Label it, or unmark it.")
     return trusted
-
-
-def warn_of_giveaways(
-    readings: Sequence[Reading], labels: np.ndarray, classes: np.ndarray, log: TableLog
-) -> None:
-    """A table of finite numbers is used whole, so its ids and copies of the label can only be named.
-
-    A row number predicts the label of a sorted table perfectly, and so would take over the metric.
-    """
-    ids = [
-        each.name
-        for each in readings
-        if giveaways.is_named_as_id(each.name)
-        or (len(labels) >= _FEW and (np.diff(each.values[: 5 * _FEW]) == 1).all())
-    ]
-    if ids:
-        log.warn(f"{listed(ids)} is used as a feature but looks like an id. If so, use --id or --ignore.")
-    if len(readings) > _MOST_LEAK_COLUMNS:
-        return
-    for each in readings:
-        if each.name not in ids and (leak := giveaways.find_leak(each.values, labels, classes)):
-            log.warn(
-                f"{quoted(each.name)} is used as a feature but {leak.reason}. If it is none, use --ignore."
-            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,23 +123,22 @@ class Table:
             parts.append(counted(self.decided.sum(), "reviewed label"))
         return f"{', '.join(parts)} and {counted(len(names), 'feature')}: {listed(names)}"
 
-    def encoded(self) -> EncodedRows:
+    def encoded(self, is_raw: bool = False) -> EncodedRows:
         """Fit the encoding of a training table, and warn of its doubtful columns."""
         assert self.labels is not None
         readings, log, encoder, seen = list(self.readings.values()), TableLog(), None, None
         labels, classes = pd.factorize(np.where(self.labels == "", np.array(None), self.labels), sort=True)
-        fitter = ColumnFitter(log, labels, classes)
-        if self.types or any(
-            each.notation.holds != NUMBERS or np.isnan(each.values).any() for each in readings
+        fitter, names = ColumnFitter(log, labels, classes), [each.name for each in readings]
+        rows, n_flags = None, sum(each.is_boolean for each in readings)
+        if not self.types and all(
+            each.notation.holds == NUMBERS and not np.isnan(each.values).any() for each in readings
         ):
-            encoder, rows, seen = fit_encoder(readings, self.types, fitter)
-        else:
             rows = np.column_stack([each.values for each in readings])
-            warn_of_giveaways(readings, labels, classes, log)
+        if rows is None or needs_encoder(rows, names, n_flags, fitter, is_raw):
+            encoder, rows, seen = fit_encoder(readings, self.types, fitter)
         log.report(self.file.name)
-        names = np.array([each.name for each in readings], dtype=object)
-        columns = Columns(len(names), names, None, encoder).with_ranges(readings if encoder else rows)
-        return EncodedRows(rows, columns, log.about("X") if encoder else (), seen)
+        columns = Columns(len(names), np.array(names, dtype=object), None, encoder)
+        return EncodedRows(rows, columns.with_ranges(readings if encoder else rows), log.about("X"), seen)
 
 
 def read_labelled(

@@ -124,7 +124,10 @@ class ColumnFitter:
         if notation.holds == NUMBERS:
             curved = kind == "amount" if is_given or spread else None
             number = NumberCode.fit(values, curved, None if curved else spread)
-            notes = [f"in {notation.unit}" if notation.unit else "", "logarithmic tails" * bool(number.knee)]
+            notes = [
+                f"in {notation.unit}" if notation.unit else "",
+                "logarithmic tails" if number.knee else "",
+            ]
             return "amount" if number.knee else "number", number, ", ".join(filter(None, notes))
         if notation.holds == DATES:
             return "date", DateCode.fit(values), ORDERS.get(notation.order or "", "")
@@ -254,6 +257,34 @@ def fit_encoder(
         fitter.log.refuse(f"no column is left to learn from ({reasons}). Add columns, or give these a type.")
     encoder, n_rows = TableEncoder(columns), len(readings[0].values)
     return encoder, encoder.encode(used, Places.counting(n_rows), TableLog()), encoder.seen(used, n_rows)
+
+
+def wants_raw_values(settings: Mapping[str, object]) -> bool:
+    """Whether an estimator's settings speak of the columns' own origin or units."""
+    is_raw = settings.get("kernel") == "cosine" or settings.get("column_scaling") == "none"
+    return is_raw or np.ndim(settings.get("prior_mean")) == 2  # type: ignore[arg-type]
+
+
+def needs_encoder(
+    rows: np.ndarray, names: Sequence[str], n_flags: int, fitter: ColumnFitter, is_raw: bool
+) -> bool:
+    """Whether a table of finite numbers does. `n_flags` of its columns are booleans.
+
+    Pixels or an embedding would only be shifted and scaled as a whole, at a cost for each column in every
+    query. So they stand as they are, unless an id or a giveaway is among them. So do items without features.
+    """
+    n_rows, width = rows.shape
+    if n_rows == width == np.count_nonzero(rows) and rows.any(axis=0).all() and rows.any(axis=1).all():
+        return False
+    if not is_raw and (width - n_flags or width) <= _MOST_SEPARATE_NUMBERS:
+        return True
+    may_count = np.flatnonzero(rows.max(axis=0) >= rows.min(axis=0) + n_rows - 1)
+    if any(map(giveaways.is_named_as_code, names)) or any(
+        giveaways.counts_rows(rows[:, at]) for at in may_count
+    ):
+        return True
+    labels, classes = fitter.labels, fitter.classes
+    return labels is not None and classes is not None and giveaways.has_leak(rows, labels, classes)
 
 
 def checked_types(types: object) -> dict[str, str]:

@@ -20,6 +20,8 @@ _SLIPS = 0.02
 # Many columns use these words, so a column that shares them with the label must agree more closely, and
 # may still be an honest predictor.
 _CLOSE_AGREEMENT = 0.7
+# A column that gives the label away is among the few that the classes explain best.
+_SUSPECTS, _SCREENED_ROWS = 10, 1000
 _COMMON_WORDS = re.compile(r"[-+\d.,]+|.|yes|no|true|false|none|low|medium|high")
 
 
@@ -68,6 +70,14 @@ def find_leak(values: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> Le
     if _tells(codes, labels) if is_words else _cuts_into_classes(values, labels):
         return Leak("tells the label by itself", is_certain=False)
     return None
+
+
+def has_leak(rows: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether `find_leak` finds one among many columns of finite numbers, without asking it of each."""
+    some = spread_sample(np.flatnonzero(labels >= 0), _SCREENED_ROWS)
+    values = pd.DataFrame(rows[some] / np.abs(rows[some]).max(axis=0, initial=np.finfo(rows.dtype).tiny))
+    explained = values.groupby(labels[some]).transform("mean").var() / values.var()
+    return any(find_leak(rows[:, at], labels, classes) for at in explained.nlargest(_SUSPECTS).index)
 
 
 def _agreement(

@@ -50,7 +50,7 @@ def as_frame(X: object) -> pd.DataFrame | None:
 
 
 def is_plain(frame: pd.DataFrame) -> bool:
-    """Whether a frame holds only finite numbers, and so needs no encoding."""
+    """Whether a frame holds only finite numbers."""
     dtypes = frame.dtypes.tolist()
     if any(isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "mM" for dtype in dtypes):
         return False
