@@ -14,6 +14,8 @@ SMOOTHING, MAX_ITER, TOL = 0.3, 500, 1e-3
 _PATIENCE = 3  # one short step of L-BFGS is common far from the mode
 _FLAT = 1e-3  # of the negligible gain. In whitened coordinates, half the squared gradient is still to gain.
 ROUNDING = 1e-6  # of a loss summed in float32
+# SciPy's 20 run out on a long straight slope that ends in a sharp corner, as the hinge has on skewed columns.
+_LINE_TRIALS = 100
 
 
 class ModeOptions(NamedTuple):
@@ -37,6 +39,7 @@ def descend(
     `may_stall` accepts a failed line search after some progress.
     """
     values: list[float] = []
+    tried: list[float] = []
     (_, max_iter, tol), steepness = options, np.inf
 
     def negligible(gain: float, value: float) -> bool:
@@ -50,6 +53,7 @@ def descend(
         nonlocal steepness
         value, gradient = objective(x)
         steepness = gradient @ gradient
+        tried.append(value)
         return value, gradient
 
     def after_step(intermediate_result: OptimizeResult) -> None:
@@ -65,10 +69,12 @@ def descend(
             jac=True,
             method="L-BFGS-B",
             callback=after_step,
-            options={"maxiter": max_iter, "ftol": 0, "gtol": 1e-9},
+            options={"maxiter": max_iter, "ftol": 0, "gtol": 1e-9, "maxls": _LINE_TRIALS},
         )
     # A line search also gives up at the mode, where rounding hides any further gain.
-    converged = has_settled() or result.status == 0 or negligible(result.jac @ result.jac / 20, result.fun)
+    reached = values[-1] if values else tried[0]
+    is_rounding = result.status == 2 and negligible(reached - np.min(tried), reached)
+    converged = has_settled() or result.status == 0 or is_rounding
     converged |= may_stall and result.status == 2 and result.nit > 0
     remedy = "Raise max_iter" if result.status == 1 else "Raise smoothing or tol"
     message = (

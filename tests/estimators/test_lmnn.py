@@ -165,3 +165,13 @@ def test_scikit_learn_contract(estimator, check):
 )
 def test_feature_names_and_set_output(check):
     check("LMNN", LMNN())
+
+
+@pytest.mark.parametrize("seed", [3, 9])
+def test_a_skewed_column_does_not_stall_the_search_far_from_the_optimum(seed):
+    rng = np.random.default_rng(seed)
+    kind = rng.integers(5, size=240)
+    revenue = np.where(rng.random(240) < 0.02, 1, rng.lognormal(6 + 5 * (kind == 0), 0.7))
+    rows = np.c_[revenue, np.arange(240) % 3]
+    found, exact = (LMNN(tol=tol).fit(rows, kind).get_mahalanobis_matrix() for tol in (1e-3, 1e-7))
+    np.testing.assert_allclose(found[0, 0], exact[0, 0], rtol=0.5)

@@ -59,7 +59,7 @@ def test_a_forked_child_fits_without_jax_and_refuses_what_would_hang():
 import multiprocessing, bayesdml, toys
 bayesdml.BLMNN(lambda problem, key: problem.mode).fit(*toys.blobs())
 def work():
-    bayesdml.BLMNN().fit(*toys.blobs())
+    print("fitted", bayesdml.BLMNN().fit(*toys.blobs()).components_.ndim, flush=True)
     bayesdml.BLMNN("svi").fit(*toys.blobs())
 child = multiprocessing.get_context("fork").Process(target=work)
 child.start()
@@ -68,7 +68,7 @@ child.join()
     run = subprocess.run(
         [sys.executable, "-c", script], cwd=TESTS, capture_output=True, text=True, timeout=120
     )
-    assert "get_context('spawn')" in run.stderr
+    assert run.stdout == "fitted 2\n" and "get_context('spawn')" in run.stderr
 
 
 def test_the_pass_and_the_search_on_a_device_match_numpys():
@@ -152,8 +152,9 @@ with jax.default_device(jax.devices()[2]):
     assert devices.in_use() == (jax.devices()[2],)
 with jax.set_mesh(jax.make_mesh((3,), ("mine",))):
     model = bayesdml.BLMNN(calibrate=False).fit(*distributed_worker.DATA)
-numpy.save({str(tmp_path / "result.npy")!r}, model.components_)
+numpy.save({str(tmp_path / "result.npy")!r}, model.get_mahalanobis_matrix())
 """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", script], env=environment, cwd=TESTS, check=True)
-    np.testing.assert_allclose(np.load(tmp_path / "result.npy"), alone.components_, atol=2e-3)
+    # Not the components: eigenvectors turn freely where eigenvalues are close, as those of noise columns are.
+    np.testing.assert_allclose(np.load(tmp_path / "result.npy"), alone.get_mahalanobis_matrix(), atol=2e-3)
