@@ -25,7 +25,7 @@ def show_columns(summary: "pd.DataFrame") -> None:
         alike = summary.assign(name=names).groupby(["type", "note"], sort=False)
         rows = [
             (
-                part["name"].iloc[0] + f" and {len(part) - 1:,} more" * (len(part) > 1),
+                part["name"].iloc[0] + (f" and {len(part) - 1:,} more" if len(part) > 1 else ""),
                 kind,
                 part["missing"].sum(),
                 note,

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.features.table.cells import as_text
-from bayesdml.features.table.messages import Places, TableLog, listed, quoted
+from bayesdml.features.table.messages import Places, TableLog, counted, listed, quoted
 from bayesdml.files import limits
 from bayesdml.files.outputs import without_apostrophes
 from bayesdml.files.sheet import Sheet, Source
@@ -133,8 +133,8 @@ def _fitting(
             if len(cells) < fewest or any(map(as_text, cells[width:])):
                 remedy = "Look for a missing cell or an unquoted separator" if fewest else "Name every column"
                 log.refuse(
-                    f"line {number}, which starts with {quoted(as_text(cells[0]))}, has {len(cells)} "
-                    f"cell{'s' * (len(cells) > 1)} but the header has {width}. {remedy}, or delete the line."
+                    f"line {number}, which starts with {quoted(as_text(cells[0]))}, has "
+                    f"{counted(len(cells), 'cell')} but the header has {width}. {remedy}, or delete the line."
                 )
                 continue
             cells = [*cells[:width], *["" if fewest else None] * (width - len(cells))]

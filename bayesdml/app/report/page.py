@@ -156,7 +156,8 @@ def _summary(audit: Audit) -> str:
     if n_blank := (audit.given == "").sum():
         figures["Unlabelled rows"] = f"{n_blank:,}"
     items = "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in figures.items())
-    return f"<dl>{items}</dl>" + "<p>A row's given label is its commonest answer.</p>" * (crowd is not None)
+    remark = "" if crowd is None else "<p>A row's given label is its commonest answer.</p>"
+    return f"<dl>{items}</dl>{remark}"
 
 
 def _findings(audit: Audit) -> str:

@@ -54,13 +54,15 @@ def noise_matrix(audit: Audit) -> str:
         *(f'<th scope="col">{user_text(classes[at], SHORT_TEXT)}</th>' for at in shown),
     ]
     upright = len(shown) * max(len(classes[at]) for at in shown) > 80
-    note = f" Shown are the {len(shown)} most confused of {len(classes):,} classes." * (
-        len(shown) < len(classes)
+    note = (
+        f" Shown are the {len(shown)} most confused of {len(classes):,} classes."
+        if len(shown) < len(classes)
+        else ""
     )
     return (
         "<h2>Noise matrix</h2>\n<p>For each true class (row), the estimated percentage that was given each "
         f"label (column). Blue is right and orange is wrong; a dot is under 0.5%.{note}</p>\n"
-        + html_table("matrix", heads, rows, "upright" * upright)
+        + html_table("matrix", heads, rows, "upright" if upright else "")
     )
 
 
@@ -93,7 +95,7 @@ def annotators(audit: Audit) -> str:
     ]
     heads = ["<th>Annotator</th>", '<th class="number">Answers</th>', '<th class="number">Right</th>']
     heads += ["<th>90% interval</th>", "<th>Commonest slip</th>"]
-    part = f" Shown are {len(shown)} of {len(found):,}." * (len(shown) < len(found))
+    part = f" Shown are {len(shown)} of {len(found):,}." if len(shown) < len(found) else ""
     return (
         "<h2>Annotators</h2>\n<p>The estimated share of each one's answers that is right, with the most "
         f"surely weak first. A slip is an answer against the suggested label.{part}</p>\n"
@@ -132,7 +134,7 @@ def rows_to_check(audit: Audit) -> str:
         + f'<td class="number">{percent(audit.suggested_proba[row])}</td>'
         for row in chosen
     ]
-    heads = [ROW_HEAD, *["<th>Id</th>"] * (ids is not None)]
+    heads = [ROW_HEAD] if ids is None else [ROW_HEAD, "<th>Id</th>"]
     heads += [f"<th>{'Given' if audit.table.crowd is None else 'Answers'}</th>", "<th>Suggested</th>"]
     return (
         "<h2>Rows to check next</h2>\n<p>The suggestion itself is least sure here, or stands for several "
@@ -146,10 +148,10 @@ def _answers(audit: Audit, row: int | np.integer) -> str:
         return user_text(audit.given[row], SHORT_TEXT)
     counts = Counter(crowd["label"][crowd["row"] == row])
     shown = [
-        user_text(label, SHORT_TEXT) + f"&nbsp;&times;&nbsp;{count}" * (count > 1)
+        user_text(label, SHORT_TEXT) + (f"&nbsp;&times;&nbsp;{count}" if count > 1 else "")
         for label, count in counts.most_common(_MOST_ANSWERS)
     ]
-    return ", ".join(shown + ["&hellip;"] * (len(counts) > len(shown))) or "<i>none</i>"
+    return ", ".join([*shown, "&hellip;"] if len(counts) > len(shown) else shown) or "<i>none</i>"
 
 
 # Class means of this many rows rank the columns well. A kernel must map them again for every column.
@@ -205,11 +207,11 @@ def column_table(shares: pd.DataFrame) -> str:
         for name, each in used[:_MOST_COLUMNS].iterrows()
     ]
     heads = ["<th>Column</th>", "<th>Parts the classes</th>", "<th>All distance</th>", "<th>Read as</th>"]
-    rest = f" Shown are the first {_MOST_COLUMNS} of {len(used):,}." * (len(used) > _MOST_COLUMNS)
+    rest = f" Shown are the first {_MOST_COLUMNS} of {len(used):,}." if len(used) > _MOST_COLUMNS else ""
     left_out = "; ".join(
         f"{user_text(name)} ({escaped(note)})" for name, note in unused.note[:_MOST_COLUMNS].items()
     )
-    more = f", and {len(unused) - _MOST_COLUMNS:,} more" * (len(unused) > _MOST_COLUMNS)
+    more = f", and {len(unused) - _MOST_COLUMNS:,} more" if len(unused) > _MOST_COLUMNS else ""
     return (
         "<h2>Columns that carry the metric</h2>\n<p>Each column's share of the squared distance between the "
         f"classes' centres, and between any two rows. Related columns split their share.{rest}</p>\n"

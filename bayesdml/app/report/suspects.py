@@ -22,7 +22,9 @@ def misspellings(audit: Audit) -> str:
         :MOST_ROWS
     ]:
         meant = pd.Series(audit.metric.inferred_labels_[own]).value_counts().index
-        names = [_name(audit, row) for row in own[:_OPEN_ROWS]] + ["&hellip;"] * (len(own) > _OPEN_ROWS)
+        names = [_name(audit, row) for row in own[:_OPEN_ROWS]]
+        if len(own) > _OPEN_ROWS:
+            names.append("&hellip;")
         lines.append(
             f"<td>{user_text(spelling)}</td><td>{', '.join(map(user_text, meant))}</td>"
             f'<td class="number">{len(own):,}</td><td>{", ".join(names)}</td>'
@@ -38,7 +40,7 @@ def suspects(audit: Audit, columns: list[str]) -> str:
     n_suspects = int((metric.mislabel_proba_[order] > 0.5).sum())
     shown = order[: np.clip(n_suspects, _FEWEST_ROWS, MOST_ROWS)]
     shown = shown[metric.mislabel_proba_[shown] > 0]
-    besides = "other " * (n_suspects < audit.n_suspects)
+    besides = "other " if n_suspects < audit.n_suspects else ""
     if not len(shown):
         return f"<h2>Suspects</h2>\n<p>No {besides}label is in doubt.</p>"
     inferred = metric.inferred_labels_
@@ -62,7 +64,7 @@ def suspects(audit: Audit, columns: list[str]) -> str:
             + f'<td class="number" data-name="Chance wrong">{percent(metric.mislabel_proba_[row])}</td>'
             + f'<td class="why"><ul>{neighbours}</ul>{why}</td>'
         )
-    heads = [ROW_HEAD, *["<th>Id</th>"] * (ids is not None)]
+    heads = [ROW_HEAD] if ids is None else [ROW_HEAD, "<th>Id</th>"]
     heads += ["<th>Given label</th>", "<th>Suggested label</th>", '<th class="number">Chance wrong</th>']
     heads += ["<th>Nearest rows</th>"]
     hint = " To compare their values here, add --report-values."
@@ -126,7 +128,8 @@ def _comparison(
     ]
     heads = "".join(f"<th>{user_text(name, SHORT_TEXT)}</th>" for name in values.features)
     return (
-        f'<details{" open" * is_open}><summary>Values</summary><div class="scroll"><table class="values">'
+        f"<details{' open' if is_open else ''}><summary>Values</summary>"
+        '<div class="scroll"><table class="values">'
         f"<thead><tr><th></th>{heads}</tr></thead><tbody>{''.join(lines)}</tbody></table></div></details>"
     )
 
@@ -141,7 +144,9 @@ def _extent(n_suspects: int, n_shown: int, besides: str) -> str:
         return f"The first {n_shown:,} of {n_suspects:,} {besides}suspects; the audit's table lists them all."
     if n_suspects == 0:
         return f"No {besides}label is more likely wrong than right; these are the least certain."
-    return "Most suspect first." + " The last are more likely right than wrong." * (n_suspects < n_shown)
+    if n_suspects < n_shown:
+        return "Most suspect first. The last are more likely right than wrong."
+    return "Most suspect first."
 
 
 # More dots would hide each other, and slow the browser.
@@ -177,7 +182,7 @@ def row_map(audit: Audit) -> str:
     items = "".join(
         f'<li><span class="dot" style="background:{colour}"></span>{name}</li>' for colour, name in legend
     )
-    part = f" Shown are {len(rows):,} of {len(audit.table):,} rows." * (len(rows) < len(audit.table))
+    part = f" Shown are {len(rows):,} of {len(audit.table):,} rows." if len(rows) < len(audit.table) else ""
     return (
         "<h2>Map of the rows</h2>\n<p>The two directions of the learned metric that part the classes most, "
         "so rows that overlap here may be apart in others. Dots have the colour of their likeliest class. "
