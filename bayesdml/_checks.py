@@ -1,10 +1,12 @@
-"""Checks on settings, each with an error that says what is allowed."""
+"""Checks on settings and sizes, each with an error that says what is allowed."""
 
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
 
 import numpy as np
+
+_MOST_NUMBERS = 2**27  # 1 GB of float64
 
 
 def check_integer(name: str, value: object, minimum: int = 1) -> int:
@@ -49,3 +51,19 @@ def as_generator(random_state: object) -> np.random.Generator:
     if isinstance(random_state, np.random.Generator):
         return random_state
     return np.random.default_rng(check_integer("random_state", random_state, 0))
+
+
+def check_dims(what: str, n_dims: int, limit: int, other: str = "inference='svi' or 'laplace'") -> None:
+    if n_dims > limit:
+        raise ValueError(
+            f"{what} is limited to {limit} working dimensions, but there are {n_dims}. "
+            f"Set max_dims={limit} or lower, or use {other}."
+        )
+
+
+def check_memory(what: str, n_numbers: int, remedy: str) -> None:
+    if n_numbers > _MOST_NUMBERS:
+        raise ValueError(
+            f"{what} would take {n_numbers / 2**27:.1f} GB, over the limit of {_MOST_NUMBERS / 2**27:g} GB. "
+            f"{remedy}."
+        )

@@ -15,7 +15,7 @@ from sklearn.utils.extmath import row_norms
 
 from bayesdml.estimators.ddml import DDML
 from bayesdml.evaluation import clustering_accuracy, clustering_nmi, knn_accuracy, pair_average_precision
-from bayesdml.numerics.comparisons import sample_pairs
+from bayesdml.numerics.splits import sample_pairs
 from benchmarks.common import ROOT, load_set, rows_per_class
 
 WORDS = 5000

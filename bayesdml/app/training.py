@@ -16,7 +16,7 @@ from bayesdml.app.tables import crowds
 from bayesdml.app.tables.table import Table
 from bayesdml.features.columns import EncodedRows
 from bayesdml.features.table.encoder import checked_types
-from bayesdml.inference.registry import BACKENDS, backend_class
+from bayesdml.inference.registry import BACKENDS
 from bayesdml.models.registry import LIKELIHOODS, PRIORS
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def read_recipe(path: str | os.PathLike[str]) -> "Estimator":
         for part, known in (("inference", BACKENDS), ("prior", PRIORS), ("likelihood", LIKELIHOODS)):
             if isinstance(options := params.get(part), dict):
                 name = check_choice(f"params.{part}.name", options.pop("name", None), known)
-                kind = (PRIORS | LIKELIHOODS).get(name) or backend_class(name)
+                kind = (PRIORS | LIKELIHOODS).get(name) or BACKENDS[name]
                 params[part] = kind(**_settings(options, kind))
         return estimator(**params)
     except ValueError as error:

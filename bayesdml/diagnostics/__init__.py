@@ -40,4 +40,3 @@ if TYPE_CHECKING:
         plot_metric,
     )
     from bayesdml.diagnostics.study_plots import plot_answers, plot_items
-    from bayesdml.estimators.comparison import compare_inference

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesdml import __version__
+from bayesdml._checks import check_memory
 from bayesdml._findings import Finding, announce
 from bayesdml._types import Features
 from bayesdml.fitting.result import Fit
-from bayesdml.fitting.settings import Settings
-from bayesdml.inference.base import check_memory
+from bayesdml.inference.base import path_of
 from bayesdml.numerics.symmetric import quadratic_form, unpack
 from bayesdml.posterior.base import Draws
 from bayesdml.queries.answers import DRAWS, first_chances, has_answers, observations, under_draws
@@ -55,9 +55,12 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
     elif request.matrix:
         check_memory("The matrix's draws", DRAWS * source.posterior.mean.size, "Use posterior_.sample")
         draws = source.posterior.as_draws(DRAWS, rng)
-    is_built_in = isinstance(fit.settings, Settings) and fit.settings.backend.is_built_in
     # What the user's own code did with the prior cannot be seen from here.
-    prior = fit.problem.path.prior(fit.problem, _PRIOR_DRAWS, fit.seed) if is_built_in else None
+    prior = (
+        path_of(fit.problem.model).prior(fit.problem, _PRIOR_DRAWS, fit.seed)
+        if fit.settings.is_built_in
+        else None
+    )
     groups: dict[str, Group] = {
         "posterior": dict((draws and draws.hyperparameters) or {}),
         "prior": dict((prior and prior.hyperparameters) or {}),
@@ -88,8 +91,8 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
 
     data = from_groups({name: group for name, group in groups.items() if group}, dims, coords)
     if pointwise:
-        assert draws is not None and isinstance(fit.settings, Settings)
-        announce([_OVERWEIGHT] * ((fit.settings.design.weight or 1) > 1))
+        assert draws is not None
+        announce([_OVERWEIGHT] * (fit.settings.power > 1))
         answers = _answers(fit, draws, None if prior is None else prior.as_draws(_PRIOR_DRAWS, rng), rng)
         # Built apart, since ArviZ gives a name the same dimensions in every group, the user's sites included.
         others = from_groups(answers, _OF_ANSWERS)

@@ -19,8 +19,8 @@ from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import Settings
 from bayesdml.inference.base import Solver
 from bayesdml.inference.convergence import mixing, mixing_problems
-from bayesdml.inference.registry import backend_class
-from bayesdml.numerics import neighbours
+from bayesdml.inference.registry import BACKENDS
+from bayesdml.numerics import neighbours, splits
 from bayesdml.numerics.comparisons import Trials
 from bayesdml.queries.answers import log_chances
 from bayesdml.queries.distances import DistanceDistribution, Predictive
@@ -77,34 +77,21 @@ class Split:
         return self.queries[first], self.X[second]
 
 
-def _some_rows(codes: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    held_out = np.zeros(len(codes), dtype=bool)
+def _some_rows(codes: np.ndarray, units: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    is_held = splits.held_out(units, share, rng, codes)
     for code in range(codes.max() + 1):
-        members = rng.permutation(np.flatnonzero(codes == code))
-        held_out[members[2:][: round(share * len(members))]] = True
-    return held_out
-
-
-def _some_groups(codes: np.ndarray, groups: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    by_group = np.split(codes[np.argsort(groups, kind="stable")], np.cumsum(np.bincount(groups))[:-1])
-    left, taken, wanted = np.bincount(codes[codes >= 0]), [], share * np.sum(codes >= 0)
-    for group in rng.permutation(len(by_group)):
-        classes, counts = np.unique(by_group[group][by_group[group] >= 0], return_counts=True)
-        if len(classes) and (left[classes] - counts >= 2).all():
-            left[classes] -= counts
-            taken.append(group)
-            if (wanted := wanted - counts.sum()) <= 0:
-                break
-    return np.isin(groups, taken)
+        while np.count_nonzero(~is_held & (codes == code)) < 2 and (rows := is_held & (codes == code)).any():
+            is_held &= units != units[rows.argmax()]
+    return is_held & np.isin(units, units[codes >= 0])
 
 
 def split_labels(
     X: Features, evidence: Evidence, groups: np.ndarray | None, share: float, rng: np.random.Generator
 ) -> Split:
     """Every class keeps two rows to form triplets with. Unlabelled rows train, unless their group is out."""
-    codes = evidence.classes_of_rows()
-    assert codes is not None
-    held_out = _some_rows(codes, share, rng) if groups is None else _some_groups(codes, groups, share, rng)
+    if (codes := evidence.classes_of_rows()) is None:
+        raise ValueError(f"compare_inference cannot score {evidence.noun} alone. Give dissimilar pairs too.")
+    held_out = _some_rows(codes, np.arange(len(codes)) if groups is None else groups, share, rng)
     if not held_out.any() and groups is not None:
         raise ValueError("No group can be held out without emptying a class. Use smaller groups, or none.")
     if not held_out.any():
@@ -186,7 +173,9 @@ def compare_backends(
     rng: np.random.Generator,
 ) -> tuple[pd.DataFrame, dict[tuple[str, int], Fit]]:
     """Return the table that `compare_inference` documents, and the fits, both by backend and run."""
-    shared = stages.prepare(settings, split.X, split.evidence, seeds[0], split.groups)
+    shared = stages.prepare(
+        settings.resolved(split.X, split.evidence), split.X, split.evidence, seeds[0], split.groups
+    )
     pairs = split.pairs(shared.mapped.space.embed, n_pairs, rng)
     records: dict[tuple[str, int], Record] = {}
     results: dict[tuple[str, int], Fit] = {}
@@ -194,7 +183,8 @@ def compare_backends(
         for run, seed in enumerate(seeds):
             try:
                 with stopwatch() as times:
-                    fit = stages.finish(replace(settings, inference=backend), replace(shared, seed=seed))
+                    plan = replace(settings, inference=backend).resolved(split.X, split.evidence)
+                    fit = stages.finish(plan, replace(shared, seed=seed))
                 records[name, run] = _record(fit, times, pairs) | split.score(fit)
                 results[name, run] = fit
             except (ValueError, FloatingPointError, MemoryError) as error:
@@ -225,7 +215,7 @@ def _best_reference(named: dict[str, Solver], results: dict[tuple[str, int], Fit
     uncertain = [name for (name, run), fit in results.items() if run == 0 and fit.posterior.has_spread]
     # A backend that "auto" gave the hinge is no yardstick for those that ran the user's model.
     general = [name for name in uncertain if not results[name, 0].problem.model.is_conjugate] or uncertain
-    best = [name for kind in _BEST_REFERENCES for name in general if type(named[name]) is backend_class(kind)]
+    best = [name for kind in _BEST_REFERENCES for name in general if type(named[name]) is BACKENDS[kind]]
     return next(iter(best + general), None)
 
 

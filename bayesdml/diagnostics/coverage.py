@@ -6,29 +6,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.neighbors import NearestNeighbors
 
 from bayesdml._checks import as_generator, check_integer, check_number
 from bayesdml._findings import progress_bar
 from bayesdml._types import Features, RandomState, TableLike
-from bayesdml.evidence.judgements import Judgements
-from bayesdml.evidence.matches import Matches
 from bayesdml.evidence.registry import by_position
-from bayesdml.fitting.calibration import MIN_ROWS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from bayesdml.estimators.blmnn import BLMNN
-
 LEVELS = (0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95)
-_QUERY_SHARE, _MOST_QUERIES = 0.1, 500  # more pairs would not help: the fits' own spread limits the precision
-_FEWEST_JUDGEMENTS = 25  # in a set; with fewer, every fit is the prior, and they agree for that reason
 
 
 def check_coverage(
-    estimator: "BLMNN",
+    estimator: BaseEstimator,
     X: TableLike,
     y: ArrayLike | None = None,
     *,
@@ -77,14 +70,9 @@ def check_coverage(
     n_sets, rng = check_integer("n_sets", n_sets, 3), as_generator(random_state)
     levels = [check_number("each level", level, 0, 1) for level in levels]
     rows, evidence = clone(estimator)._read(X, y=y, **judgements)
-    if isinstance(evidence, Judgements):
-        queries, sets = _sets_of_judgements(rows, evidence, by_position(X, judgements), n_sets, rng)
-    elif isinstance(evidence, Matches):
-        queries, sets = _sets_of_matches(rows, evidence, n_sets, rng)
-    elif judgements:
+    if judgements and evidence.classes_of_rows() is not None:
         raise ValueError(f"check_coverage takes labels y or judgements, but not {min(judgements)}.")
-    else:
-        queries, sets = _sets_of_rows(rows, evidence.classes_of_rows(), n_sets, rng)
+    asked, sets = evidence.training_sets(rows, by_position(X, judgements), n_sets, rng)
     models = []
     with progress_bar("training sets", n_sets, estimator.progress) as bar:
         for arguments in sets:
@@ -92,60 +80,11 @@ def check_coverage(
             model = clone(estimator).set_params(column_types=None, random_state=seed)
             models.append((model if judgements else model.set_params(unlabeled=-1)).fit(**arguments))
             bar.update()
-    return coverage_of(models, queries, levels)
-
-
-def _sets_of_rows(
-    X: Features, labels: np.ndarray, n_sets: int, rng: np.random.Generator
-) -> tuple[Features, list[dict[str, Features]]]:
-    n_queries = min(int(_QUERY_SHARE * len(labels)), _MOST_QUERIES)
-    size = (len(labels) - n_queries) // n_sets
-    if size < MIN_ROWS:
-        raise ValueError(
-            f"{len(labels)} rows leave only {size} for each of {n_sets} training sets, and each needs "
-            f"{MIN_ROWS}. Lower n_sets (3 at least), or add rows."
-        )
-    order = rng.permutation(len(labels))
-    parts = order[n_queries:][: n_sets * size].reshape(n_sets, size)
-    return X[order[:n_queries]], [{"X": X[part], "y": labels[part]} for part in parts]
-
-
-def _sets_of_matches(
-    X: Features, matches: Matches, n_sets: int, rng: np.random.Generator
-) -> tuple[Features, list[dict[str, Features]]]:
-    """Rows that are joined by matches stay together."""
-    units = matches.units()
-    order = rng.permutation(units.max() + 1)
-    held, rest = np.split(order, [int(_QUERY_SHARE * len(order))])
-    parts = [np.flatnonzero(np.isin(units, part)) for part in np.array_split(rest, n_sets)]
-    sets = [matches.subset(part) for part in parts]
-    if (size := min(np.count_nonzero(each.weights) for each in sets)) < _FEWEST_JUDGEMENTS:
-        raise ValueError(
-            f"The matches leave only {size} for one of {n_sets} training sets, and each needs "
-            f"{_FEWEST_JUDGEMENTS}. Lower n_sets (3 at least), or add matches."
-        )
-    return X[rng.permutation(np.flatnonzero(np.isin(units, held)))[:_MOST_QUERIES]], [
-        {"X": X[part], "similar": each.pairs, "weights": each.weights}
-        for part, each in zip(parts, sets, strict=True)
-    ]
-
-
-def _sets_of_judgements(
-    X: Features, evidence: Judgements, given: dict[str, ArrayLike], n_sets: int, rng: np.random.Generator
-) -> tuple[Features, list[dict[str, Features]]]:
-    counted = np.flatnonzero(evidence.trials.weights)
-    if (size := len(counted) // n_sets) < _FEWEST_JUDGEMENTS:
-        raise ValueError(
-            f"{len(counted)} judgements leave only {size} for each of {n_sets} training sets, and each needs "
-            f"{_FEWEST_JUDGEMENTS}. Lower n_sets (3 at least), or add judgements."
-        )
-    parts = np.sort(rng.permutation(counted)[: n_sets * size].reshape(n_sets, size))
-    sets = [{"X": X, **evidence.arguments_at(given, part)} for part in parts]
-    return X[rng.permutation(X.shape[0])[:_MOST_QUERIES]], sets
+    return coverage_of(models, rows[asked], levels)
 
 
 def coverage_of(
-    models: Sequence["BLMNN"], queries: Features, levels: Sequence[float] = LEVELS
+    models: Sequence[BaseEstimator], queries: Features, levels: Sequence[float] = LEVELS
 ) -> pd.DataFrame:
     """Tabulate the coverage of models fitted on independent sets, for pairs of shuffled rows."""
     mapped = models[0].transform(queries)

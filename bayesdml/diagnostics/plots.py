@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING, TypeAlias
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,17 +10,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayesdml._checks import check_integer
 from bayesdml._types import TableLike
 from bayesdml.numerics.symmetric import row_dot
 
-if TYPE_CHECKING:
-    from bayesdml.estimators.blmnn import BLMNN
-    from bayesdml.estimators.classifier import BLMNNClassifier
-
-Model: TypeAlias = "BLMNN | BLMNNClassifier"
 _MARKERS = "osD^vP*X<>"
 _ANNOTATED_FEATURES = 8  # beyond this the text no longer fits its cell
 
@@ -30,7 +25,7 @@ def new_axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
     return plt.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
 
 
-def fitted_metric(model: Model) -> "BLMNN":
+def fitted_metric(model: BaseEstimator) -> BaseEstimator:
     if getattr(model, "_KIND", None) not in ("blmnn", "classifier"):
         raise ValueError(f"This plot needs a BLMNN or a BLMNNClassifier; got a {type(model).__name__}.")
     check_is_fitted(model)
@@ -38,7 +33,7 @@ def fitted_metric(model: Model) -> "BLMNN":
 
 
 def plot_distances(
-    model: Model,
+    model: BaseEstimator,
     A: TableLike,
     B: TableLike,
     *,
@@ -81,7 +76,7 @@ def plot_distances(
     return ax
 
 
-def plot_metric(model: Model, *, max_features: int = 20, ax: Axes | None = None) -> Axes:
+def plot_metric(model: BaseEstimator, *, max_features: int = 20, ax: Axes | None = None) -> Axes:
     """Draw the posterior mean matrix (n_features, n_features), crossing out the entries it is unsure of.
 
     Entries are per standard deviation of each feature, so they do not depend on units. An entry is crossed
@@ -139,7 +134,7 @@ def _column_norms(matrix: np.ndarray) -> np.ndarray:
     return np.where(norms > 0, norms, 1)
 
 
-def plot_learning_curve(model: Model, *, ax: Axes | None = None) -> Axes:
+def plot_learning_curve(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     """Draw the backend's trace (n,): its objective, ELBO or log posterior as the run went on.
 
     Examples
@@ -217,7 +212,7 @@ _LONGEST_NAME = 14  # characters that fit beside or above a panel
 
 
 def plot_annotators(
-    model: Model, annotators: Sequence[object] | None = None, *, max_classes: int = 12
+    model: BaseEstimator, annotators: Sequence[object] | None = None, *, max_classes: int = 12
 ) -> Figure:
     """Draw `annotator_confusion` for several annotators, a panel for each, after a fit on `answers`.
 

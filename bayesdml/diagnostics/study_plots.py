@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Ellipse
+from sklearn.base import BaseEstimator
 
 from bayesdml._checks import check_integer, check_number
 from bayesdml._findings import UnavailableError
 from bayesdml._types import TableLike
-from bayesdml.diagnostics.plots import Model, fitted_metric, new_axes
+from bayesdml.diagnostics.plots import fitted_metric, new_axes
 from bayesdml.queries.answers import (
     equal_draws,
     first_chances,
@@ -27,7 +28,7 @@ _SIDES = [(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1)]
 
 
 def plot_items(
-    model: Model,
+    model: BaseEstimator,
     X: TableLike,
     *,
     probability: float = 0.9,
@@ -116,7 +117,9 @@ def _label(ax: Axes, points: np.ndarray, labels: list[str]) -> None:
         ).set_in_layout(False)
 
 
-def plot_answers(model: Model, *, n_bins: int = 10, probability: float = 0.9, ax: Axes | None = None) -> Axes:
+def plot_answers(
+    model: BaseEstimator, *, n_bins: int = 10, probability: float = 0.9, ax: Axes | None = None
+) -> Axes:
     """Draw how often answers were given, against their predicted probability, with the predictive band.
 
     Each possible answer to each of the fit's judgements falls in one of `n_bins` even bins. The band holds,

@@ -11,9 +11,8 @@ from sklearn.preprocessing import KernelCenterer
 from bayesdml._findings import Finding, UnavailableError
 from bayesdml.features.scaling import is_clear_gain
 from bayesdml.fitting.held_out import held_out_scores
-from bayesdml.fitting.modelling import are_equidistant
+from bayesdml.fitting.plan import are_equidistant
 from bayesdml.fitting.result import Fit
-from bayesdml.fitting.settings import Settings
 from bayesdml.inference.convergence import MOST_PARETO_K, mixing, mixing_problems, pareto_k, watched_values
 from bayesdml.inference.problem import Problem
 from bayesdml.numerics.comparisons import Trials, some_differences
@@ -80,8 +79,7 @@ def diagnose(fit: Fit) -> Verdict:
 
 def _benefit(fit: Fit) -> Verdict:
     """A refit that is known to be cheap and free of side effects says whether learning helped."""
-    is_cheap = isinstance(fit.settings, Settings) and not fit.settings.backend.is_random(fit.problem.model)
-    if not is_cheap or (scores := held_out_scores(fit)) is None:
+    if fit.settings.runs_jax(fit.problem.model) or (scores := held_out_scores(fit)) is None:
         return Verdict({}, (), ())
     (learned, plain), losses = scores.mean(axis=1), scores[1] - 1.0 * scores[0]
     figures = {"held_out_learned": float(learned), "held_out_plain": float(plain)}
@@ -125,7 +123,7 @@ def judge(problem: Problem, posterior: Posterior, calibrated: bool, seed: int) -
 
 def _pareto_k(problem: Problem, q: Posterior, rng: np.random.Generator) -> dict[str, float]:
     """Use the approximation as an importance proposal for the exact posterior (Yao et al. 2018)."""
-    can_score = problem.path.is_matrix and problem.n_dims <= _MOST_PARETO_DIMS and len(problem.rows)
+    can_score = problem.model.is_conjugate and problem.n_dims <= _MOST_PARETO_DIMS and len(problem.rows)
     if not can_score or (scored := q.scored_draws(_DRAWS, rng)) is None:
         return {}
     from bayesdml.inference.latent import log_density

@@ -113,7 +113,7 @@ def compare_inference(
     )
     settings, seed = base._checked_settings(), int(rng.integers(2**31))
     rows, known = base._read(X, y=y, **evidence)
-    settings, related = settings.for_input(rows, known), read_groups(groups, rows.shape[0])
+    related = read_groups(groups, rows.shape[0])
     if isinstance(known, Judgements):
         split = replace(split_judgements(rows, known, share, rng), groups=related)
     else:

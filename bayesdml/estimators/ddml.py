@@ -151,8 +151,7 @@ class DDML(MetricLearner):
             rng, table = as_generator(self.random_state), read_training(self, X, y)
             rows, of_columns = table.features, table.findings
             evidence = _read_evidence(rows.shape[0], y, similar, dissimilar)
-            n_classes = len(evidence.labelling.classes) if isinstance(evidence, Labels) else 0
-            settings = settings.sized(rows.shape[1], n_classes)
+            settings = settings.resolved(rows, evidence)
             fit = stages.fit(
                 settings, rows, evidence, int(rng.integers(2**31)), None, read_groups(groups, rows.shape[0])
             )

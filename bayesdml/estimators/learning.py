@@ -15,7 +15,6 @@ from bayesdml.diagnostics.verdict import check_answers
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.validation import read_training
 from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.reading import read_groups
 from bayesdml.evidence.registry import by_position, read_evidence
 from bayesdml.fitting.advice import lost_spread
@@ -85,7 +84,7 @@ class BLMNNSettings(Estimator):
         rows, arguments = table.features, by_position(X, arguments)
         announce(table.findings)
         evidence = read_evidence(rows.shape[0], settings.fixed_rate, self.unlabeled, **arguments)
-        settings.check_input(rows, evidence)
+        settings.resolved(rows, evidence)
         return rows, evidence
 
 
@@ -108,7 +107,7 @@ def learning(
     options = vars(estimator)
     rng = as_generator(options["random_state"])
     before = options.get("_columns_") if options.get("warm_start") else None
-    start = None if before is None else estimator._result().head_start
+    start = None if before is None else estimator._result().warm_start
     with estimator._all_or_nothing():
         table = read_training(estimator, X, arguments.get("y"), arguments.get("answers"))
         rows, of_columns = table.features, table.findings
@@ -118,9 +117,8 @@ def learning(
             start = start if np.array_equal(old, new) else None
         arguments = by_position(X, arguments)
         evidence = read_evidence(rows.shape[0], settings.fixed_rate, options.get("unlabeled"), **arguments)
-        settings = settings.for_input(rows, evidence)
-        settings.check_input(rows, evidence)
-        if start is not None and settings.feature_kernel.makes_features:
+        plan = settings.resolved(rows, evidence)
+        if start is not None and plan.kernel.makes_features:
             start, of_columns = None, (*of_columns, _NO_WARM_START)
         if start is not None and start.axes.shape[1] != rows.shape[1]:
             raise ValueError(
@@ -130,11 +128,9 @@ def learning(
         early = [Finding("warning", index.NO_FAISS)] * index.lacks_faiss(rows.shape[0])
         announce(early)  # before the slow search, which the user may rather stop
         fit = fit_together(
-            settings,
+            plan,
             rows,
-            replace(evidence, needs_predictor=True)
-            if classifies and isinstance(evidence, Labels)
-            else evidence,
+            evidence.for_classifier() if classifies else evidence,
             rng,
             start,
             read_groups(groups, rows.shape[0]),

@@ -12,9 +12,9 @@ from bayesdml._findings import Finding, UnavailableError, announce
 from bayesdml._types import Features, RandomState, TableLike
 from bayesdml.estimators.gallery import Gallery
 from bayesdml.estimators.metric import MetricLearner
-from bayesdml.evidence.judgements import Judgements, Study
+from bayesdml.evidence.base import Study, check_covariates
+from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.registry import by_position, read_evidence
-from bayesdml.fitting.modelling import check_covariates
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.comparisons import PERSON
 from bayesdml.queries.answers import as_seen_by, equal_draws, log_chances, names_of, people_table, prob_chosen
@@ -240,7 +240,7 @@ class StudyQueries(PosteriorQueries):
 
 def _check_scorable(fit: Fit, evidence: Judgements) -> None:
     model, covariates = fit.problem.model, evidence.trials.covariates
-    check_covariates(model.likelihood, evidence)
+    check_covariates(model.likelihood, covariates)
     if (
         fit.study
         and fit.study.edges is not None
@@ -254,8 +254,8 @@ def _check_scorable(fit: Fit, evidence: Judgements) -> None:
         and covariates[PERSON].max() >= model.n_people
     ):
         raise ValueError("Your likelihood reads person, so it can score only the people of the fit.")
-    unused = covariates.keys() - {*model.likelihood.covariates_read, *[PERSON] * model.n_people}
-    names = ("people" if name == PERSON else f"covariates[{name!r}]" for name in sorted(unused))
+    unused = evidence.unread_covariates(model)
+    names = ("people" if name == PERSON else f"covariates[{name!r}]" for name in unused)
     announce(
         Finding("warning", f"{name} has no effect, as the fit had none; leave it out.") for name in names
     )

@@ -6,12 +6,32 @@ import numpy as np
 import pandas as pd
 
 from bayesdml._types import Features
-from bayesdml.evidence.base import Evidence, NoComparisonsError, judge_by_labels
-from bayesdml.features.scaling import Judge
+from bayesdml.evidence.base import Design, Evidence, NoComparisonsError, scorer_by_labels
+from bayesdml.features.scaling import Scorer
+from bayesdml.features.scatter import class_root
 from bayesdml.features.screening import rows_at
+from bayesdml.features.space import Mapped
+from bayesdml.models.base import Likelihood
 from bayesdml.numerics import neighbours
-from bayesdml.numerics.comparisons import Triplets, euclidean_gaps
+from bayesdml.numerics.comparisons import ALTERNATIVE, CHOSEN, Comparisons, Pools, Triplets, euclidean_gaps
 from bayesdml.numerics.symmetric import tapered_factor
+
+# The classes' own part puts most of its variance between classes, so this multiple of it leaves neighbours at
+# a squared distance of 1 to 2, and a third of the triplets inside the margin for the hinge to work on.
+CLASS_MEAN_SCALE = 3.0
+POOL_ROWS = 600  # a pass takes time in proportion to this
+_CLASSMATES = 20  # rows of a class that are dealt together, so that with many classes they still meet
+# Rows of known classes repeat each other, so more add time and next to nothing that new rows need.
+_MOST_ROWS = 6000
+# Triplets that share an anchor are far from independent, so together they count as this many.
+_ANCHOR_WEIGHT = 5.0
+# Beside a prior mean from the classes they count for less, and no more in all than this many anchors' do.
+# Triplets know only of near neighbours, so however many there are, they must not drown what the prior knows.
+WEIGHT_BESIDE_CLASSES, _MOST_FULL_ANCHORS = 1.5, 3000
+# Those may still be shared among this many, beyond which more add time and next to no steadiness.
+_MOST_ANCHORS = 20_000
+# A target further than this many median squared lengths has its pull capped, as an outlier's should be.
+_LONG_EDGE = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +47,38 @@ class Classes(Evidence):
     def classes_of_rows(self) -> np.ndarray:
         return self.labels
 
-    def judge(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Judge:
-        return judge_by_labels(X, centre, self.labels, rng)
+    @property
+    def count(self) -> int:
+        return len(self.labels)
+
+    @property
+    def information(self) -> float:
+        """Labels that err at a rate r among C classes carry (1 - r C / (C - 1))^2 of it."""
+        doubt = 1 - self.confidence[self.labels >= 0].mean()
+        return float(1 - doubt * (n := self.labels.max() + 1) / max(n - 1, 1)) ** 2
+
+    def prior_mean(self, rows: np.ndarray, seed: int, is_on_own_axes: bool) -> np.ndarray:
+        """Return a nearly Euclidean matrix plus a multiple of PLDA's."""
+        if is_on_own_axes:
+            return CLASS_MEAN_SCALE * np.eye(rows.shape[1])
+        known, rng = self.subset(part := np.flatnonzero(self.labels >= 0)), np.random.default_rng([seed, 3])
+        root = class_root(rows_at(rows, part), known.labels, known.confidence, known.groups, rng)
+        return CLASS_MEAN_SCALE * root @ root.T
+
+    def comparisons(
+        self,
+        mapped: Mapped,
+        likelihood: Likelihood,
+        design: Design,
+        mean: np.ndarray | None,
+        rng: np.random.Generator,
+    ) -> Comparisons:
+        if likelihood.takes_pools:
+            return pools_of_classes(self, rng, design.weight)
+        return triplets_of(design, mapped.metric_rows, self, mean, mapped.searched)
+
+    def scorer(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Scorer:
+        return scorer_by_labels(X, centre, self.labels, rng)
 
     def subset(self, part: np.ndarray) -> "Classes":
         return Classes(
@@ -36,68 +86,51 @@ class Classes(Evidence):
         )
 
 
-# Triplets that share an anchor are far from independent, so together they count as this many.
-_ANCHOR_WEIGHT = 5.0
-# Beside a prior mean from the classes they count for less, and no more in all than this many anchors' do.
-# Triplets know only of near neighbours, so however many there are, they must not drown what the prior knows.
-WEIGHT_BESIDE_CLASSES, _MOST_FULL_ANCHORS = 1.5, 3000
-# Those may still be shared among this many, beyond which more add time and next to no steadiness.
-_MOST_ANCHORS = 20_000
-# A target further than this many median squared lengths has its pull capped, as an outlier's should be.
-_LONG_EDGE = 10.0
-
-
 def weight_beside_classes(n_anchors: int) -> float:
     return WEIGHT_BESIDE_CLASSES * min(1, _MOST_FULL_ANCHORS / n_anchors)
 
 
-@dataclass(frozen=True)
-class TripletDesign:
-    """The settings that shape triplets. A `weight` of None shares a fixed one among each anchor's."""
-
-    n_targets: int = 10
-    n_impostors: int = 10
-    weight: float | None = None
-    drop_satisfied: bool = False
-
-    def of_classes(
-        self,
-        rows: np.ndarray,
-        classes: Classes,
-        class_mean: np.ndarray | None = None,
-        searched: np.ndarray | None = None,
-    ) -> Triplets:
-        """Choose triplets among the `searched` rows, and weigh them beside any prior mean from classes."""
-        is_adapted = class_mean is not None and self.weight is None
-        sizes, most = (self.n_targets, self.n_impostors), _MOST_ANCHORS if is_adapted else None
-        triplets = from_neighbourhoods(
-            rows if searched is None else searched,
-            classes.labels,
-            classes.confidence,
-            *sizes,
-            classes.groups,
-            most,
+def triplets_of(
+    design: Design,
+    rows: np.ndarray,
+    classes: Classes,
+    class_mean: np.ndarray | None = None,
+    searched: np.ndarray | None = None,
+) -> Triplets:
+    """Choose triplets among the `searched` rows, and weigh them beside any prior mean from classes."""
+    is_adapted = class_mean is not None and design.weight is None
+    sizes, most = (design.n_targets, design.n_impostors), _MOST_ANCHORS if is_adapted else None
+    triplets = from_neighbourhoods(
+        rows if searched is None else searched,
+        classes.labels,
+        classes.confidence,
+        *sizes,
+        classes.groups,
+        most,
+    )
+    if not triplets.weights.any():
+        raise NoComparisonsError(
+            "No triplet can be formed: that takes a class with at least two rows, and a row of another "
+            "class. Check that y holds classes rather than ids or measurements."
         )
-        if not triplets.weights.any():
-            raise NoComparisonsError(
-                "No triplet can be formed: that takes a class with at least two rows, and a row of another "
-                "class. Check that y holds classes rather than ids or measurements."
-            )
-        if class_mean is None or not is_adapted:
-            return self.weigh(rows, triplets)
-        anchor_weight = weight_beside_classes(len(triplets.anchors))
-        return without_hopeless(
-            rows @ tapered_factor(class_mean).T, self.weigh(rows, triplets, anchor_weight)
-        )
+    if class_mean is None or not is_adapted:
+        return weighed(design, rows, triplets)
+    anchor_weight = weight_beside_classes(len(triplets.anchors))
+    return drop_unsatisfiable(
+        rows @ tapered_factor(class_mean).T, weighed(design, rows, triplets, anchor_weight)
+    )
 
-    def weigh(self, rows: np.ndarray, triplets: Triplets, anchor_weight: float = _ANCHOR_WEIGHT) -> Triplets:
-        if self.weight is None:
-            triplets = temper(rows, triplets, anchor_weight)
-        else:
-            triplets = triplets._replace(weights=triplets.weights * self.weight)
-        if self.drop_satisfied:  # footnote 2 of the paper
-            return triplets._replace(weights=triplets.weights * (1 + euclidean_gaps(rows, triplets) > 0))
-        return triplets
+
+def weighed(
+    design: Design, rows: np.ndarray, triplets: Triplets, anchor_weight: float = _ANCHOR_WEIGHT
+) -> Triplets:
+    if design.weight is None:
+        triplets = temper(rows, triplets, anchor_weight)
+    else:
+        triplets = triplets._replace(weights=triplets.weights * design.weight)
+    if design.drop_satisfied:  # footnote 2 of the paper
+        return triplets._replace(weights=triplets.weights * (1 + euclidean_gaps(rows, triplets) > 0))
+    return triplets
 
 
 def from_neighbourhoods(
@@ -134,7 +167,7 @@ def from_neighbourhoods(
     return Triplets(taking_part[anchors], taking_part[targets], taking_part[impostors], weights)
 
 
-def without_hopeless(mapped: np.ndarray, triplets: Triplets) -> Triplets:
+def drop_unsatisfiable(mapped: np.ndarray, triplets: Triplets) -> Triplets:
     """Drop the triplets that no metric near the prior mean can satisfy. `mapped` are the rows under that.
 
     A target that trails an impostor by a whole typical distance has a wrong label, or lies in another part
@@ -163,3 +196,33 @@ def temper(rows: np.ndarray, triplets: Triplets, anchor_weight: float) -> Triple
     limit = _LONG_EDGE * max(float(np.median(lengths[present.any(axis=2)])), 1.0)
     factor = (share[:, None] * limit / np.maximum(lengths, limit)).astype(np.float32)
     return triplets._replace(weights=triplets.weights * factor[:, :, None])
+
+
+def pools_of_classes(classes: Classes, rng: np.random.Generator, weight: float | None = None) -> Pools:
+    """A row chooses each classmate of another group. It counts by the probability of its class."""
+    rows = rng.permutation(np.flatnonzero(classes.labels >= 0))
+    codes = pd.factorize(classes.labels[rows])[0]
+    rank = pd.Series(codes).groupby(codes).cumcount().to_numpy()
+    # Each class is spread evenly over the pools, a bundle at a time.
+    n_bundles = np.maximum(np.bincount(codes) // _CLASSMATES, 1)[codes]
+    turn = (rank % n_bundles + rng.random(codes.max() + 1)[codes]) / n_bundles
+    rows = rows[np.argsort(turn, kind="stable")[:_MOST_ROWS]]
+    weight = weight or weight_beside_classes(len(rows))
+    units, pools = np.arange(len(classes.labels)) if classes.groups is None else classes.groups, []
+    for pool in np.array_split(rows, -(-len(rows) // POOL_ROWS)):
+        is_classmate = np.equal.outer(classes.labels[pool], classes.labels[pool])
+        is_chosen = is_classmate & np.not_equal.outer(units[pool], units[pool])
+        # A class that lies within one group keeps its own rows to choose from.
+        is_chosen |= is_classmate & ~is_chosen.any(axis=1, keepdims=True) & np.not_equal.outer(pool, pool)
+        pools.append(Pools(pool, pool, roles_of(is_chosen, ~is_classmate), weight * classes.confidence[pool]))
+    return checked_pools(pools, "that takes a class with at least two rows, and a row of another class")
+
+
+def roles_of(is_chosen: np.ndarray, is_alternative: np.ndarray) -> np.ndarray:
+    return np.int8(CHOSEN) * is_chosen + np.int8(ALTERNATIVE) * is_alternative
+
+
+def checked_pools(pools: list[Pools], reason: str) -> Pools:
+    if not (stacked := Pools.of(pools)).weights.any():
+        raise NoComparisonsError(f"No choice can be formed: {reason}. Check the evidence, or add rows.")
+    return stacked

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -10,31 +10,24 @@ from numpy.typing import ArrayLike
 
 from bayesdml._checks import check_integer
 from bayesdml._types import Features
-from bayesdml.evidence.base import Evidence, judge_by_triplets
+from bayesdml.evidence.base import MOST_ASKED, Design, Evidence, Study, check_covariates, scorer_by_triplets
+from bayesdml.evidence.classes import weighed
 from bayesdml.evidence.reading import as_labels, read_indices
-from bayesdml.features.scaling import Judge
+from bayesdml.features.scaling import Scorer
+from bayesdml.features.space import Mapped
 from bayesdml.models.base import Likelihood
-from bayesdml.models.likelihoods import Logistic, Ordinal, PlackettLuce
-from bayesdml.numerics.comparisons import PERSON, Trials, balanced_trials
+from bayesdml.models.likelihoods import Hinge, Logistic, Ordinal, PlackettLuce
+from bayesdml.models.model import Model
+from bayesdml.numerics.comparisons import (
+    PERSON,
+    Comparisons,
+    Trials,
+    as_triplets,
+    balanced_trials,
+)
+from bayesdml.numerics.splits import folds
 
 _JUDGED = 1000  # comparisons that score a choice of column weights, to about 1.5 points
-
-
-class Study(NamedTuple):
-    """What a fit remembers of its judgements, to read more of them and to ask for more.
-
-    Attributes
-    ----------
-    layout : (m, 2), the columns of a question that make each of its pairs
-    people : (people,) names, in the order of their numbers
-    n_answers : (people,)
-    edges : (levels - 1,), the ratings between one level and the next
-    """
-
-    layout: np.ndarray | None = None
-    people: np.ndarray | None = None
-    n_answers: np.ndarray | None = None
-    edges: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +40,7 @@ class Judgements(Evidence):
     people: np.ndarray | None = None
     edges: np.ndarray | None = None
     is_independent: ClassVar[bool] = True
+    noun, fewest = "judgements", 25  # with fewer, every fit is the prior, and they agree for that reason
     # What likelihood="auto" stands for. A model file can hold it with no further registration.
     likelihood: ClassVar[type[Likelihood]] = Logistic
 
@@ -59,6 +53,72 @@ class Judgements(Evidence):
 
     def own_likelihood(self) -> Likelihood:
         return self.likelihood()
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.trials.weights))
+
+    @property
+    def suits_wide_metrics(self) -> bool:
+        return self.people is None and self.likelihood.is_two_way
+
+    def likelihood_under(
+        self, given: Likelihood | None, noise: float | None, is_angular: bool, is_general: bool
+    ) -> Likelihood:
+        likelihood = self.own_likelihood()
+        if given is not None:
+            likelihood = likelihood.standing_for(given)
+        elif self.suits_wide_metrics and not is_angular and not is_general:
+            likelihood = Hinge()
+        check_covariates(likelihood, self.trials.covariates)
+        likelihood.check_trials(self.trials)
+        if self.people is not None and likelihood.has_margin:
+            raise ValueError(
+                f"people needs a model of answers, not {likelihood!r}. Leave likelihood at 'auto'."
+            )
+        return likelihood if noise is None else likelihood.with_noise(noise) or likelihood
+
+    def comparisons(
+        self,
+        mapped: Mapped,
+        likelihood: Likelihood,
+        design: Design,
+        mean: np.ndarray | None,
+        rng: np.random.Generator,
+    ) -> Trials:
+        """Each is an observation of its own, so none shares a weight with others."""
+        return self.trials._replace(weights=self.trials.weights * (design.weight or 1))
+
+    def posed(
+        self, model: Model, rows: np.ndarray, comparisons: Trials, design: Design
+    ) -> tuple[Model, np.ndarray, Comparisons]:
+        """Plain two-way choices become `Triplets`, which the hinge's fast path and users' backends read."""
+        model = replace(model, n_people=0 if self.people is None else len(self.people))
+        unread = self.unread_covariates(model)
+        read = {name: values for name, values in comparisons.covariates.items() if name not in unread}
+        if read or model.is_angular or not model.likelihood.is_two_way:
+            return model, rows, comparisons._replace(covariates=read)
+        rows, triplets = as_triplets(rows, comparisons)
+        model = replace(model, on_pairs=comparisons.are_lone_pairs)
+        return model, rows, weighed(design._replace(weight=1.0), rows, triplets)
+
+    def settings_read(self, model: Model) -> set[str]:
+        read = {"n_targets", "n_impostors"} if model.is_conjugate else set()
+        is_plain = not (model.n_people or model.is_angular or model.likelihood.covariates_read)
+        return read | {"drop_satisfied"} if is_plain and model.likelihood.is_two_way else read
+
+    def unread_covariates(self, model: Model) -> list[str]:
+        read = {*model.likelihood.covariates_read, PERSON if model.n_people else ""}
+        return sorted(self.trials.covariates.keys() - read)
+
+    def training_sets(
+        self, X: Features, given: Mapping[str, Any], n_sets: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, list[dict[str, Any]]]:
+        """The parts share the rows."""
+        self._check_enough(self.count // n_sets, n_sets)
+        fold = folds(counted := np.flatnonzero(self.trials.weights), n_sets, rng)
+        sets = [{"X": X, **self.arguments_at(given, counted[fold == each])} for each in range(n_sets)]
+        return rng.permutation(X.shape[0])[:MOST_ASKED], sets
 
     def coded(self, people: ArrayLike | None, study: Study | None) -> Self:
         """Number the people, as any earlier `study` did. Those who are new to it share the next number."""
@@ -103,7 +163,7 @@ class Judgements(Evidence):
         read = {str(name): _read_covariate(name, covariates[name], count) for name in covariates}
         return self._with(covariates=self.trials.covariates | read)
 
-    def judge(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Judge:
+    def scorer(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Scorer:
         near, far = self._near_and_far(self.trials.take(rng.permutation(np.flatnonzero(self.trials.weights))))
         n = min(len(near), len(far), _JUDGED)
         if n == 0:
@@ -111,7 +171,7 @@ class Judgements(Evidence):
         first, second = np.vstack([[[0, 0]], near[:n], far[:n]]).T
         differences = X[first].astype(float) - X[second]
         indices = np.column_stack([np.zeros(n, int), 1 + np.arange(n), 1 + n + np.arange(n)])
-        return judge_by_triplets(differences, indices, rng)
+        return scorer_by_triplets(differences, indices, rng)
 
     def _near_and_far(self, trials: Trials) -> tuple[np.ndarray, np.ndarray]:
         """Return pairs (_, 2) that were called alike, and others that were not."""

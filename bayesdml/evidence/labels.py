@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from bayesdml._types import Features, TableLike
-from bayesdml.evidence.base import Evidence, NoComparisonsError, judge_by_labels
+from bayesdml.evidence.base import Evidence, NoComparisonsError, scorer_by_labels
 from bayesdml.evidence.crowd import LongAnswers, read_crowd
 from bayesdml.evidence.reading import as_labels, doubt_minus_one, encode_classes, read_labels, read_trusted
-from bayesdml.features.scaling import Judge
+from bayesdml.features.scaling import Scorer
 from bayesdml.features.table.messages import TableLog
 
 
@@ -189,8 +190,18 @@ class Labels(Evidence):
     def classes_of_rows(self) -> np.ndarray:
         return self.labelling.labels
 
-    def judge(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Judge:
-        return judge_by_labels(X, centre, self.labelling.labels, rng)
+    @property
+    def count(self) -> int:
+        return len(self.labelling.labels)
+
+    def as_arguments(self) -> dict[str, Any]:
+        return {"y": self.labelling.labels}
+
+    def for_classifier(self) -> "Labels":
+        return replace(self, needs_predictor=True)
+
+    def scorer(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Scorer:
+        return scorer_by_labels(X, centre, self.labelling.labels, rng)
 
     def subset(self, part: np.ndarray) -> "Labels":
         whole = self.labelling

@@ -1,7 +1,7 @@
 """Matches alone: pairs of a row and its match, with no word on which rows differ."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,11 +9,15 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bayesdml._types import Features
-from bayesdml.evidence.base import Evidence
+from bayesdml.evidence.base import Design, Evidence
+from bayesdml.evidence.classes import POOL_ROWS, checked_pools, roles_of
 from bayesdml.evidence.judgements import TripletJudgements, read_weights
 from bayesdml.evidence.reading import read_indices
-from bayesdml.features.scaling import Judge
-from bayesdml.numerics.comparisons import Trials
+from bayesdml.features.scaling import Scorer
+from bayesdml.features.space import Mapped
+from bayesdml.models.base import Likelihood
+from bayesdml.models.likelihoods import Softmax
+from bayesdml.numerics.comparisons import Pools, Trials
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +27,8 @@ class Matches(Evidence):
     pairs: np.ndarray
     weights: np.ndarray
     n_rows: int
+
+    noun, fewest = "matches", 25
 
     @classmethod
     def read(cls, n_rows: int, *, similar: ArrayLike, weights: ArrayLike | None = None) -> Self:
@@ -42,11 +48,56 @@ class Matches(Evidence):
     def judged_pairs(self) -> np.ndarray:
         return np.c_[self.pairs, np.ones(len(self.pairs), dtype=int)][self.weights > 0]
 
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.weights))
+
+    def as_arguments(self) -> dict[str, Any]:
+        return {"similar": self.pairs, "weights": self.weights}
+
+    def likelihood_under(
+        self, given: Likelihood | None, noise: float | None, is_angular: bool, is_general: bool
+    ) -> Likelihood:
+        if not (likelihood := given or Softmax()).takes_pools:
+            raise ValueError(
+                f"Matches alone are choices among many rows, which {likelihood!r} cannot weigh. Leave "
+                "likelihood at 'auto', or give dissimilar pairs too."
+            )
+        return likelihood if noise is None else likelihood.with_noise(noise) or likelihood
+
+    def comparisons(
+        self,
+        mapped: Mapped,
+        likelihood: Likelihood,
+        design: Design,
+        mean: np.ndarray | None,
+        rng: np.random.Generator,
+    ) -> Pools:
+        return pools_of_matches(self, rng, design.weight)
+
     def subset(self, part: np.ndarray) -> "Matches":
         inside = Trials(self.pairs[:, None], self.weights[:, None], self.weights, {}).among(part)
         return Matches(inside.pairs[:, 0], inside.weights, len(part))
 
-    def judge(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Judge:
+    def scorer(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Scorer:
         others = np.column_stack([self.pairs[:, 0], rng.permutation(self.pairs[:, 1])])
         trials = Trials.of_choices(np.stack([self.pairs, others], axis=1), 1, self.weights)
-        return TripletJudgements(trials).judge(X, centre, rng)
+        return TripletJudgements(trials).scorer(X, centre, rng)
+
+
+def pools_of_matches(matches: Matches, rng: np.random.Generator, weight: float | None = None) -> Pools:
+    """The alternatives are other matches' second rows, and rows in no match, but never a joined row."""
+    order, families, pools = rng.permutation(np.flatnonzero(matches.weights)), matches.units(), []
+    unmatched = np.setdiff1d(np.arange(matches.n_rows), matches.pairs)
+    for part in np.array_split(order, max(1, -(-len(order) // POOL_ROWS))):
+        anchors, partners = matches.pairs[part].T
+        options = np.unique(partners)
+        n_others = min(len(unmatched), max(POOL_ROWS - len(options), len(options) // 2))
+        options = np.append(options, rng.choice(unmatched, n_others, replace=False))
+        roles = roles_of(
+            np.equal.outer(partners, options), np.not_equal.outer(families[anchors], families[options])
+        )
+        pools.append(Pools(anchors, options, roles, (weight or 1) * matches.weights[part]))
+    return checked_pools(
+        pools, "every row is joined to every other by the matches, so none is an alternative"
+    )

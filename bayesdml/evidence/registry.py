@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesdml.evidence.base import Evidence
+from bayesdml.evidence.base import Evidence, Study
 from bayesdml.evidence.judgements import (
     OddOneOut,
     PairJudgements,
     QuadrupletJudgements,
     Rankings,
     Ratings,
-    Study,
     TripletJudgements,
 )
 from bayesdml.evidence.labels import Labels

@@ -23,7 +23,7 @@ _GRID = 2.0**20  # far coarser than rounding errors, and far finer than any dist
 _SIGNIFICANT_Z = 2.0  # standard errors by which a rival must win
 
 # Scores each of a sample of rows or triplets under some column weights; higher is better.
-Judge = Callable[[np.ndarray], np.ndarray]
+Scorer = Callable[[np.ndarray], np.ndarray]
 # Maps some rows, their share of all, and a generator to what makes the (K, K) change of coordinates that
 # their own column weights would.
 Reweigh = Callable[[np.ndarray, float, np.random.Generator], Callable[[], np.ndarray]]
@@ -90,14 +90,14 @@ class Scaling(NamedTuple):
         return reweigh
 
 
-def column_scaling(spread: np.ndarray, setting: str, make_judge: Callable[[], Judge]) -> Scaling:
+def column_scaling(spread: np.ndarray, setting: str, make_scorer: Callable[[], Scorer]) -> Scaling:
     logs = np.log(spread[spread > 0])
     if setting != "auto" or np.ptp(logs) < 1e-6:
         log_cap = logs.min() - 1 if setting == "standard" else logs.max()
         return Scaling(spread, np.full(1, log_cap), np.zeros((1, 1)), np.zeros(1))
-    log_caps, judge = np.quantile(logs, _CAPS), make_judge()
+    log_caps, scorer = np.quantile(logs, _CAPS), make_scorer()
     shares = np.array([softmax(2 * np.minimum(logs, each)) for each in log_caps])
-    scores = np.array([judge(_capped(spread, each)) for each in log_caps])
+    scores = np.array([scorer(_capped(spread, each)) for each in log_caps])
     return Scaling(spread, log_caps, scores, -_AGAINST_ONE_COLUMN * (shares**2).sum(axis=1))
 
 

@@ -10,8 +10,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 from scipy.linalg import solve_triangular
+from sklearn import config_context
+from sklearn.metrics.pairwise import euclidean_distances
 
-from bayesdml.numerics.symmetric import row_dot
+from bayesdml.numerics.splits import turns
 
 # Shares of a sphere in the within-class covariance: much for the general part, little for the classes' own.
 _GENERAL_SHRINKAGE, _CLASS_SHRINKAGE = 0.8, 0.1
@@ -91,9 +93,7 @@ def folds(
     """
     by_class = _has_many(labels)
     units = labels if by_class else np.arange(len(labels)) if groups is None else groups
-    # Numbered by first appearance, so that the classes' names decide nothing.
-    _, firsts, unit_of = np.unique(units, return_index=True, return_inverse=True)
-    turn = rng.permutation(len(firsts))[np.argsort(np.argsort(firsts))][unit_of]
+    turn = turns(units, rng)
     order, n_scored = rng.permutation(len(labels)), 0
     for fold in range(_FOLDS):
         kept = turn % _FOLDS != fold
@@ -110,8 +110,8 @@ def folds(
 
 
 def squared_distances(rows: np.ndarray) -> np.ndarray:
-    norms = row_dot(rows, rows)
-    return norms[:, None] + norms - 2 * rows @ rows.T
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        return euclidean_distances(rows, squared=True)
 
 
 def precisions(distances: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -63,15 +63,6 @@ def rows_at(X: Features, positions: np.ndarray) -> Features:
     return X if len(positions) == X.shape[0] else X[positions]
 
 
-def halves(groups: np.ndarray, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Return two shuffled sets of positions that share no group, each of about `size` rows at most."""
-    order = rng.permutation(len(groups))
-    order = order[np.argsort(rng.permutation(groups.max() + 1)[groups[order]], kind="stable")]
-    starts = np.flatnonzero(np.diff(groups[order])) + 1
-    cut = starts[np.abs(starts - len(order) / 2).argmin()]
-    return rng.permutation(order[:cut])[:size], rng.permutation(order[cut:])[:size]
-
-
 _CHANCE_TWINS = 0.1  # equal rows are a coincidence if independent columns would give a row this many twins
 _CHANCE_GAP = 1e-3  # how seldom a row's neighbours may lie as far inside the next one by chance
 _FALSE_COPIES = 0.02  # the share of chance neighbours that may come along, where there are many copies

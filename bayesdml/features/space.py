@@ -23,6 +23,10 @@ class FeatureMap:
     def __call__(self, X: Features) -> Features:
         raise NotImplementedError
 
+    def affine_part(self, X: Features) -> np.ndarray:
+        """Return the mapped rows before they are scaled to unit length, if that is what it does."""
+        raise NotImplementedError
+
     @property
     def n_landmarks(self) -> int:
         """The number of training rows that it holds."""
@@ -59,6 +63,9 @@ class UnitAfter(FeatureMap):
     def __call__(self, X: Features) -> np.ndarray:
         centred = dense(X) - self.centre
         return unit_rows(centred, centred @ self.components.T)
+
+    def affine_part(self, X: Features) -> np.ndarray:
+        return (X - self.centre) @ self.components.T
 
 
 class Kernel:
@@ -180,3 +187,9 @@ class Mapped(NamedTuple):
     reweigh: Reweigh | None = None
     variance_held: float = 1.0
     full_width: FullWidth | None = None
+
+    @property
+    def metric_rows(self) -> np.ndarray:
+        """The rows (n, D) on the metric's own axes, rounded if they are the searched ones."""
+        n_dims = self.space.n_dims
+        return self.searched if self.searched.shape[1] == n_dims else self.rows[:, :n_dims]

@@ -18,12 +18,11 @@ from scipy.special import ndtri, stdtrit
 from bayesdml._findings import Finding, progress_bar
 from bayesdml._lazy import Once
 from bayesdml.evidence.base import Evidence, NoComparisonsError
-from bayesdml.evidence.classes import Classes
 from bayesdml.features.scaling import Reweigh, snapped
-from bayesdml.features.screening import Relations, halves, rows_at
+from bayesdml.features.screening import Relations, rows_at
 from bayesdml.fitting.result import Fit, Prepared
-from bayesdml.models.softmax import NearMean
 from bayesdml.numerics import devices, neighbours
+from bayesdml.numerics.splits import folds
 from bayesdml.numerics.symmetric import angle_terms, contrast_variance, packed_size, row_dot, unit_rows
 from bayesdml.posterior.base import Posterior
 from bayesdml.posterior.gaussian import StructuredGaussian
@@ -57,7 +56,7 @@ Refit = Callable[[np.ndarray, Evidence, int, np.ndarray | None, float], Map]
 _TILTS = (0.5**0.5, -(0.5**0.5))  # so that two refits differ by as much as two independent draws do
 
 
-class Split(NamedTuple):
+class RefitGap(NamedTuple):
     """The difference `gap` (K, K) between two refits over the root of 2, which varies as one of them does.
 
     `probes` (2, 2 m, K) are a and b for pairs of rows that neither saw, m near ones and then m random ones,
@@ -105,13 +104,9 @@ def calibrate(whole: Fit, prepared: Prepared, refit: Refit) -> Fit:
 def _shares_seen(prepared: Prepared) -> dict[str, float]:
     """Return the share of the variance between training sets that refits show, for each thing they fix.
 
-    They cannot leave the whole fit's axes. They also take its inferred classes as true, though labels that
-    err at a rate r among C classes carry only (1 - r C / (C - 1))^2 of the information.
+    They cannot leave the whole fit's axes, and they take its inferred classes as true.
     """
-    shares, evidence = {_FIXED_AXES: prepared.mapped.variance_held}, prepared.evidence
-    if isinstance(evidence, Classes) and prepared.labels is not None:
-        n_classes, doubt = len(prepared.labels.classes), 1 - evidence.confidence[evidence.labels >= 0].mean()
-        shares[_FIXED_CLASSES] = float(1 - doubt * n_classes / (n_classes - 1)) ** 2
+    shares = {_FIXED_AXES: prepared.mapped.variance_held, _FIXED_CLASSES: prepared.evidence.information}
     return {text: max(share, _LEAST_SEEN) for text, share in shares.items()}
 
 
@@ -141,7 +136,8 @@ def _choose_halves(
             rest = pair[0]
             if len(np.unique(groups[rest])) < 2:
                 break
-            pair = [rest[half] for half in halves(groups[rest], _LARGEST_HALF >> halving, rng)]
+            half = folds(groups[rest], 2, rng)
+            pair = [rest[half == each][: _LARGEST_HALF >> halving] for each in (0, 1)]
         halvings += [_Halves(probes.copy(), [part(rows) for rows in pair])] if len(pair) == 2 else []
     return halvings
 
@@ -179,7 +175,7 @@ def _split(
     matrix_of: Callable[[Map], np.ndarray],
     count: Callable[[], object],
     pair: _Halves,
-) -> Split | None:
+) -> RefitGap | None:
     probes = rows[pair.probes]
     try:
         maps = [
@@ -201,7 +197,7 @@ def _split(
     count()
     offsets = _offsets(probes, partners)
     terms = angle_terms(offsets, probes[partners], expected) if is_angular else (offsets, 0 * offsets)
-    return Split(scale * gap, np.array(terms), scale * (first - second), share)
+    return RefitGap(scale * gap, np.array(terms), scale * (first - second), share)
 
 
 def _offsets(rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
@@ -230,7 +226,7 @@ _RIDGE = 1e-6  # of the mean variance, so that the basis can be inverted
 _TIE_BREAK = 1e-4  # of the mean weight: enough to order the axes that the metric ignores
 
 
-def spread_of(whole: Fit, splits: list[Split], rows: np.ndarray, held: float) -> StructuredGaussian:
+def spread_of(whole: Fit, splits: list[RefitGap], rows: np.ndarray, held: float) -> StructuredGaussian:
     """Return the spread of a fit on all the rows, of which `rows` (n, K) are a sample.
 
     The refits show the share `held` of the variance between training sets.
@@ -280,7 +276,7 @@ def _power(whole: Fit, shares: np.ndarray, variances: list[float]) -> float:
     But a metric that only the evidence moves from its mean may vary no less for having more of it. While it
     has entries enough to fit every match, each further match adds to its variance.
     """
-    is_near_mean = isinstance(whole.problem.model.prior, NearMean)
+    is_near_mean = "choices" in whole.problem.model.prior.fast_paths
     n_entries, n_trials = packed_size(whole.space.n_dims), np.count_nonzero(whole.problem.triplets.weights)
     if is_near_mean and whole.labels is None and n_entries > _ENTRIES_TO_FIT_A_MATCH * n_trials:
         return -0.5

@@ -1,7 +1,6 @@
 """DDML's settings, as a plan for the one fit: scaled columns, sampled pairs, and the mode of its model."""
 
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -10,12 +9,10 @@ from scipy import sparse
 from bayesdml._checks import check_choice, check_flag, check_integer, check_number, is_auto
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.classes import Classes
-from bayesdml.evidence.judgements import Judgements
 from bayesdml.features.scaling import canonical_order, dense, scaled, snapped
 from bayesdml.features.screening import Relations, rows_at
 from bayesdml.features.space import Affine, Mapped, WorkingSpace
-from bayesdml.fitting.result import Fit, Plan, Prepared
+from bayesdml.fitting.result import Fit, Options, Plan, Prepared
 from bayesdml.inference import ddml
 from bayesdml.inference.ddml import MINIMISERS, PairMode
 from bayesdml.inference.problem import Problem
@@ -24,11 +21,12 @@ from bayesdml.models.likelihoods import Hinge
 from bayesdml.models.model import Model
 from bayesdml.models.priors import Projection
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.comparisons import Trials, Triplets, balanced_trials, sample_pairs
+from bayesdml.numerics.comparisons import Trials, balanced_trials
+from bayesdml.numerics.splits import sample_pairs
 
 
 @dataclass(frozen=True)
-class DDMLSettings(Plan):
+class DDMLSettings(Options, Plan):
     """`DDML` documents them."""
 
     n_components: int | None
@@ -61,14 +59,18 @@ class DDMLSettings(Plan):
                 "Use a positive prior_precision, diversity=0 or measure='omega'."
             )
 
-    def sized(self, n_features: int, n_classes: int) -> "DDMLSettings":
-        """Return them with a number as `n_components`."""
-        if (self.n_components or 0) > n_features:
+    @property
+    def settings(self) -> Options:  # type: ignore[override]
+        return self
+
+    def resolved(self, X: Features, evidence: Evidence) -> "DDMLSettings":
+        if (self.n_components or 0) > X.shape[1]:
             raise ValueError(
                 f"n_components={self.n_components} is more than X has columns "
-                f"(n_features={n_features}); ask for at most that many."
+                f"(n_features={X.shape[1]}); ask for at most that many."
             )
-        return replace(self, n_components=int(self.n_components or min(max(n_classes, 10), 100, n_features)))
+        n_classes = 0 if (classes := evidence.classes_of_rows()) is None else classes.max() + 1
+        return replace(self, n_components=int(self.n_components or min(max(n_classes, 10), 100, X.shape[1])))
 
     def linear_space(self, X: Features, evidence: Evidence, relations: Relations, seed: int) -> Mapped:
         return scaled_columns(X, relations.ordinary, self.scale_columns)
@@ -78,10 +80,11 @@ class DDMLSettings(Plan):
     ) -> tuple[Trials, None]:
         """Pairs are numbered among the ordinary rows, since the others must not count towards the volume."""
         evidence = evidence.subset(relations.ordinary)
-        if isinstance(evidence, Classes):
-            return _pairs_of(evidence, self.n_pairs, np.random.default_rng([seed, 7])), None
-        assert isinstance(evidence, Judgements)
-        near, far = (evidence.trials.pairs[evidence.trials.answers[:, 0] == each, 0] for each in (1, 0))
+        if (judged := evidence.judged_pairs()) is None:
+            groups = None if relations.groups is None else relations.groups[relations.ordinary]
+            rng = np.random.default_rng([seed, 7])
+            return _pairs_of(evidence.classes_of_rows(), groups, self.n_pairs, rng), None
+        near, far = (judged[judged[:, 2] == each, :2] for each in (1, 0))
         if not len(near) or not len(far):
             raise ValueError(
                 "Every pair of one kind holds a row with extreme values. Mend those, or add pairs."
@@ -96,9 +99,7 @@ class DDMLSettings(Plan):
         )
         rank = min(self.n_components or rows.shape[1], rows.shape[1])
         model = Model(Projection(rank, float(diversity), self.measure, float(precision)), Hinge())
-        return Problem(
-            rows, cast(Triplets, prepared.comparisons), np.empty((0, 0)), 0.0, None, self.progress, model
-        )
+        return Problem(rows, prepared.comparisons, np.empty((0, 0)), 0.0, None, self.progress, model)
 
     def solver(self, prepared: Prepared) -> PairMode:
         # L-BFGS finds the same distances under every weight of an angle measure.
@@ -120,11 +121,10 @@ class DDMLSettings(Plan):
         return replace(self, diversity=diversity, prior_precision=precision, progress=False), None
 
 
-def _pairs_of(classes: Classes, count: int, rng: np.random.Generator) -> Trials:
-    codes, groups = (
-        pd.factorize(classes.labels)[0],
-        classes.groups,
-    )  # so that the classes' names decide nothing
+def _pairs_of(
+    labels: np.ndarray | None, groups: np.ndarray | None, count: int, rng: np.random.Generator
+) -> Trials:
+    codes = pd.factorize(labels)[0]  # so that the classes' names decide nothing
     near, far = sample_pairs(codes, count, rng)
     if not len(near):
         raise ValueError("Every row of y has its own class; DDML needs two rows that share a label.")

@@ -28,9 +28,8 @@ from bayesdml.fitting import stages
 from bayesdml.fitting.calibration import THREADED_ROWS
 from bayesdml.fitting.result import Fit
 from bayesdml.inference.choice_pass import ChoicePass
-from bayesdml.inference.choices import choices_of
-from bayesdml.numerics import devices
-from bayesdml.numerics.comparisons import sample_pairs
+from bayesdml.numerics import devices, splits
+from bayesdml.numerics.splits import sample_pairs
 from bayesdml.numerics.symmetric import row_dot, unit_rows
 
 _FOLDS = 3  # a refit on two thirds of the classes is close to the whole fit, and leaves pairs of classes
@@ -63,7 +62,7 @@ class Cells(NamedTuple):
         return self._replace(loadings=turn.T @ self.loadings)
 
 
-class Part(NamedTuple):
+class Fold(NamedTuple):
     """Mapped rows (n, width) less their centre, and their classes (n,), numbered from 0.
 
     `families` (n,) were held out whole. `judged` (t, 3) are the user's pairs, with 1 for a match and else 0.
@@ -95,7 +94,7 @@ class Part(NamedTuple):
 class HeldOut(NamedTuple):
     """`centre` is that of the mapped rows. With too few classes, the parts hold new rows of known ones."""
 
-    parts: list[Part]
+    parts: list[Fold]
     centre: np.ndarray
     n_classes: int
     cells: Cells | None
@@ -129,13 +128,13 @@ def of_fit(whole: Fit, origin: np.ndarray | float, cells: Cells | None) -> Calla
         families = _families(mapped - centre, labels)
         folds = [(held, int(own.integers(2**31))) for held in list(_folds(labels, families, groups, own))]
 
-        def part(fold: tuple[np.ndarray, int]) -> Part:
+        def part(fold: tuple[np.ndarray, int]) -> Fold:
             held, at = fold[0], np.flatnonzero(fold[0])
             again = _in_units_of(mapped - centre, refit(np.flatnonzero(~held), fold[1]), held)
             own_cells = cells and cells.of_rows(at).moved(mapped, again)
             codes = np.unique(labels[at], return_inverse=True)[1]
             bar.update()
-            return Part(again[at], codes, families[at], own_cells, _among(judged, at))
+            return Fold(again[at], codes, families[at], own_cells, _among(judged, at))
 
         in_threads = whole.settings.runs_in_numpy(problem.model) and len(rows) > THREADED_ROWS
         with progress_bar("matching", len(folds), whole.settings.progress) as bar:
@@ -188,7 +187,7 @@ def of_new_rows(mapped: np.ndarray, labels: np.ndarray, cells: Cells | None) -> 
     chosen = sample_rows(labels, np.random.default_rng(0))
     centre, cells = np.median(mapped[chosen], axis=0), cells and cells.of_rows(chosen)
     codes = np.unique(labels[chosen], return_inverse=True)[1]
-    part = Part(mapped[chosen] - centre, codes, np.zeros(len(codes)), cells)
+    part = Fold(mapped[chosen] - centre, codes, np.zeros(len(codes)), cells)
     return HeldOut([part], centre, _count_classes(codes), cells)
 
 
@@ -241,17 +240,18 @@ def _families(centred: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _folds(
     labels: np.ndarray, families: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """Yield masks of the rows to hold out."""
-    if (n_classes := _count_classes(labels)) < FEWEST_CLASSES:
-        # The rows come class by class, so every fold has its share of each, and so do the groups in turn.
-        turns = np.arange(len(labels))
+    """Yield masks of the rows to hold out: whole families, or with too few classes a part of each."""
+    units, strata, n_rounds = (
+        families,
+        None,
+        min(math.ceil(_ENOUGH_CLASSES / max(_count_classes(labels), 1)), _MOST_ROUNDS),
+    )
+    if _count_classes(labels) < FEWEST_CLASSES:
+        units, strata, n_rounds = np.arange(len(labels)), labels, 1
         if groups is not None and all(len(set(groups[labels == each])) >= _FOLDS for each in set(labels)):
-            turns = np.argsort(np.argsort(np.unique(groups, return_index=True)[1]))[groups]
-        yield from (turns % _FOLDS == fold for fold in range(_FOLDS))
-        return
-    for _ in range(min(math.ceil(_ENOUGH_CLASSES / n_classes), _MOST_ROUNDS)):
-        fold_of = rng.permutation(FEWEST_CLASSES) % _FOLDS
-        yield from (fold_of[families] == fold for fold in range(_FOLDS))
+            units = groups
+    for _ in range(n_rounds):
+        yield from splits.folds(units, _FOLDS, rng, strata) == np.arange(_FOLDS)[:, None]
 
 
 _HELD_OUT = 0.25
@@ -290,8 +290,10 @@ def _of_classes(fit: Fit) -> np.ndarray | None:
 def _of_choices(fit: Fit) -> np.ndarray | None:
     """Score whether the chosen option is the nearest."""
     problem, rng = fit.problem, np.random.default_rng([fit.seed, 8])
-    comparisons = choices_of(problem)
-    is_held = rng.random(comparisons.weights.shape) < _HELD_OUT
+    comparisons = problem.trials
+    is_held = splits.held_out(np.arange(comparisons.weights.size), _HELD_OUT, rng).reshape(
+        comparisons.weights.shape
+    )
     tests = comparisons._replace(weights=comparisons.weights * is_held)
     if not 0 < tests.weights.sum() < comparisons.weights.sum():
         return None

@@ -9,21 +9,21 @@ import numpy as np
 from bayesdml._findings import Finding, UnavailableError, announce
 from bayesdml._lazy import Once
 from bayesdml._types import Features
-from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.judgements import Study
+from bayesdml.evidence.base import Evidence, Study
 from bayesdml.features.screening import Relations
 from bayesdml.features.space import Kernel, Mapped, WorkingSpace
 from bayesdml.inference.base import Solver
 from bayesdml.inference.problem import Problem
 from bayesdml.labels.result import LabelFit
 from bayesdml.models.model import Model
+from bayesdml.numerics import devices
 from bayesdml.numerics.comparisons import Comparisons
 from bayesdml.posterior.base import ChainEnds, Posterior
 
 _SAME_AXES = 0.05  # their unit is measured on a sample of the rows
 
 
-class HeadStart(NamedTuple):
+class WarmStart(NamedTuple):
     """What an earlier fit added to its prior mean, `offset` (D, D), along its `axes` (D, n_features).
 
     If it ran the default's chains, they sampled `model` and stopped at `ends`.
@@ -36,7 +36,7 @@ class HeadStart(NamedTuple):
 
     def applied(self, problem: Problem, space: WorkingSpace) -> Problem:
         axes = space.projection[: space.n_dims]
-        if self.ends is not None and not problem.path.reads_start:
+        if self.ends is not None and not problem.model.is_conjugate:
             # A new person or other axes change what the vectors' numbers mean, so the chains start afresh.
             is_same = self.axes.shape == axes.shape and np.allclose(self.axes, axes, rtol=_SAME_AXES)
             return replace(problem, _resumed=self.ends if is_same and self.model == problem.model else None)
@@ -68,28 +68,55 @@ class Prepared:
     seed: int
 
 
-class Plan(ABC):
-    """Implementations are frozen dataclasses of an estimator's settings."""
+class Options(ABC):
+    """An estimator's settings, as the user gave them. Implementations are frozen dataclasses."""
 
-    n_components: int | None
     progress: bool
 
     @property
-    def feature_kernel(self) -> Kernel:
-        return Kernel()
+    def is_built_in(self) -> bool:
+        """Whether its backend is known to use the problem's prior."""
+        return True
+
+    @property
+    def power(self) -> float:
+        """The power to which each answer's likelihood is raised."""
+        return 1.0
+
+    @abstractmethod
+    def resolved(self, X: Features, evidence: Evidence) -> "Plan":
+        """Settle every "auto" for this input, or raise a ValueError if they do not suit it."""
+
+    @abstractmethod
+    def for_refit(self, whole: "Fit", tilt: float) -> tuple["Options", WarmStart | None]:
+        """Return what fits the same model, with no error bars, to rows on a fit's own `linear_axes`."""
+
+    def runs_jax(self, model: Model) -> bool:
+        return True
+
+    def runs_in_numpy(self, model: Model) -> bool:
+        """Only such refits are known to be safe in threads, and at any later time."""
+        return not self.runs_jax(model) and not devices.are_several_here()
+
+
+class Plan(ABC):
+    """What the settings decide at each stage of one fit. Implementations are frozen dataclasses."""
+
+    settings: Options
+    n_components: int | None
+    kernel = Kernel()
+    most_dims: int | None = None
+    calibrates = False
 
     @abstractmethod
     def linear_space(self, X: Features, evidence: Evidence, relations: Relations, seed: int) -> Mapped:
         """Fit the linear map to the ordinary rows, and return it with all the rows in it."""
 
-    def most_dims(self, X: Features, evidence: Evidence) -> int | None:
-        return None
-
     @abstractmethod
     def compare(
         self, mapped: Mapped, evidence: Evidence, relations: Relations, seed: int
     ) -> tuple[Comparisons, np.ndarray | None]:
-        """Return the comparisons, and the prior's mean if it is taken from the classes."""
+        """Return the comparisons, and the prior's mean if it is taken from the evidence."""
 
     @abstractmethod
     def problem(self, prepared: Prepared) -> Problem: ...
@@ -100,17 +127,6 @@ class Plan(ABC):
     def remarks(self, prepared: Prepared, problem: Problem) -> tuple[Finding, ...]:
         """Warn of the settings that this evidence and model leave without effect."""
         return ()
-
-    def calibrates(self, evidence: Evidence) -> bool:
-        return False
-
-    def runs_in_numpy(self, model: Model) -> bool:
-        """Only such refits are known to be safe in threads, and at any later time."""
-        return False
-
-    @abstractmethod
-    def for_refit(self, whole: "Fit", tilt: float) -> tuple["Plan", HeadStart | None]:
-        """Return what fits the same model, with no error bars, to rows on a fit's own `linear_axes`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +151,7 @@ class Fit:
     study : after a fit on judgements
     """
 
-    settings: Plan
+    settings: Options
     space: WorkingSpace
     rows: np.ndarray | None
     problem: Problem
@@ -178,10 +194,10 @@ class Fit:
         return np.ascontiguousarray(self.factor @ self.space.projection[: self.space.n_dims])
 
     @property
-    def head_start(self) -> HeadStart:
+    def warm_start(self) -> WarmStart:
         offset = self.posterior.mean - self.problem.prior_mean
         axes = self.space.projection[: self.space.n_dims]
-        return HeadStart(offset, axes, self.problem.model, self.posterior.report._ends)
+        return WarmStart(offset, axes, self.problem.model, self.posterior.report._ends)
 
     def training_rows(self, purpose: str) -> np.ndarray:
         if self.rows is None:

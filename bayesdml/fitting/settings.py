@@ -1,36 +1,25 @@
-"""The settings of `BLMNN`, which documents them, as a plan for the one fit."""
+"""The settings of `BLMNN`, which documents them: their checks, and what each "auto" stands for."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import numpy as np
 
 from bayesdml._checks import check_choice, check_flag, check_integer, check_number, is_auto
-from bayesdml._findings import Finding
 from bayesdml._types import Array, Features
-from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.classes import TripletDesign
-from bayesdml.evidence.judgements import Judgements
-from bayesdml.evidence.matches import Matches
+from bayesdml.evidence.base import Design, Evidence, likelihood_of_classes
 from bayesdml.features.kernels import KERNELS
-from bayesdml.features.screening import Relations
-from bayesdml.features.space import Kernel, Mapped
-from bayesdml.fitting import modelling
-from bayesdml.fitting.result import Fit, HeadStart, Plan, Prepared
+from bayesdml.features.space import Kernel
+from bayesdml.fitting.plan import MetricPlan
+from bayesdml.fitting.result import Fit, Options, WarmStart
 from bayesdml.inference.base import Backend, Solver
-from bayesdml.inference.problem import Problem
 from bayesdml.inference.registry import resolve_backend
-from bayesdml.models.base import Likelihood, Prior, TwoWay
-from bayesdml.models.likelihoods import Hinge, PlackettLuce
+from bayesdml.models.base import Likelihood, Prior
 from bayesdml.models.model import Model
-from bayesdml.models.priors import Gaussian, LowRank
+from bayesdml.models.priors import Gaussian, LowRank, NearMean
 from bayesdml.models.registry import resolve_likelihood, resolve_prior
-from bayesdml.models.softmax import NearMean, Softmax
-from bayesdml.numerics import devices
-from bayesdml.numerics.comparisons import Comparisons
 
 PriorSetting: TypeAlias = str | Prior | Callable[[int], Array]
 LikelihoodSetting: TypeAlias = str | Likelihood | Callable[..., Array]
@@ -38,10 +27,12 @@ LikelihoodSetting: TypeAlias = str | Likelihood | Callable[..., Array]
 _USUAL_DIMS, _DIMS_OF_THE_WIDEST = 100, 1000
 # A fit holds some thirty (D, D) matrices, and calibration a few of twice that side.
 _MOST_DIMS = 4096
+# A standard deviation of 0.3 beside a mean of 2: strong, as triplets from labels repeat each other.
+_USUAL_PRIOR_VARIANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Settings(Plan):
+class Settings(Options):
     """As the user gave them. Call `check` before a fit."""
 
     inference: str | Backend
@@ -82,82 +73,101 @@ class Settings(Plan):
         return Kernel() if self.kernel is None else KERNELS[self.kernel]
 
     @property
-    def dims_unless_identity(self) -> int | None:
-        return _USUAL_DIMS if isinstance(self.max_dims, str) else self.max_dims
+    def is_built_in(self) -> bool:
+        return self.backend.is_built_in
 
-    def most_dims(self, X: Features, evidence: Evidence) -> int | None:
-        if not is_auto(self.max_dims):
-            return self.dims_unless_identity
-        if self._chooses(evidence):
-            return None if X.shape[1] <= _MOST_DIMS else _DIMS_OF_THE_WIDEST
-        # Items without features have no leading axes: keeping 100 of them would blur the items together.
-        return None if evidence.is_independent and _is_identity(X) else _USUAL_DIMS
+    @property
+    def power(self) -> float:
+        return self.design.weight or 1.0
 
-    def keeps_every_direction(self, X: Features, evidence: Evidence) -> bool:
-        """Whether the metric also covers those in which the rows do not vary, at the prior mean's weight."""
-        has_mean = isinstance(self.model(evidence).prior, NearMean) or (
-            self.follows_classes and not evidence.is_independent
+    def runs_jax(self, model: Model) -> bool:
+        return self.backend.is_random(model)
+
+    def resolved(self, X: Features, evidence: Evidence) -> MetricPlan:
+        kernel, is_general = self.feature_kernel, self.backend.is_general
+        likelihood = evidence.likelihood_under(
+            self._likelihood(), self.fixed_rate, kernel.is_angular, is_general
         )
-        is_whole = self.most_dims(X, evidence) is None and X.shape[1] <= _MOST_DIMS
-        return has_mean and is_whole and not self.feature_kernel.makes_features
-
-    def _chooses(self, evidence: Evidence | None) -> bool:
-        """Whether it has one of the options for embeddings."""
-        if self.feature_kernel.is_angular or isinstance(evidence, Matches):
-            return True
-        is_softmax = isinstance(self.likelihood, Softmax) or self.likelihood == "softmax"
-        return is_softmax and (not isinstance(evidence, Judgements) or _are_plain_two_way(evidence))
-
-    def for_input(self, X: Features, evidence: Evidence) -> "Settings":
-        """Return them with the prior that "auto" stands for on wide rows, whose entries outnumber answers."""
-        is_wide = X.shape[1] > _USUAL_DIMS and not (_is_identity(X) or self.feature_kernel.makes_features)
-        is_unset = is_auto(self.prior) and is_auto(self.prior_mean) and is_auto(self.prior_variance)
-        has_fast_path = _are_plain_two_way(evidence) and "choices" in self._likelihood(evidence).fast_paths
-        return replace(self, prior=NearMean()) if is_wide and is_unset and has_fast_path else self
-
-    def model(self, evidence: Evidence | None = None) -> Model:
-        """Return the model for this evidence, or else for labels."""
-        likelihood = self._likelihood(evidence)
-        if isinstance(evidence, Judgements | Matches) and self.fixed_rate is not None:
-            likelihood = likelihood.with_noise(self.fixed_rate) or likelihood
-        prior = self._prior(likelihood, evidence)
+        is_for_embeddings = kernel.is_angular or (likelihood.takes_pools and evidence.suits_wide_metrics)
+        is_featureless = evidence.is_independent and _is_identity(X)
+        # The entries of a wide metric outnumber the answers.
+        is_wide = X.shape[1] > _USUAL_DIMS and not (is_featureless or kernel.makes_features)
+        has_fast_path = (
+            evidence.is_independent and evidence.suits_wide_metrics and "choices" in likelihood.fast_paths
+        )
+        prior = self._prior(
+            likelihood, is_for_embeddings or (is_wide and has_fast_path and is_auto(self.prior_mean))
+        )
         prior = prior.for_components(self.n_components) if self.n_components else prior
-        return Model(prior, likelihood, is_angular=self.feature_kernel.is_angular)
+        model = Model(prior, likelihood, is_angular=kernel.is_angular)
 
-    def _likelihood(self, evidence: Evidence | None) -> Likelihood:
-        given = None if is_auto(self.likelihood) else resolve_likelihood(self.likelihood)
-        if not isinstance(evidence, Judgements):
-            return given or (Softmax() if self._chooses(evidence) else Hinge())
-        own = evidence.own_likelihood()
-        if isinstance(given, Softmax) and isinstance(own, PlackettLuce):
-            return PlackettLuce(lapse_rate=given.lapse_rate)  # the softmax, pick after pick
-        may_be_hinge = isinstance(own, TwoWay) and evidence.people is None and not self._chooses(evidence)
-        return given or (Hinge() if may_be_hinge and not self.backend.is_general else own)
+        if not isinstance(most := self.max_dims, str):
+            most_dims = most
+        elif is_for_embeddings:
+            most_dims = None if X.shape[1] <= _MOST_DIMS else _DIMS_OF_THE_WIDEST
+        else:  # items without features have no leading axes: keeping 100 would blur the items together
+            most_dims = None if is_featureless else _USUAL_DIMS
+        self._check_width(X, most_dims)
 
-    def _prior(self, likelihood: Likelihood, evidence: Evidence | None) -> Prior:
+        is_usual_mean = is_auto(self.prior_mean) and self.backend.default_prior_mean is None
+        follows_evidence = is_usual_mean and model.fast_path is not None and not evidence.is_independent
+        is_whole = most_dims is None and X.shape[1] <= _MOST_DIMS and not kernel.makes_features
+        usual = Design()._asdict() | {"weight": self.design.weight}
+        given = [name for name, value in self.design._asdict().items() if value != usual[name]]
+        return MetricPlan(
+            settings=self,
+            backend=self.backend,
+            model=model,
+            kernel=kernel,
+            design=self.design,
+            most_dims=most_dims,
+            n_components=self.n_components,
+            column_scaling=self.column_scaling,
+            prior_mean=self.prior_mean,
+            prior_variance=_USUAL_PRIOR_VARIANCE
+            if is_auto(self.prior_variance)
+            else float(self.prior_variance),
+            fixed_rate=self.fixed_rate,
+            calibrates=bool(self.calibrate) and not evidence.is_independent,
+            is_complete=is_whole and (follows_evidence or "choices" in prior.fast_paths),
+            follows_evidence=follows_evidence,
+            chose_prior=is_auto(self.prior),
+            given=tuple(given if is_auto(self.prior_variance) else ["prior_variance", *given]),
+        )
+
+    def _likelihood(self) -> Likelihood | None:
+        return None if is_auto(self.likelihood) else resolve_likelihood(self.likelihood)
+
+    def _prior(self, likelihood: Likelihood, stays_near_mean: bool) -> Prior:
         if not (isinstance(self.prior, str) and self.prior in ("auto", "gaussian")):
             return resolve_prior(self.prior)
-        if is_auto(self.prior) and is_auto(self.prior_variance) and self._chooses(evidence):
+        is_unset = is_auto(self.prior) and is_auto(self.prior_variance)
+        if is_unset and stays_near_mean:
             return NearMean()
         if likelihood.has_margin:
             return Gaussian()
-        if is_auto(self.prior) and is_auto(self.prior_mean) and is_auto(self.prior_variance):
+        if is_unset and is_auto(self.prior_mean):
             return LowRank(isotropic=not self.n_components)
         return Gaussian(learn_scale=is_auto(self.prior_variance) and not self._has_zero_mean())
+
+    def _check_width(self, X: Features, most: int | None) -> None:
+        n_features = self.feature_kernel.n_features(*X.shape)
+        if min(most or n_features, n_features, X.shape[0]) > _MOST_DIMS:
+            raise ValueError(f"A metric is limited to {_MOST_DIMS} working dimensions; lower max_dims.")
+        if self.n_components and most and self.n_components > most:
+            raise ValueError(f"n_components={self.n_components} exceeds max_dims={most}; raise max_dims.")
+        if self.n_components and self.n_components > n_features:
+            raise ValueError(
+                f"n_components={self.n_components} exceeds the {n_features} features of X; lower it."
+            )
 
     def _has_zero_mean(self) -> bool:
         return not isinstance(self.prior_mean, str) and not np.any(self.prior_mean)
 
-    @property
-    def follows_classes(self) -> bool:
-        """Whether the classes may shape the axes and the prior mean. Another prior or mean stops that."""
-        is_usual = is_auto(self.prior_mean) and self.backend.default_prior_mean is None
-        return is_usual and self.model().fast_path is not None
-
     @cached_property
-    def design(self) -> TripletDesign:
+    def design(self) -> Design:
         weight = self.triplet_weight
-        return TripletDesign(
+        return Design(
             check_integer("n_targets", self.n_targets),
             check_integer("n_impostors", self.n_impostors),
             None if is_auto(weight) else check_number("triplet_weight, if not 'auto',", weight),
@@ -188,94 +198,42 @@ class Settings(Plan):
             check_number("prior_mean", self.prior_mean, include_low=True)
         if not is_auto(self.prior_variance):
             check_number("prior_variance, if not 'auto',", self.prior_variance)
-        prior = replace(self, n_components=None).model().prior
+        is_angular = self.feature_kernel.is_angular
+        likelihood = self._likelihood() or likelihood_of_classes(is_angular)
+        prior = self._prior(likelihood, is_angular or likelihood.takes_pools)
         if not is_auto(self.prior_mean) and "prior_mean" not in prior.settings_read:
             raise ValueError(f"prior_mean has no effect on {prior!r}; leave it out, or use prior='gaussian'.")
         if prior.learns_scale and self._has_zero_mean():
             raise ValueError(f"{prior!r} learns a multiple of prior_mean, so that cannot be 0.")
-        if self.feature_kernel.is_angular and isinstance(prior, Gaussian):
+        if is_angular and prior.is_indefinite:
             raise ValueError(
                 "kernel='angular' needs lengths, which the Gaussian prior's indefinite matrices do not give. "
                 "Leave prior and prior_variance at 'auto'."
             )
-        is_replaced = self.kernel is not None and not self.feature_kernel.is_angular
+        is_replaced = self.kernel is not None and not is_angular
         if is_replaced and (prior.weighs_columns or self.has_matrix_mean):
             name = "A matrix as prior_mean" if self.has_matrix_mean else repr(prior)
             raise ValueError(f"{name} speaks of the columns of X, which a kernel replaces. Set kernel=None.")
 
-    def check_input(self, X: Features, evidence: Evidence) -> None:
-        """Raise a ValueError if they do not suit these rows or this evidence."""
-        n_features, most = self.feature_kernel.n_features(*X.shape), self.most_dims(X, evidence)
-        if min(most or n_features, n_features, X.shape[0]) > _MOST_DIMS:
-            raise ValueError(f"A metric is limited to {_MOST_DIMS} working dimensions; lower max_dims.")
-        if self.n_components and most and self.n_components > most:
-            raise ValueError(f"n_components={self.n_components} exceeds max_dims={most}; raise max_dims.")
-        if self.n_components and self.n_components > n_features:
-            raise ValueError(
-                f"n_components={self.n_components} exceeds the {n_features} features of X; lower it."
-            )
-        modelling.check_evidence(self.model(evidence).likelihood, evidence)
-
-    def linear_space(self, X: Features, evidence: Evidence, relations: Relations, seed: int) -> Mapped:
-        return modelling.linear_space(self, X, evidence, relations, seed)
-
-    def compare(
-        self, mapped: Mapped, evidence: Evidence, relations: Relations, seed: int
-    ) -> tuple[Comparisons, np.ndarray | None]:
-        return modelling.compare(self, mapped, evidence, seed)
-
-    def problem(self, prepared: Prepared) -> Problem:
-        return modelling.make_problem(self, prepared)
-
-    def solver(self, prepared: Prepared) -> Solver:
-        return self.backend
-
-    def remarks(self, prepared: Prepared, problem: Problem) -> tuple[Finding, ...]:
-        return modelling.remarks(self, prepared, problem)
-
-    def calibrates(self, evidence: Evidence) -> bool:
-        return bool(self.calibrate) and not evidence.is_independent
-
-    def runs_in_numpy(self, model: Model) -> bool:
-        return not self.backend.is_random(model) and not devices.are_several_here()
-
-    def for_refit(self, whole: Fit, tilt: float) -> tuple["Settings", HeadStart | None]:
+    def for_refit(self, whole: Fit, tilt: float) -> tuple["Settings", WarmStart | None]:
         model, n_dims, width = whole.problem.model, whole.space.n_dims, len(whole.space.projection)
-        plan, prior = (
-            replace(self, column_scaling="none", calibrate=False, progress=False),
-            copy.copy(model.prior),
+        prior = model.prior.for_refit(
+            whole.posterior.hyperparameters or {}, whole.posterior.report.diagnostics, tilt
         )
-        sites = whole.posterior.hyperparameters or {}
-        if isinstance(prior, NearMean) and {"spread", "scale"} <= sites.keys():
-            # A refit's weights are boosted, which would mislead both.
-            errors = [
-                whole.posterior.report.diagnostics.get(f"{name}_error", 0) for name in ("spread", "scale")
-            ]
-            # A wider spread and a lower scale both let the mode move further.
-            moved = np.exp(tilt * np.array([1, -1]) * errors)
-            prior = NearMean(*(moved * [np.median(sites["spread"]), np.median(sites["scale"])]).tolist())
+        settings = replace(self, column_scaling="none", calibrate=False, progress=False, prior=prior)
         if self.feature_kernel.makes_features:
-            return replace(plan, prior=prior), None
+            return settings, None
         if prior.columns is not None:
             prior.columns = np.pad(prior.columns, ((0, 0), (0, width - n_dims)))
-        plan = replace(
-            plan,
-            prior=prior,
+        if self.has_matrix_mean:
+            settings = replace(settings, prior_mean=np.pad(whole.problem.prior_mean, (0, width - n_dims)))
+        settings = replace(
+            settings,
             likelihood=model.likelihood,
-            prior_mean=np.pad(whole.problem.prior_mean, (0, width - n_dims))
-            if self.has_matrix_mean
-            else self.prior_mean,
             max_dims=None if n_dims == width else n_dims,
             kernel=self.kernel if model.is_angular else None,
         )
-        return plan, whole.head_start._replace(
-            axes=np.eye(n_dims, width)
-        ) if whole.problem.path.reads_start else None
-
-
-def _are_plain_two_way(evidence: Evidence) -> bool:
-    is_pooled = isinstance(evidence, Judgements) and evidence.people is None
-    return is_pooled and isinstance(cast(Judgements, evidence).own_likelihood(), TwoWay)
+        return settings, whole.warm_start._replace(axes=np.eye(n_dims, width)) if model.is_conjugate else None
 
 
 def _is_identity(X: Features) -> bool:

@@ -8,20 +8,18 @@ import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
 from bayesdml._findings import Finding, listed
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.judgements import Judgements
 from bayesdml.features.principal import for_searching
 from bayesdml.features.scaling import checked_moments, snapped
 from bayesdml.features.screening import Relations, clipped, exact_copies, find_extremes, near_copies, rows_at
-from bayesdml.features.space import Mapped, UnitAfter, through
+from bayesdml.features.space import Mapped, through
 from bayesdml.fitting.calibration import calibrate
-from bayesdml.fitting.result import Fit, HeadStart, Plan, Prepared
+from bayesdml.fitting.result import Fit, Options, Plan, Prepared, WarmStart
 from bayesdml.inference.base import Solver
 from bayesdml.inference.problem import Problem
 from bayesdml.labels.learners import VOTERS
@@ -41,7 +39,7 @@ def fit(
     X: Features,
     evidence: Evidence,
     seed: int,
-    start: HeadStart | None = None,
+    start: WarmStart | None = None,
     groups: np.ndarray | None = None,
     part_of: Fit | None = None,
 ) -> Fit:
@@ -52,18 +50,18 @@ def fit(
 def prepare(
     plan: Plan, X: Features, evidence: Evidence, seed: int, groups: np.ndarray | None = None
 ) -> Prepared:
-    X = through(plan.feature_kernel.first_maps, X)
+    X = through(plan.kernel.first_maps, X)
     relations = _screen(X, evidence, evidence.units() if groups is None else groups)
     winsorised = clipped(X, relations.extreme)
     mapped, relations = _linear_space(plan, winsorised, evidence, relations, seed)
     evidence, labels, of_labels = infer_classes(
-        evidence, winsorised, mapped.searched, relations, seed, plan.progress, mapped.full_width
+        evidence, winsorised, mapped.searched, relations, seed, plan.settings.progress, mapped.full_width
     )
     mapped = _kernel_space(plan, winsorised, mapped, evidence, relations, seed)
     comparisons, class_mean = plan.compare(mapped, evidence, relations, seed)
 
     rows = mapped.space.embed(X) if relations.extreme.any() else mapped.rows
-    space = replace(mapped.space, maps=(*plan.feature_kernel.first_maps, *mapped.space.maps))
+    space = replace(mapped.space, maps=(*plan.kernel.first_maps, *mapped.space.maps))
     findings = (*findings_of(relations), *of_labels)
     return Prepared(
         mapped._replace(space=space),
@@ -78,7 +76,7 @@ def prepare(
     )
 
 
-def finish(plan: Plan, prepared: Prepared, start: HeadStart | None = None, part_of: Fit | None = None) -> Fit:
+def finish(plan: Plan, prepared: Prepared, start: WarmStart | None = None, part_of: Fit | None = None) -> Fit:
     space, relations, seed = prepared.mapped.space, prepared.relations, prepared.seed
     problem = plan.problem(prepared)
     if start is not None:
@@ -96,10 +94,10 @@ def finish(plan: Plan, prepared: Prepared, start: HeadStart | None = None, part_
     findings = (*prepared.findings, *plan.remarks(prepared, problem), *failures)
     groups, (space, rows) = (
         relations.independent_units(),
-        plan.feature_kernel.after_fit(space, prepared.rows, factor),
+        plan.kernel.after_fit(space, prepared.rows, factor),
     )
     result = Fit(
-        plan,
+        plan.settings,
         space,
         rows,
         problem,
@@ -112,9 +110,9 @@ def finish(plan: Plan, prepared: Prepared, start: HeadStart | None = None, part_
         seed,
         groups,
         judged_pairs=prepared.evidence.judged_pairs(),
-        study=prepared.evidence.study if isinstance(prepared.evidence, Judgements) else None,
+        study=prepared.evidence.study,
     )
-    if plan.calibrates(prepared.evidence) and posterior.has_spread:
+    if plan.calibrates and posterior.has_spread:
         return calibrate(result, prepared, partial(refit, result, keep_lengths=True))
     return result
 
@@ -139,12 +137,11 @@ def refit(
         linear = rows[:, whole.space.linear_axes]
         return linear if change is None else linear @ change
 
-    plan, start = whole.settings.for_refit(whole, tilt)
+    (settings, start), X = whole.settings.for_refit(whole, tilt), features(rows)
     with devices.with_peers(False):
-        again = fit(plan, features(rows), evidence, seed, start, part_of=whole)
+        again = fit(settings.resolved(X, evidence), X, evidence, seed, start, part_of=whole)
     if keep_lengths and again.problem.model.is_angular:
-        unit = cast(UnitAfter, again.space.maps[-1])
-        return lambda rows: (features(rows) - unit.centre) @ unit.components.T
+        return lambda rows: again.space.maps[-1].affine_part(features(rows))
     return lambda rows: again.space.encode(features(rows)) @ again.components.T
 
 
@@ -173,16 +170,14 @@ def _linear_space(
 def _kernel_space(
     plan: Plan, X: Features, linear: Mapped, evidence: Evidence, relations: Relations, seed: int
 ) -> Mapped:
-    if not plan.feature_kernel.makes_features:
+    if not plan.kernel.makes_features:
         return linear
     rows, classes, groups = (
         None if each is None else each[relations.ordinary]
         for each in (snapped(linear.rows.copy()), evidence.classes_of_rows(), relations.groups)
     )
     assert rows is not None
-    space = plan.feature_kernel.after_labels(
-        linear.space, rows, classes, groups, plan.most_dims(X, evidence), seed
-    )
+    space = plan.kernel.after_labels(linear.space, rows, classes, groups, plan.most_dims, seed)
     return Mapped(space, rows := space.embed(X), for_searching(space, rows), linear.reweigh)
 
 
@@ -209,21 +204,21 @@ def _solve(backend: Solver, problem: Problem, seed: int, is_refit: bool) -> Post
 
 
 def fit_together(
-    settings: Plan,
+    plan: Plan,
     X: Features,
     evidence: Evidence,
     rng: np.random.Generator,
-    start: HeadStart | None,
+    start: WarmStart | None,
     groups: np.ndarray | None = None,
 ) -> Fit:
     """Run the stages with one seed in every process, after checking that all hold the same input."""
     with devices.with_peers(True), devices.naming_lost_peers():
         seed = devices.agreed_seed(rng)
-        devices.check_processes_agree(lambda: _fingerprint(settings, X, (evidence, groups)))
-        return fit(settings, X, evidence, seed, start, groups)
+        devices.check_processes_agree(lambda: _fingerprint(plan.settings, X, (evidence, groups)))
+        return fit(plan, X, evidence, seed, start, groups)
 
 
-def _fingerprint(settings: Plan, X: Features, evidence: object) -> int:
+def _fingerprint(settings: Options, X: Features, evidence: object) -> int:
     plain = {
         name: value
         for name, value in vars(settings).items()

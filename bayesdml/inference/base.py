@@ -1,25 +1,19 @@
-"""What a fit may ask of a backend, and the sizes of problem that one refuses."""
+"""What a fit may ask of a backend."""
 
-from typing import Protocol, cast
+from typing import Any, Protocol
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from bayesdml._checks import check_integer, check_memory
 from bayesdml._types import Key
+from bayesdml.inference.choices import ChoicePath
+from bayesdml.inference.hinge import HingePath
+from bayesdml.inference.paths import Path
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
 from bayesdml.numerics.devices import running_jax
 from bayesdml.posterior.base import PointEstimate, Posterior
-
-_MOST_NUMBERS = 2**27  # 1 GB of float64
-
-
-def check_dims(what: str, n_dims: int, limit: int, other: str = "inference='svi' or 'laplace'") -> None:
-    if n_dims > limit:
-        raise ValueError(
-            f"{what} is limited to {limit} working dimensions, but there are {n_dims}. "
-            f"Set max_dims={limit} or lower, or use {other}."
-        )
 
 
 def check_draws(n_draws: int, model: Model, n_dims: int) -> None:
@@ -27,12 +21,12 @@ def check_draws(n_draws: int, model: Model, n_dims: int) -> None:
     check_memory("The draws", n_draws * model.prior.draw_size(n_dims), remedy)
 
 
-def check_memory(what: str, n_numbers: int, remedy: str) -> None:
-    if n_numbers > _MOST_NUMBERS:
-        raise ValueError(
-            f"{what} would take {n_numbers / 2**27:.1f} GB, over the limit of {_MOST_NUMBERS / 2**27:g} GB. "
-            f"{remedy}."
-        )
+# By the name that a prior and a likelihood both declare.
+_PATHS = {None: Path(), "hinge": HingePath(), "choices": ChoicePath()}
+
+
+def path_of(model: Model) -> Path:
+    return _PATHS[model.fast_path]
 
 
 class Backend(Protocol):
@@ -103,7 +97,7 @@ class Solver(BaseEstimator):
     def run(self, problem: Problem, seed: int, *, is_refit: bool = False) -> Posterior:
         """Call it with the key of this seed. A refit needs no spread, and so may take a quicker way."""
 
-        def solve(key: Key) -> Posterior:
+        def solve(key: Any) -> Posterior:
             return (
                 PointEstimate(self.refit(problem, key))
                 if is_refit and self.has_spread
@@ -111,7 +105,7 @@ class Solver(BaseEstimator):
             )
 
         if not self.is_random(problem.model):
-            return solve(cast(Key, None))
+            return solve(None)
         import jax
 
         with running_jax():
@@ -124,6 +118,23 @@ class Solver(BaseEstimator):
     def refit_at_mode(self, problem: Problem, key: Key) -> np.ndarray:
         """Return the mode (D, D), which varies between training sets as the exact posterior's mean does."""
         return problem.mode.mean
+
+
+class Sampler(Solver):
+    """A backend that runs Markov chains."""
+
+    num_chains: int
+    num_warmup: int
+    num_samples: int
+
+    def check_settings(self) -> None:
+        """Raise a ValueError if an option is invalid."""
+        check_integer("num_chains", self.num_chains)
+        check_integer("num_warmup", self.num_warmup, 0)
+        check_integer("num_samples", self.num_samples, 4)  # split R-hat needs two in each half
+
+    def check_model(self, model: Model, n_dims: int) -> None:
+        check_draws(self.num_chains * self.num_samples, model, n_dims)
 
 
 def require_conjugate(what: str, model: Model) -> None:

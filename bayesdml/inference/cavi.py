@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from bayesdml._checks import check_choice, check_integer, check_number
+from bayesdml._checks import check_choice, check_dims, check_integer, check_number
 from bayesdml._findings import progress_bar
 from bayesdml._types import Key
-from bayesdml.inference.base import Solver, check_dims, require_conjugate
+from bayesdml.inference.base import Solver, path_of, require_conjugate
 from bayesdml.inference.conjugate import Conjugate
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
@@ -66,7 +66,7 @@ class CAVI(Solver):
         self.check(problem)
         is_exact, max_iter, tol = self.scale_update == "exact", self.max_iter, self.tol
         model = Conjugate(problem, "cavi")
-        mean, factor = problem.path.gaussian_at_mode(problem)
+        mean, factor = path_of(problem.model).gaussian_at_mode(problem)
         curvatures, elbo = _update_scales(problem, model, mean, factor, is_exact)
         trace, converged = [elbo], False
         with progress_bar("CAVI", None, problem.progress) as bar:

@@ -12,10 +12,9 @@ from scipy import sparse
 from scipy.special import entr
 
 from bayesdml.numerics import devices
-from bayesdml.numerics.comparisons import ALTERNATIVE, CHOSEN, Pools, Trials
+from bayesdml.numerics.comparisons import CHOSEN, Pools, Trials
 from bayesdml.numerics.symmetric import SHORTEST, row_dot
 
-_BATCH_PAIRS = 4096
 _BATCHES_AT_ONCE = 8  # each returns a (D, D) matrix
 _UNOFFERED = np.float32(1e30)
 
@@ -65,32 +64,6 @@ class Batch:
         return np.bincount(np.append(self.first, self.second), np.append(*sums), len(self.rows))
 
 
-def batches_of(comparisons: Pools | Trials) -> list[Batch]:
-    if isinstance(comparisons, Pools):
-        batches = []
-        for anchors, options, roles, weights in zip(*comparisons, strict=True):
-            asked = weights > 0
-            if (offered := roles[asked].any(axis=0)).any():
-                own = roles[np.ix_(asked, offered)]
-                batches.append(Batch(anchors[asked, None], options[offered], own, weights[asked]))
-        return batches
-    count, n_pairs, _ = comparisons.pairs.shape
-    parts = (
-        comparisons.take(slice(at, at + _BATCH_PAIRS // n_pairs))
-        for at in range(0, count, _BATCH_PAIRS // n_pairs)
-    )
-    # Beside a lone pair, the first option is the threshold.
-    return [
-        Batch(
-            part.pairs[..., 0],
-            part.pairs[..., 1],
-            np.where(np.arange(max(n_pairs, 2)) == part.answers, CHOSEN, ALTERNATIVE),
-            part.weights,
-        )
-        for part in parts
-    ]
-
-
 class _Choices(NamedTuple):
     """Each option's probability without lapses. For each trial, the chosen option's probability without and
     with them."""
@@ -102,9 +75,13 @@ class _Choices(NamedTuple):
 
 class ChoicePass:
     def __init__(self, rows: np.ndarray, comparisons: Pools | Trials, is_angular: bool) -> None:
-        self.rows, self.batches, self.is_angular = rows, batches_of(comparisons), is_angular
+        self.rows, self.batches, self.is_angular = (
+            rows,
+            [Batch(*each) for each in comparisons.batches()],
+            is_angular,
+        )
         self.dtype = np.float32 if is_angular else devices.float_type(rows)
-        self.has_threshold = isinstance(comparisons, Trials) and comparisons.pairs.shape[1] == 1
+        self.has_threshold = comparisons.are_lone_pairs
         self.total_weight = float(comparisons.weights.sum())
 
     def _measured(self, batch: Batch, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

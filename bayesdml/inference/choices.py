@@ -11,7 +11,6 @@ evidence sets them.
 from dataclasses import dataclass, replace
 from itertools import compress
 from math import ceil
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.optimize import minimize
@@ -21,13 +20,12 @@ from bayesdml._types import Key
 from bayesdml.inference.choice_pass import ChoicePass, Scalars
 from bayesdml.inference.hinge import curvature_blocks, inverse_root
 from bayesdml.inference.mode import ModeOptions, descend
-from bayesdml.inference.paths import Path
+from bayesdml.inference.paths import LaplaceOptions, Path
 from bayesdml.inference.problem import Problem
-from bayesdml.models.base import THRESHOLD_DOUBT, USUAL_THRESHOLD
+from bayesdml.models.base import THRESHOLD_LOG_SD, USUAL_THRESHOLD
 from bayesdml.models.likelihoods import ATTENTIVE_ANSWERS, Logistic
 from bayesdml.models.model import Model
-from bayesdml.models.priors import SCALE_DOUBT
-from bayesdml.models.softmax import SPREAD_DOUBT, USUAL_SPREAD, NearMean
+from bayesdml.models.priors import SCALE_LOG_SD, SPREAD_LOG_SD, USUAL_SPREAD, NearMean
 from bayesdml.numerics.comparisons import Pools, Trials
 from bayesdml.numerics.symmetric import (
     Packing,
@@ -39,9 +37,6 @@ from bayesdml.numerics.symmetric import (
 from bayesdml.posterior.base import PointEstimate, Posterior, Report
 from bayesdml.posterior.gaussian import StructuredGaussian
 
-if TYPE_CHECKING:
-    from bayesdml.inference.laplace import Laplace
-
 _SAMPLE = 3000  # rows or anchors, which fix the axes and each entry's curvature to some percent
 _FIRST_LAPSE_RATE = 0.05
 _SCALAR_REACH = np.array([2.0, 4.0, 2.0])
@@ -50,7 +45,7 @@ _PARAMETERS_PER_EFFECTIVE = 20
 
 
 @dataclass
-class Search:
+class ModeSearch:
     """The matrix is root (I + deviation)^2 root'. `scalars` are unconstrained, in the order of `Scalars`.
 
     The `predictive` ones suit new trials, if some were held out.
@@ -68,7 +63,7 @@ class Search:
     predictive: np.ndarray | None = None
 
     @classmethod
-    def at_prior_mean(cls, problem: Problem) -> "Search":
+    def at_prior_mean(cls, problem: Problem) -> "ModeSearch":
         prior, likelihood = problem.model.prior, problem.model.likelihood
         assert isinstance(prior, NearMean) and isinstance(likelihood, Logistic)
         sample, root = problem.rows[:: -(-len(problem.rows) // _SAMPLE)], tapered_factor(problem.prior_mean).T
@@ -77,7 +72,7 @@ class Search:
             _FIRST_LAPSE_RATE if likelihood.lapse_rate is None else max(likelihood.lapse_rate, 1e-300)
         )
         scalars = np.array([np.log(prior.scale or 1), logit(lapse_rate), np.log(USUAL_THRESHOLD)])
-        choices = ChoicePass(problem.rows, choices_of(problem), problem.model.is_angular)
+        choices = ChoicePass(problem.rows, problem.trials, problem.model.is_angular)
         is_free = np.array([prior.scale is None, likelihood.lapse_rate is None, choices.has_threshold])
         return cls(
             problem, choices, sample, root, 0 * root, scalars, is_free, prior.spread or USUAL_SPREAD, Report()
@@ -131,11 +126,13 @@ class Search:
 
     def likeliest_spread(self, leverages: np.ndarray) -> float:
         """Return the spread that maximises the Laplace approximation to the evidence (MacKay 1992)."""
-        prior_count = 1 / (2 * SPREAD_DOUBT**2)  # of the gamma distribution that resembles the spread's prior
+        prior_count = 1 / (
+            2 * SPREAD_LOG_SD**2
+        )  # of the gamma distribution that resembles the spread's prior
         squares = np.sum(self.deviation**2) + prior_count * USUAL_SPREAD**2
         return float(np.sqrt(squares / (self._n_effective(leverages) + prior_count)))
 
-    def moved(self, step: np.ndarray) -> "Search":
+    def moved(self, step: np.ndarray) -> "ModeSearch":
         """Return it after this step (2,) in the logs of the spread and of the scale, with its threshold."""
         scalars = self.scalars + step[1] * np.array([1, 0, 1])
         return replace(self, spread=self.spread * np.exp(step[0]), scalars=scalars)
@@ -154,7 +151,7 @@ class Search:
         found = minimize(objective, first, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-5)
         return found.x, -found.fun
 
-    def doubting(self, choices: ChoicePass) -> "Search":
+    def doubting(self, choices: ChoicePass) -> "ModeSearch":
         """Return it on these trials, where a match counts by its probability of being no lapse.
 
         The mode would memorise a wrong match and then believe it, so that is judged under the prior mean.
@@ -239,7 +236,7 @@ class Search:
         )
         variances, weights = self._gains * self.spread**2 + 1e-30, (self._turn**2).sum(axis=0)
         # The scale moves the whole diagonal together.
-        of_prior = np.diag(variances.diagonal()) + SCALE_DOUBT**2 * np.outer(weights, weights)
+        of_prior = np.diag(variances.diagonal()) + SCALE_LOG_SD**2 * np.outer(weights, weights)
         factor = inverse_root(np.linalg.inv(of_prior) + diagonal)
         if self._has_temperature:  # the model divides it out
             squares = ((self.sample @ self.root) ** 2).mean(axis=0)
@@ -251,10 +248,6 @@ class Search:
         )
 
 
-def choices_of(problem: Problem) -> Pools | Trials:
-    return problem.triplets if isinstance(problem.triplets, Pools) else problem.trials
-
-
 def _stretches(scalars: Scalars) -> np.ndarray:
     """Return the derivatives (3,) of the scalars in their unconstrained forms."""
     return np.array([scalars.scale, scalars.lapse_rate * (1 - scalars.lapse_rate), scalars.threshold])
@@ -262,43 +255,41 @@ def _stretches(scalars: Scalars) -> np.ndarray:
 
 def _scalar_priors(scalars: np.ndarray) -> tuple[float, np.ndarray]:
     """Return minus the log prior density of the unconstrained scalars (3,), and its gradient."""
-    offsets, doubts = scalars[::2] - [0, np.log(USUAL_THRESHOLD)], np.array([SCALE_DOUBT, THRESHOLD_DOUBT])
+    offsets, log_sds = scalars[::2] - [0, np.log(USUAL_THRESHOLD)], np.array([SCALE_LOG_SD, THRESHOLD_LOG_SD])
     of_lapses = np.logaddexp(0, -scalars[1]) + ATTENTIVE_ANSWERS * np.logaddexp(0, scalars[1])
-    gradient = np.insert(offsets / doubts**2, 1, (1 + ATTENTIVE_ANSWERS) * expit(scalars[1]) - 1)
-    return float(np.sum((offsets / doubts) ** 2) / 2 + of_lapses), gradient
+    gradient = np.insert(offsets / log_sds**2, 1, (1 + ATTENTIVE_ANSWERS) * expit(scalars[1]) - 1)
+    return float(np.sum((offsets / log_sds) ** 2) / 2 + of_lapses), gradient
 
 
 # A round sets the spread anew. Held-out scores are flat over a factor of 2, so this change ends them.
 _MOST_ROUNDS, _SETTLED = 6, 0.15
 _STEPS, _MOST_STEPS = np.diag(np.log([2.0, 1 / 1.6])), 4  # of the spread, then of the scale
-_DOUBTS = np.array([SPREAD_DOUBT, 0.35])  # the second keeps the two scales within a factor of about 2
+_LOG_SDS = np.array([SPREAD_LOG_SD, 0.35])  # the second keeps the two scales within a factor of about 2
 # The search costs up to nine fits, so it reads no more trials than this. The last fit reads them all.
 _MOST_SEARCHED, _HELD_OUT = 12_000, 0.25
 _ROUGHER = 10  # two refits differ by far more than that leaves undone
 
 
 class ChoicePath(Path):
-    runs_jax = False
-
     def mode(self, problem: Problem, options: ModeOptions = ModeOptions()) -> PointEstimate:  # noqa: B008
         return _settled(problem, options).point()
 
     def unused_options(self, runs_chains: bool) -> tuple[str, ...]:
         return "smoothing", "max_dense_dims", "correct"
 
-    def check_laplace(self, backend: "Laplace", model: Model, n_dims: int) -> None:
+    def check_laplace(self, options: LaplaceOptions, model: Model, n_dims: int) -> None:
         """It takes a few (D, D) matrices, whatever the options."""
 
-    def laplace(self, problem: Problem, backend: "Laplace", key: Key) -> Posterior:
-        return _settled(problem, backend.mode_options).gaussian()
+    def laplace(self, problem: Problem, options: LaplaceOptions, key: Key) -> Posterior:
+        return _settled(problem, options.mode).gaussian()
 
 
-def _settled(problem: Problem, options: ModeOptions) -> Search:
-    search, prior, choices = Search.at_prior_mean(problem), problem.model.prior, choices_of(problem)
+def _settled(problem: Problem, options: ModeOptions) -> ModeSearch:
+    search, prior, choices = ModeSearch.at_prior_mean(problem), problem.model.prior, problem.trials
     assert isinstance(prior, NearMean)
     if is_refit := prior.spread is not None:
         options = options._replace(tol=_ROUGHER * options.tol)
-    if not (isinstance(choices, Pools) and np.array_equal(choices.anchors, choices.options)):
+    if not choices.share_rows:
         everything = search.choices
         # The prior mean has seen no trial, so all of them are held out from it.
         search.scalars = search.best_scalars(everything)[0]
@@ -311,7 +302,7 @@ def _settled(problem: Problem, options: ModeOptions) -> Search:
     return search
 
 
-def _by_evidence(search: Search, options: ModeOptions) -> None:
+def _by_evidence(search: ModeSearch, options: ModeOptions) -> None:
     # The first round starts from a guess at the scale, so its curvature is only a guess too.
     for round_number in range(_MOST_ROUNDS):
         curvature, leverages = search.curvature()
@@ -322,7 +313,7 @@ def _by_evidence(search: Search, options: ModeOptions) -> None:
         search.descend(curvature, leverages, options)
 
 
-def _by_holding_out(start: Search, choices: Pools | Trials, options: ModeOptions) -> Search:
+def _by_holding_out(start: ModeSearch, choices: Pools | Trials, options: ModeOptions) -> ModeSearch:
     """Step through spreads and scales while held-out trials gain, and average those tried by that score.
 
     The mode moves no further than it must to separate the trials, so the scale that fits it best is often
@@ -332,15 +323,15 @@ def _by_holding_out(start: Search, choices: Pools | Trials, options: ModeOptions
     kept, held = (ChoicePass(rows, part, is_angular) for part in _split(choices, len(rows)))
     if not (kept.total_weight and held.total_weight):
         return start
-    tried: list[Search] = []
+    tried: list[ModeSearch] = []
     scores: list[float] = []
 
-    def is_best(search: Search) -> bool:
+    def is_best(search: ModeSearch) -> bool:
         (search := search.doubting(kept)).descend(*search.curvature(), options, holds_scale=True)
         search.predictive, score = search.best_scalars(held)
         tried.append(search)
         offsets = np.log(search.spread / USUAL_SPREAD), search.scalars[0] - search.predictive[0]
-        scores.append(score - np.sum((offsets / _DOUBTS) ** 2) / 2)
+        scores.append(score - np.sum((offsets / _LOG_SDS) ** 2) / 2)
         return scores[-1] == max(scores)
 
     is_best(start)
@@ -366,13 +357,8 @@ def _by_holding_out(start: Search, choices: Pools | Trials, options: ModeOptions
     )
 
 
-def _split(choices: Pools | Trials, n_rows: int) -> list[Pools | Trials]:
-    """Held-out anchors choose among held-out options, which the others are not offered."""
+def _split(choices: Pools | Trials, n_rows: int) -> tuple[Pools | Trials, Pools | Trials]:
     rng = np.random.default_rng(0)
     if (share := _MOST_SEARCHED / choices.weights.size) < 1:
         choices = choices.take(rng.permutation(len(choices.weights))[: ceil(share * len(choices.weights))])
-    if isinstance(choices, Pools):
-        is_held = rng.random(n_rows) < _HELD_OUT
-        return [choices.among(~is_held), choices.among(is_held)]
-    is_held = rng.random(len(choices.weights)) < _HELD_OUT
-    return [choices.take(~is_held), choices.take(is_held)]
+    return choices.split(_HELD_OUT, n_rows, rng)

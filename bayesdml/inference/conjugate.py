@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_solve, cholesky
 
-from bayesdml.inference.base import check_memory
+from bayesdml._checks import check_memory
 from bayesdml.inference.problem import Problem
 from bayesdml.models.likelihoods import margin
 from bayesdml.numerics.blocks import blocks

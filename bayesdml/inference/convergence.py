@@ -4,10 +4,7 @@ import numpy as np
 from scipy.special import ndtri, softmax
 from scipy.stats import rankdata
 
-from bayesdml._checks import check_integer
-from bayesdml.inference.base import Solver, check_draws
 from bayesdml.inference.problem import Problem
-from bayesdml.models.model import Model
 from bayesdml.models.people import with_odds
 from bayesdml.numerics.comparisons import some_differences
 from bayesdml.posterior.base import Draws, Report
@@ -21,23 +18,6 @@ _WATCHED_TRIPLETS = _WATCHED_PEOPLE = 25  # the worst of many more would fail by
 _MOST_NARROW_DIMS = 50
 
 
-class Sampler(Solver):
-    """A backend that runs Markov chains."""
-
-    num_chains: int
-    num_warmup: int
-    num_samples: int
-
-    def check_settings(self) -> None:
-        """Raise a ValueError if an option is invalid."""
-        check_integer("num_chains", self.num_chains)
-        check_integer("num_warmup", self.num_warmup, 0)
-        check_integer("num_samples", self.num_samples, 4)  # split R-hat needs two in each half
-
-    def check_model(self, model: Model, n_dims: int) -> None:
-        check_draws(self.num_chains * self.num_samples, model, n_dims)
-
-
 def is_wide(problem: Problem) -> bool:
     return problem.n_dims > _MOST_NARROW_DIMS
 
@@ -49,7 +29,7 @@ def watched_values(problem: Problem, draws: Draws) -> np.ndarray:
     A factor or a horseshoe gives entries that the evidence says nothing about, and that no query reads.
     """
     differences = some_differences(problem.rows, problem.triplets, _WATCHED_TRIPLETS)
-    has_few_entries = problem.path.is_matrix and not is_wide(problem)
+    has_few_entries = problem.model.is_conjugate and not is_wide(problem)
     metric = draws.packed if has_few_entries or not len(differences) else draws.distances(differences)
     sites = draws.hyperparameters or {}
     others = [sites[name][..., None] for name in ("lapse_rate", "threshold") if name in sites]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics import pairwise_distances_argmin
+from sklearn.metrics import pairwise_distances_argmin, roc_auc_score, roc_curve
 
 from bayesdml._findings import progress_bar
 from bayesdml.inference.base import Solver
@@ -18,6 +18,7 @@ from bayesdml.inference.ddml_solvers import (
 )
 from bayesdml.inference.problem import Problem
 from bayesdml.models.priors import Projection
+from bayesdml.numerics import splits
 from bayesdml.numerics.comparisons import squared_distances
 from bayesdml.posterior.base import PointProjection, Report
 
@@ -61,13 +62,7 @@ def make_folds(
 ) -> list[Fold]:
     """Hold out a quarter of the rows, or groups, at a time. The list is empty if pairs are too few."""
     n_rows = problem.X.shape[0]
-    order = rng.permutation(n_rows)
-    if codes is not None:
-        order = order[np.argsort(codes[order], kind="stable")]
-    parts = np.empty(n_rows, dtype=int)
-    parts[order] = np.arange(n_rows) % _PARTS
-    if groups is not None:
-        parts = rng.permutation(groups.max() + 1)[groups] % _PARTS
+    parts = splits.folds(np.arange(n_rows) if groups is None else groups, _PARTS, rng, codes)
 
     folds: list[Fold] = []
     for part in range(_PARTS):
@@ -104,7 +99,8 @@ def attempt(
         projected = problem.project(projections[-1])
         near.append(np.sqrt(squared_distances(projected, fold.similar)))
         far.append(np.sqrt(squared_distances(projected, fold.dissimilar)))
-        scores.append(_share_ranked_right(near[-1], far[-1]))
+        # Unlike average precision, this ignores how many pairs are of each kind.
+        scores.append(roc_auc_score(*_ranked(near[-1], far[-1])))
         if codes is not None:
             nearest = pairwise_distances_argmin(projected[fold.queries], projected[fold.kept])
             scores.append(np.mean(codes[fold.kept[nearest]] == codes[fold.queries]))
@@ -138,17 +134,13 @@ def climb(
 
 def best_threshold(near: np.ndarray, far: np.ndarray) -> float:
     """Return the cut with the best balanced accuracy between similar and dissimilar pairs' distances."""
-    cuts = np.unique(np.concatenate([near, far]))
-    accepted_near, accepted_far = (np.searchsorted(np.sort(d), cuts, side="right") for d in (near, far))
-    best = np.argmax(accepted_near * len(far) - accepted_far * len(near))
-    return float(cuts[best : best + 2].mean())
+    wrong, right, cuts = (each[1:] for each in roc_curve(*_ranked(near, far), drop_intermediate=False))
+    best = np.argmax(np.round(right - wrong, 12))
+    return float(-cuts[best : best + 2].mean())
 
 
-def _share_ranked_right(near: np.ndarray, far: np.ndarray) -> float:
-    """The area under the ROC curve. Unlike average precision, it ignores how many pairs are of each kind."""
-    near = np.sort(near)
-    closer = np.searchsorted(near, far, side="left") + np.searchsorted(near, far, side="right")
-    return float(closer.mean() / (2 * len(near)))
+def _ranked(near: np.ndarray, far: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(len(near) + len(far)) < len(near), -np.concatenate([near, far])
 
 
 MINIMISERS = {"lbfgs": lbfgs_minimiser, "paper": paper_minimiser}

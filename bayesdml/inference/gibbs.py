@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from bayesdml._checks import check_dims
 from bayesdml._findings import progress_bar
 from bayesdml._types import Key
-from bayesdml.inference.base import Solver, check_dims, require_conjugate
+from bayesdml.inference.base import Sampler, Solver, path_of, require_conjugate
 from bayesdml.inference.conjugate import Conjugate
-from bayesdml.inference.convergence import DISPERSION, Sampler, chain_report
+from bayesdml.inference.convergence import DISPERSION, chain_report
 from bayesdml.inference.hinge import prior_energy
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
@@ -70,7 +71,7 @@ class Gibbs(Sampler):
         self.check(problem)
         n_chains, n_warmup, n_samples = self.num_chains, self.num_warmup, self.num_samples
         model, rng = Conjugate(problem, "gibbs"), generator_from_key(key)
-        centre, root = problem.path.gaussian_at_mode(problem)
+        centre, root = path_of(problem.model).gaussian_at_mode(problem)
         kernel = _Kernel(model, centre, root)
         packed, (loss, acceptance) = (
             np.empty((n_chains, n_samples, len(centre))),

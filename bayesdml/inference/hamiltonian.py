@@ -14,12 +14,12 @@ from bayesdml._types import Key
 from bayesdml.inference.convergence import DISPERSION, chain_report, watched_values
 from bayesdml.inference.latent import (
     SIDE_BY_SIDE,
-    Slopes,
+    Potential,
     as_draws,
     distinct,
     latent_of,
     mean_field,
-    slopes_of,
+    potential_of,
 )
 from bayesdml.inference.problem import Problem
 from bayesdml.numerics.devices import generator_from_key
@@ -50,13 +50,14 @@ class _State(NamedTuple):
     z: np.ndarray
     potential: np.ndarray
     gradient: np.ndarray
+    energy: np.ndarray
     acceptance: np.ndarray
     diverging: np.ndarray
 
 
 @dataclass
 class _Chains:
-    slopes: Slopes
+    potential: Potential
     rng: np.random.Generator
     tick: Callable[[], object]
     state: _State
@@ -69,7 +70,7 @@ class _Chains:
         for index in range(n):
             diverged = np.zeros(CHAINS, bool)
             for _ in range(effort // length):
-                self.state = self._moved(length * _LEAPFROGS)
+                self.state = self._transition(length * _LEAPFROGS)
                 diverged |= self.state.diverging
             if is_tuning:
                 # A harmonic mean shortens the step for a chain that is stuck, though the others move.
@@ -79,25 +80,30 @@ class _Chains:
             self.tick()
         return _State(*(np.stack(part, axis=1) for part in zip(*states, strict=True)))
 
-    @np.errstate(all="ignore")  # a path that diverges is rejected
-    def _moved(self, n_leapfrogs: int) -> _State:
-        z, potential, gradient, *_ = self.state
-        momentum, (jitter, chance) = self.rng.standard_normal(z.shape), self.rng.random((2, len(z)))
-        before = potential + (momentum**2).sum(axis=1) / 2
-        # A path of fixed length can come back to its start, and one step size cannot suit a whole funnel.
-        size = self.step * (0.3 + jitter[:, None]) * self.scales
-        momentum -= size / 2 * gradient
-        z, momentum, potential, gradient = self.slopes.path(z, momentum, size, n_leapfrogs)
-        change = potential + ((momentum + size / 2 * gradient) ** 2).sum(axis=1) / 2 - before
-        acceptance = np.where(np.isfinite(change), np.exp(-np.maximum(change, 0)), 0)
-        pairs = zip((z, potential, gradient), self.state[:3], strict=True)
-        z, potential, gradient = (np.where(chance < acceptance, new.T, old.T).T for new, old in pairs)
-        return _State(z, potential, gradient, acceptance, ~(change < _DIVERGENT_ENERGY))
+    @np.errstate(all="ignore")  # a trajectory that diverges is rejected
+    def _transition(self, n_steps: int) -> _State:
+        now = self.state
+        momentum, (jitter, chance) = self.rng.standard_normal(now.z.shape), self.rng.random((2, len(now.z)))
+        energy = now.potential + (momentum**2).sum(axis=1) / 2
+        # A trajectory of fixed length can return to its start, and one step size cannot suit a whole funnel.
+        step_size = self.step * (0.3 + jitter[:, None]) * self.scales
+        z, momentum, gradient, potential = self.potential.leapfrog(
+            now.z, momentum, now.gradient, step_size, n_steps
+        )
+        new_energy = potential + (momentum**2).sum(axis=1) / 2
+        error = new_energy - energy
+        acceptance = np.where(np.isfinite(error), np.exp(-np.maximum(error, 0)), 0)
+        pairs = zip((z, potential, gradient, new_energy), (*now[:3], energy), strict=True)
+        kept = (np.where(chance < acceptance, new.T, old.T).T for new, old in pairs)
+        return _State._make((*kept, acceptance, ~(error < _DIVERGENT_ENERGY)))
 
 
 def corrected_draws(problem: Problem, key: Key) -> Draws:
-    with slopes_of(problem) as slopes, progress_bar("Hamiltonian chains", None, problem.progress) as bar:
-        chains = _warmed_up(problem, slopes, generator_from_key(key), bar.update)
+    with (
+        potential_of(problem) as potential,
+        progress_bar("Hamiltonian chains", None, problem.progress) as bar,
+    ):
+        chains = _warmed_up(problem, potential, generator_from_key(key), bar.update)
         effort, work = 2, _work(problem)
         states = chains.run(_FEWER_DRAWS if work > _COSTLY_WORK else DRAWS, effort)
         while states.z.shape[1] < DRAWS:
@@ -121,7 +127,7 @@ def corrected_draws(problem: Problem, key: Key) -> Draws:
 
 
 def _warmed_up(
-    problem: Problem, slopes: Slopes, rng: np.random.Generator, tick: Callable[[], object]
+    problem: Problem, potential: Potential, rng: np.random.Generator, tick: Callable[[], object]
 ) -> _Chains:
     ends, stages = problem._resumed, _WARMUP[-1:]
     if ends is None or ends.vectors.shape != (CHAINS, len(latent_of(problem).is_scalar)):
@@ -129,8 +135,8 @@ def _warmed_up(
         z = centre + DISPERSION * scales * rng.standard_normal((CHAINS, len(centre)))
     else:
         z, scales = ends.vectors, ends.steps / _FIRST_STEP
-    state = _State(z, *slopes(z), np.ones(CHAINS), np.zeros(CHAINS, bool))
-    chains = _Chains(slopes, rng, tick, state, scales)
+    state = _State(z, *potential(z), np.zeros(CHAINS), np.ones(CHAINS), np.zeros(CHAINS, bool))
+    chains = _Chains(potential, rng, tick, state, scales)
     for stage, n in enumerate(stages, 1):
         states = chains.run(n, is_tuning=True)
         if stage < len(stages):
@@ -164,11 +170,14 @@ def _rescaled(scales: np.ndarray, states: _State) -> np.ndarray:
 def _judged(problem: Problem, states: _State, chains: _Chains) -> Draws:
     draws = as_draws(problem, states.z)
     stats = {"lp": -states.potential, "acceptance_rate": states.acceptance, "diverging": states.diverging}
+    stats["energy"] = states.energy
     remedy = "Use inference='nuts', which takes longer paths, or lower max_dims."
-    diverged = (
-        f"{states.diverging.sum()} of {states.diverging.size} draws diverged, so the chains may miss part of "
-        "the posterior. Use inference=NUTS(target_accept_prob=0.95).",
-    ) * bool(states.diverging.mean() > _MOST_DIVERGENT)
+    diverged: tuple[str, ...] = ()
+    if states.diverging.mean() > _MOST_DIVERGENT:
+        diverged = (
+            f"{states.diverging.sum()} of {states.diverging.size} draws diverged, so the chains may miss "
+            "part of the posterior. Use inference=NUTS(target_accept_prob=0.95).",
+        )
     report = chain_report(watched_values(problem, draws), stats, remedy, diverged)
     return replace(
         draws, report=replace(report, _ends=ChainEnds(chains.state.z, chains.step * chains.scales))

@@ -6,16 +6,14 @@ Laplacian of the graph whose edges carry the summed slopes of their triplets.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
-from bayesdml._checks import is_auto
 from bayesdml._types import Key
 from bayesdml.inference.mode import ROUNDING, SMOOTHING, ModeOptions, descend
-from bayesdml.inference.paths import Path, Whitening
+from bayesdml.inference.paths import LaplaceOptions, Path, Whitening
 from bayesdml.inference.problem import Problem
 from bayesdml.models.likelihoods import Loss, loss_and_pulls, margin
 from bayesdml.models.model import Model
@@ -25,9 +23,6 @@ from bayesdml.numerics.comparisons import Triplets, edges, indices_at
 from bayesdml.numerics.symmetric import Packing, pack, pack_outer, packed_size, quadratic_form, row_dot
 from bayesdml.posterior.base import PointEstimate, Posterior
 from bayesdml.posterior.gaussian import DenseGaussian, StructuredGaussian
-
-if TYPE_CHECKING:
-    from bayesdml.inference.laplace import Laplace
 
 _MANY_TRIPLETS = 2**20  # below this, NumPy has found the mode before an accelerator has started
 _ARRAYS_IN_CACHE, _WIDEST_CACHED = 8, 800
@@ -99,29 +94,27 @@ _DENSE_LIMIT = 90  # the Hessian then takes 130 MB
 
 
 class HingePath(Path):
-    runs_jax, is_matrix, reads_start = False, True, True
-
     def mode(self, problem: Problem, options: ModeOptions = ModeOptions()) -> PointEstimate:  # noqa: B008
         return find_mode(problem, options)
 
     def unused_options(self, runs_chains: bool) -> tuple[str, ...]:
         return ()
 
-    def check_laplace(self, backend: "Laplace", model: Model, n_dims: int) -> None:
-        if _DENSE_LIMIT < n_dims <= backend.max_dense_dims:
+    def check_laplace(self, options: LaplaceOptions, model: Model, n_dims: int) -> None:
+        if _DENSE_LIMIT < n_dims <= options.max_dense_dims:
             raise ValueError(
                 f"A dense Laplace covariance is limited to {_DENSE_LIMIT} dimensions, but there are "
                 f"{n_dims}. Lower max_dense_dims to get the structured one, or lower max_dims."
             )
 
-    def laplace(self, problem: Problem, backend: "Laplace", key: Key) -> Posterior:
-        peak, options = backend.mode(problem), backend.mode_options
-        if is_auto(backend.smoothing) and not peak.report.problems:
-            peak, options = _towards_the_mean(problem, peak, options)
-        if problem.n_dims <= backend.max_dense_dims:
-            factor = inverse_root(hessian(problem, peak.mean, options.smoothing))
+    def laplace(self, problem: Problem, options: LaplaceOptions, key: Key) -> Posterior:
+        peak, search = self.peak(problem, options.mode), options.mode
+        if options.finds_mean and not peak.report.problems:
+            peak, search = _towards_the_mean(problem, peak, search)
+        if problem.n_dims <= options.max_dense_dims:
+            factor = inverse_root(hessian(problem, peak.mean, search.smoothing))
             return DenseGaussian(peak.mean, factor, report=peak.report)
-        return replace(_structured(problem, peak.mean, options.smoothing), report=peak.report)
+        return replace(_structured(problem, peak.mean, search.smoothing), report=peak.report)
 
     def gaussian_at_mode(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         return pack(problem.mode.mean), inverse_root(hessian(problem, problem.mode.mean))

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from bayesdml._checks import check_choice, check_integer
+from bayesdml._checks import check_choice, check_dims, check_integer
 from bayesdml._types import Key
-from bayesdml.inference.base import Solver, check_dims, check_draws
+from bayesdml.inference.base import Solver, check_draws, path_of
 from bayesdml.inference.convergence import LEAST_ESS, MOST_PARETO_K, pareto_k
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
@@ -95,7 +95,7 @@ class Importance(Solver):
                     "An improper prior cannot be drawn from; use Importance(proposal='laplace')."
                 )
             return latent.weighted_forward_draws(problem, n, key)
-        centre, root = problem.path.gaussian_at_mode(problem)
+        centre, root = path_of(problem.model).gaussian_at_mode(problem)
         rng, size = generator_from_key(key), len(centre)
         # Tails heavier than the posterior's bound the weights; much heavier ones would waste the draws.
         freedom = size + 4

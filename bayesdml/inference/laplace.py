@@ -4,9 +4,10 @@ import numpy as np
 
 from bayesdml._checks import check_flag, check_integer, check_number, is_auto
 from bayesdml._types import Key
-from bayesdml.inference.base import Solver
+from bayesdml.inference.base import Solver, path_of
 from bayesdml.inference.mode import MAX_ITER, SMOOTHING, TOL, ModeOptions
-from bayesdml.inference.problem import Problem, path_of
+from bayesdml.inference.paths import LaplaceOptions
+from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
 from bayesdml.posterior.base import PointEstimate, Posterior
 
@@ -56,15 +57,14 @@ class MAP(Solver):
         return path_of(model).unused_options(runs_chains=False)
 
     def is_random(self, model: Model) -> bool:
-        return path_of(model).runs_jax
+        return model.fast_path is None
 
     def __call__(self, problem: Problem, key: Key) -> Posterior:
         self.check(problem)
         return self.mode(problem)
 
     def mode(self, problem: Problem) -> PointEstimate:
-        is_usual = self.mode_options == ModeOptions()
-        return problem.mode if is_usual else problem.path.mode(problem, self.mode_options)
+        return path_of(problem.model).peak(problem, self.mode_options)
 
 
 class Laplace(MAP):
@@ -114,6 +114,10 @@ class Laplace(MAP):
     correct = True  # for pickles from before it was an option
 
     @property
+    def _options(self) -> LaplaceOptions:
+        return LaplaceOptions(self.mode_options, is_auto(self.smoothing), self.max_dense_dims, self.correct)
+
+    @property
     def mode_options(self) -> ModeOptions:
         return ModeOptions(SMOOTHING if is_auto(self.smoothing) else self.smoothing, self.max_iter, self.tol)
 
@@ -123,7 +127,7 @@ class Laplace(MAP):
         check_flag("correct", self.correct)
 
     def check_model(self, model: Model, n_dims: int) -> None:
-        path_of(model).check_laplace(self, model, n_dims)
+        path_of(model).check_laplace(self._options, model, n_dims)
 
     def unused_options(self, model: Model) -> tuple[str, ...]:
         return path_of(model).unused_options(runs_chains=self.correct)
@@ -133,4 +137,4 @@ class Laplace(MAP):
 
     def __call__(self, problem: Problem, key: Key) -> Posterior:
         self.check(problem)
-        return problem.path.laplace(problem, self, key)
+        return path_of(problem.model).laplace(problem, self._options, key)

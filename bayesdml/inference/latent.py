@@ -20,16 +20,16 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_sample
 from numpyro.infer.util import constrain_fn, potential_energy
 
+from bayesdml._checks import check_memory
 from bayesdml._types import Array, Key
-from bayesdml.inference.base import check_memory
 from bayesdml.inference.mode import ModeOptions, descend
 from bayesdml.inference.problem import ModelArgs, Problem
-from bayesdml.models.base import Factored, Metric, alone
+from bayesdml.models.base import alone
 from bayesdml.models.model import Model
 from bayesdml.models.people import RAW_SITES
 from bayesdml.numerics import devices
-from bayesdml.numerics.comparisons import Comparisons, Pools, is_grouped, squared_distances
-from bayesdml.numerics.symmetric import pack
+from bayesdml.numerics.comparisons import Comparisons, is_grouped, squared_distances
+from bayesdml.numerics.symmetric import Factored, Metric, pack
 from bayesdml.posterior.base import Draws, FactorDraws, Report
 
 _DRAWS_PER_CALL = 50  # one size, so one compilation
@@ -68,7 +68,7 @@ def on_device(problem: Problem, comparisons: Comparisons | None = None) -> Model
     """
     real, comparisons = jnp.result_type(float), comparisons or distinct(problem)
     count = len(comparisons.weights)
-    is_padded = problem.model.likelihood.ignores_order and not isinstance(comparisons, Pools)
+    is_padded = problem.model.likelihood.ignores_order and not comparisons.is_pooled
     order = np.arange(devices.padded_rows(count) if is_padded else count) % count
     shared = comparisons._replace(weights=(comparisons.weights.T / np.bincount(order)).T)
     repeated = jax.tree.map(
@@ -129,8 +129,8 @@ def latent_of(problem: Problem) -> Latent:
 
 
 @dataclass(frozen=True, eq=False)
-class Slopes:
-    """The potential with its gradient, and leapfrog steps along it, from one compilation.
+class Potential:
+    """Minus the log density with its gradient, and leapfrog steps through it, from one compilation.
 
     Compiling takes longer than a small fit runs, so the optimisers and the sampler loop in NumPy around this.
     """
@@ -141,40 +141,45 @@ class Slopes:
 
     def __call__(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the potentials (n,) and gradients (n, size) of vectors (n, size)."""
-        _, _, potential, gradient = self.path(z, 0 * z, 0 * z, 1)
+        _, _, gradient, potential = self.leapfrog(z, 0 * z, 0 * z, 0 * z, 1)
         return potential, gradient
 
-    def path(self, z: np.ndarray, momentum: np.ndarray, step: np.ndarray, n: int) -> tuple[np.ndarray, ...]:
-        """Drift and kick n times, and return the vectors, their momenta, potentials and gradients."""
-        shape = -(-len(z) // SIDE_BY_SIDE), SIDE_BY_SIDE, 3, z.shape[1]
-        filled: np.ndarray = np.resize(np.stack([z, momentum, step], axis=1, dtype=self.dtype), shape)
-        found = np.concatenate([self.compiled(some, n, self.args) for some in filled], dtype=float)[: len(z)]
-        z, momentum, gradient = np.split(found[:, :-1], 3, axis=1)
-        return z, momentum, found[:, -1], gradient
+    def leapfrog(
+        self, z: np.ndarray, momentum: np.ndarray, gradient: np.ndarray, step_size: np.ndarray, n_steps: int
+    ) -> tuple[np.ndarray, ...]:
+        """Return the positions, momenta, gradients and potentials after these steps."""
+        starts: np.ndarray = np.stack([z, momentum, gradient, step_size], axis=1, dtype=self.dtype)
+        filled: np.ndarray = np.resize(starts, (-(-len(z) // SIDE_BY_SIDE), SIDE_BY_SIDE, *starts.shape[1:]))
+        ends = np.concatenate([self.compiled(some, n_steps, self.args) for some in filled], dtype=float)
+        return *np.split(ends[: len(z), :-1], 3, axis=1), ends[: len(z), -1]
 
 
 @contextmanager
-def slopes_of(problem: Problem, is_exact: bool = False) -> Iterator[Slopes]:
+def potential_of(problem: Problem, is_exact: bool = False) -> Iterator[Potential]:
     """`is_exact` insists on float64."""
-    compiled = _compiled_path(latent_of(problem))
+    compiled = _compiled_leapfrog(latent_of(problem))
     dtype = np.float64 if is_exact else devices.float_type(problem.rows)
     with devices.precision(dtype):
-        yield Slopes(compiled, on_device(problem), dtype)
+        yield Potential(compiled, on_device(problem), dtype)
 
 
 @lru_cache(maxsize=32)
-def _compiled_path(latent: Latent) -> Callable[[np.ndarray, int, ModelArgs], jax.Array]:
-    def one(n: int, args: ModelArgs, start: jax.Array) -> jax.Array:
-        z, momentum, step = start
+def _compiled_leapfrog(latent: Latent) -> Callable[[np.ndarray, int, ModelArgs], jax.Array]:
+    def trajectory(n_steps: int, args: ModelArgs, start: jax.Array) -> jax.Array:
+        step_size = start[3]
 
-        def leap(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-            value, gradient = jax.value_and_grad(latent.potential)(z := state[0] + step * state[1], args)
-            return z, state[1] - step * gradient, gradient, value[None]
+        def step(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+            z, momentum, gradient, _potential = state
+            momentum = momentum - step_size / 2 * gradient  # half a step in momentum
+            z = z + step_size * momentum  # a full step in position
+            potential, gradient = jax.value_and_grad(latent.potential)(z, args)
+            momentum = momentum - step_size / 2 * gradient  # the other half
+            return z, momentum, gradient, potential[None]
 
-        return jnp.concatenate(jax.lax.fori_loop(0, n, leap, (z, momentum, z, z[:1])))
+        return jnp.concatenate(jax.lax.fori_loop(0, n_steps, step, (*start[:3], start[0, :1])))
 
     # One after another is twice as fast as vmap, whose gathers are strided.
-    return jax.jit(alone(lambda starts, n, args: jax.lax.map(partial(one, n, args), starts)))
+    return jax.jit(alone(lambda starts, n, args: jax.lax.map(partial(trajectory, n, args), starts)))
 
 
 def _forward(model: Model, args: ModelArgs, key: Key) -> tuple[Sites, jax.Array]:
@@ -250,7 +255,7 @@ def weighted_forward_draws(problem: Problem, n: int, key: Key) -> tuple[np.ndarr
 
 def as_draws(problem: Problem, z: np.ndarray, weights: np.ndarray | None = None) -> Draws:
     """Return the posterior whose draws are the vectors (chain, draw, size)."""
-    if problem.path.is_matrix:
+    if problem.model.is_conjugate:
         return Draws(z, weights)
     return draws_of(_each(_results, problem, z.reshape(-1, z.shape[2])), z.shape[:2], weights)
 
@@ -298,8 +303,8 @@ def mean_field(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     key = jax.random.key(0, impl="unsafe_rbg")  # it compiles in half the time, and a rough guess will do
     low, centre, high = np.quantile(forward_draws(problem, _PRIOR_DRAWS, key), [0.16, 0.5, 0.84], axis=0)
     width = (high - low) / 2
-    with slopes_of(problem) as slopes, np.errstate(all="ignore"):
-        mean, log_std = _fit_mean_field(slopes, centre, width)
+    with potential_of(problem) as potential, np.errstate(all="ignore"):
+        mean, log_std = _fit_mean_field(potential, centre, width)
     if not np.isfinite([mean, log_std]).all():
         raise FloatingPointError(
             f"The density of {problem.model} or its gradient is NaN or infinite near the prior's centre. "
@@ -308,7 +313,7 @@ def mean_field(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     return centre + width * mean, width * np.exp(log_std)
 
 
-def _fit_mean_field(slopes: Slopes, centre: np.ndarray, width: np.ndarray) -> np.ndarray:
+def _fit_mean_field(potential: Potential, centre: np.ndarray, width: np.ndarray) -> np.ndarray:
     """Return the mean and log standard deviation (2, size) of (z - centre) / width, by Adam on the ELBO."""
     rng, size = np.random.default_rng(0), len(centre)
     q = np.stack([_START_OFFSET * rng.standard_normal(size), np.full(size, np.log(_START_WIDTH))])
@@ -316,7 +321,7 @@ def _fit_mean_field(slopes: Slopes, centre: np.ndarray, width: np.ndarray) -> np
     for step in range(_STEPS):
         half = np.exp(q[1]) * rng.standard_normal((SIDE_BY_SIDE // 2, size))
         offsets = np.vstack([half, -half])  # opposite draws cancel most of each other's noise
-        slope = width * slopes(centre + width * (q[0] + offsets))[1]
+        slope = width * potential(centre + width * (q[0] + offsets))[1]
         gradient = np.stack([slope.mean(axis=0), (slope * offsets).mean(axis=0) - 1])
         moments += (1 - _MEMORIES) * (np.stack([gradient, gradient**2]) - moments)
         first, second = moments / (1 - _MEMORIES ** (step + 1))
@@ -328,10 +333,10 @@ def latent_mode(problem: Problem, options: ModeOptions) -> tuple[np.ndarray, Rep
     """Return the densest vector (size,) with scalar sites, beside any others, at their mean-field means."""
     latent, (centre, std) = latent_of(problem), mean_field(problem)
     steps = std if latent.is_scalar.all() else std * ~latent.is_scalar
-    with slopes_of(problem, options.tol <= _FINEST_FLOAT32_TOL) as slopes:
+    with potential_of(problem, options.tol <= _FINEST_FLOAT32_TOL) as potential:
 
         def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = slopes(centre + steps * x[None])
+            value, gradient = potential(centre + steps * x[None])
             return float(value[0]), steps * gradient[0]
 
         # Rounding off a corner is part of the fast pass, so here a search may end on one.
@@ -346,8 +351,8 @@ def root_at(problem: Problem, z: np.ndarray) -> np.ndarray:
     """
     check_memory("The curvature", 8 * len(z) ** 2, "Lower max_dims or the prior's rank, or use Laplace()")
     std = mean_field(problem)[1]
-    with slopes_of(problem) as slopes:
-        up, down = (slopes(z + sign * np.diag(std))[1] for sign in (1, -1))
+    with potential_of(problem) as potential:
+        up, down = (potential(z + sign * np.diag(std))[1] for sign in (1, -1))
     curvature = (up - down) * std / 2
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
     return std[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), _LEAST_CURVATURE))

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesdml._checks import check_flag, check_integer, check_number
 from bayesdml._types import Key
-from bayesdml.inference.base import Solver, require_conjugate
+from bayesdml.inference.base import Solver, path_of, require_conjugate
 from bayesdml.inference.mode import ModeOptions
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
@@ -49,7 +49,7 @@ class SharpMode(Solver):
     def __call__(self, problem: Problem, key: Key) -> PointEstimate:
         problem, matrix, n_iter = self.reweighted(problem), np.eye(problem.n_dims), 0
         for smoothing in _SMOOTHINGS:
-            found = problem.path.mode(
+            found = path_of(problem.model).mode(
                 replace(problem, start=matrix), ModeOptions(smoothing, self.max_iter, self.tol)
             )
             matrix, n_iter = found.mean, n_iter + found.report.n_iter

@@ -1,10 +1,8 @@
 """The `nuts` backend's options. A loaded model holds them, so they import no JAX."""
 
 from bayesdml._checks import check_choice, check_integer, check_number
-from bayesdml._lazy import imported
 from bayesdml._types import Key
-from bayesdml.inference.base import Solver, require_conjugate
-from bayesdml.inference.convergence import Sampler
+from bayesdml.inference.base import Sampler, Solver, require_conjugate
 from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
 from bayesdml.posterior.base import Draws
@@ -79,4 +77,6 @@ class NUTS(Sampler):
 
     def __call__(self, problem: Problem, key: Key) -> Draws:
         self.check(problem)
-        return imported("inference.nuts_run.sample")(self, problem, key)
+        from bayesdml.inference.nuts_run import Options, sample
+
+        return sample(Options(*(getattr(self, name) for name in Options._fields)), problem, key)

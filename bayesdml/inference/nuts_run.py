@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from numpyro.infer.util import potential_energy
 
 from bayesdml._findings import progress_bar
 from bayesdml._types import Array, Key
+from bayesdml.inference.base import path_of
 from bayesdml.inference.convergence import DISPERSION, chain_report, is_wide, watched_values
 from bayesdml.inference.latent import Latent, as_draws, latent_of, on_device
 from bayesdml.inference.paths import Whitening
@@ -23,10 +24,18 @@ from bayesdml.numerics import devices
 from bayesdml.numerics.comparisons import Triplets
 from bayesdml.posterior.base import Draws
 
-if TYPE_CHECKING:
-    from bayesdml.inference.nuts import NUTS
-
 _MOST_SCALES = 20_000  # each is a funnel of its own, and a run with more takes hours
+
+
+class Options(NamedTuple):
+    """`NUTS` documents them."""
+
+    num_chains: int
+    num_warmup: int
+    num_samples: int
+    model: str
+    target_accept_prob: float
+    max_tree_depth: int
 
 
 class _Inputs(NamedTuple):
@@ -43,15 +52,15 @@ def _vector(whitening: Whitening, z: Array) -> Array:
     return centre + jnp.asarray(scales * z).at[joint].set(block @ z[joint])
 
 
-def sample(options: "NUTS", problem: Problem, key: Key) -> Draws:
+def sample(options: Options, problem: Problem, key: Key) -> Draws:
     n_chains, n_warmup, n_samples = options.num_chains, int(options.num_warmup), options.num_samples
     target, depth = float(options.target_accept_prob), int(options.max_tree_depth)
     augmented, latent = options.model == "augmented", latent_of(problem)
     triplets = _one_by_one(problem.triplets) if augmented else problem.triplets
-    whitening = problem.path.whitening(problem, is_dense=not is_wide(problem))
+    whitening = path_of(problem.model).whitening(problem, is_dense=not is_wide(problem))
     rng, records = devices.generator_from_key(key), []
     # There float32 halves the time, and a short warm-up's variances would be noisier than the Hessian's.
-    is_large = problem.path.is_matrix and is_wide(problem) and not augmented
+    is_large = problem.model.is_conjugate and is_wide(problem) and not augmented
     with (
         devices.precision(devices.float_type(problem.rows) if is_large else np.float64),
         progress_bar("NUTS", n_chains * (n_warmup + n_samples), problem.progress) as bar,

@@ -3,13 +3,14 @@
 JAX and NumPyro are imported where they are used, since a fast path may need neither.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from bayesdml._checks import check_memory
 from bayesdml._types import Array, Key
-from bayesdml.inference.base import check_memory
 from bayesdml.inference.convergence import pareto_k
 from bayesdml.inference.mode import ModeOptions
 from bayesdml.inference.problem import Problem
@@ -17,10 +18,18 @@ from bayesdml.models.model import Model
 from bayesdml.numerics.devices import generator_from_key
 from bayesdml.posterior.base import PointEstimate, Posterior
 
-if TYPE_CHECKING:
-    from bayesdml.inference.laplace import Laplace
+_CHAIN_DRAWS, GUIDE_DRAWS = 800, 2000  # the latter's mean is within a fortieth of a standard deviation
+# The name of a family, a function from a model to a guide, or a guide function.
+Guide: TypeAlias = str | Callable[..., object]
 
-_CHAIN_DRAWS, _GAUSSIAN_DRAWS = 800, 2000  # the latter's mean is within a fortieth of a standard deviation
+
+class LaplaceOptions(NamedTuple):
+    """`Laplace` documents them. `finds_mean` stands for smoothing="auto"."""
+
+    mode: ModeOptions
+    finds_mean: bool
+    max_dense_dims: int
+    correct: bool
 
 
 class Whitening(NamedTuple):
@@ -35,11 +44,6 @@ class Whitening(NamedTuple):
 class Path:
     """The general one, which sees a model as a density over one unconstrained vector."""
 
-    runs_jax: ClassVar[bool] = True
-    # Whether that vector is the packed matrix and no more.
-    is_matrix: ClassVar[bool] = False
-    reads_start: ClassVar[bool] = False
-
     def mode(self, problem: Problem, options: ModeOptions = ModeOptions()) -> PointEstimate:  # noqa: B008
         from bayesdml.inference import latent
 
@@ -50,21 +54,25 @@ class Path:
             sites = sites | {"dimensions": vars(point)["factors"]}
         return PointEstimate(point.mean, report, sites)
 
+    def peak(self, problem: Problem, options: ModeOptions) -> PointEstimate:
+        """As `mode`, but at the usual options a problem's is found only once."""
+        return problem.mode if options == ModeOptions() else self.mode(problem, options)
+
     def unused_options(self, runs_chains: bool) -> tuple[str, ...]:
         """Return the options of `MAP` and `Laplace` that it does not read."""
         return ("smoothing", "max_dense_dims", *(("max_iter", "tol") if runs_chains else ()))
 
-    def check_laplace(self, backend: "Laplace", model: Model, n_dims: int) -> None:
-        n_numbers = (_CHAIN_DRAWS if backend.correct else _GAUSSIAN_DRAWS) * model.prior.draw_size(n_dims)
+    def check_laplace(self, options: LaplaceOptions, model: Model, n_dims: int) -> None:
+        n_numbers = (_CHAIN_DRAWS if options.correct else GUIDE_DRAWS) * model.prior.draw_size(n_dims)
         check_memory("The draws", n_numbers, "Lower max_dims, or use inference='map'")
 
-    def laplace(self, problem: Problem, backend: "Laplace", key: Key) -> Posterior:
+    def laplace(self, problem: Problem, options: LaplaceOptions, key: Key) -> Posterior:
         from bayesdml.inference import hamiltonian, latent
 
-        if backend.correct:
+        if options.correct:
             return hamiltonian.corrected_draws(problem, key)
-        centre, report = latent.latent_mode(problem, backend.mode_options)
-        noise = generator_from_key(key).standard_normal((_GAUSSIAN_DRAWS, len(centre)))
+        centre, report = latent.latent_mode(problem, options.mode)
+        noise = generator_from_key(key).standard_normal((GUIDE_DRAWS, len(centre)))
         z = centre + noise @ latent.root_at(problem, centre).T
         k = pareto_k(latent.log_density(problem, z) + (noise**2).sum(axis=1) / 2)
         draws = latent.as_draws(problem, z[None], np.full((1, len(z)), 1 / len(z)))

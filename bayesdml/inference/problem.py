@@ -2,25 +2,16 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from bayesdml._lazy import imported
 from bayesdml._types import Array
 from bayesdml.models.model import PAPER_MODEL, Model
-from bayesdml.numerics.comparisons import Comparisons, Trials, Triplets, as_trials
+from bayesdml.numerics.comparisons import Comparisons
 from bayesdml.posterior.base import ChainEnds, PointEstimate
 
-if TYPE_CHECKING:
-    from bayesdml.inference.paths import Path
-
-# By the name that a prior and a likelihood both declare.
-_PATHS = {
-    None: "inference.paths.Path",
-    "hinge": "inference.hinge.HingePath",
-    "choices": "inference.choices.ChoicePath",
-}
 ModelArgs: TypeAlias = tuple[Array, Comparisons, Array, float]
 
 
@@ -44,7 +35,7 @@ class Problem:
     """
 
     rows: np.ndarray
-    triplets: Triplets
+    triplets: Any  # `Triplets` for a user's backend, and any `Comparisons` for ours
     prior_mean: np.ndarray
     prior_variance: float
     start: np.ndarray | None = None
@@ -65,17 +56,9 @@ class Problem:
     @cached_property
     def mode(self) -> PointEstimate:
         """The posterior's mode, found once, at the default settings of `MAP`."""
-        return self.path.mode(self)
+        return imported("inference.base.path_of")(self.model).mode(self)
 
     @property
-    def path(self) -> "Path":
-        return path_of(self.model)
-
-    @property
-    def trials(self) -> Trials:
+    def trials(self) -> Any:
         """The judgements, one trial each, in the order in which they were given."""
-        return as_trials(self.triplets, self.model.on_pairs)
-
-
-def path_of(model: Model) -> "Path":
-    return imported(_PATHS[model.fast_path])()
+        return self.triplets.as_observed(self.model.on_pairs)

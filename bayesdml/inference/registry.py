@@ -1,28 +1,22 @@
 """The names that select the built-in backends."""
 
-from bayesdml._lazy import imported
 from bayesdml.inference.base import Solver, UserBackend
+from bayesdml.inference.cavi import CAVI
+from bayesdml.inference.gibbs import Gibbs
+from bayesdml.inference.importance import Importance
+from bayesdml.inference.laplace import MAP, Laplace
+from bayesdml.inference.nuts import NUTS
+from bayesdml.inference.paper import Paper
+from bayesdml.inference.svi import SVI
 
-# Imported on use, since NumPyro takes longer to load than a small fit takes to run.
-BACKENDS = {
-    "laplace": "inference.laplace.Laplace",
-    "map": "inference.laplace.MAP",
-    "paper": "inference.paper.Paper",
-    "cavi": "inference.cavi.CAVI",
-    "svi": "inference.svi.SVI",
-    "nuts": "inference.nuts.NUTS",
-    "gibbs": "inference.gibbs.Gibbs",
-    "importance": "inference.importance.Importance",
+BACKENDS: dict[str, type[Solver]] = {
+    kind.__name__.lower(): kind for kind in (Laplace, MAP, Paper, CAVI, SVI, NUTS, Gibbs, Importance)
 }
-
-
-def backend_class(name: str) -> type[Solver]:
-    return imported(BACKENDS[name])
 
 
 def resolve_backend(inference: object) -> Solver:
     if isinstance(inference, str) and inference in BACKENDS:
-        return backend_class(inference)()
+        return BACKENDS[inference]()
     if isinstance(inference, type):
         raise ValueError(f"inference must be an instance, not a class: write {inference.__name__}().")
     if not callable(inference):

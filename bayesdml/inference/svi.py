@@ -1,22 +1,16 @@
 """The `svi` backend's options. A loaded model holds them, so they import no JAX."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
-from bayesdml._checks import check_choice, check_integer, check_number, is_auto
-from bayesdml._lazy import imported
+from bayesdml._checks import check_choice, check_dims, check_integer, check_memory, check_number, is_auto
 from bayesdml._types import Key
-from bayesdml.inference.base import Solver, check_dims, check_memory
-from bayesdml.inference.problem import Problem, path_of
+from bayesdml.inference.base import Solver
+from bayesdml.inference.paths import GUIDE_DRAWS, Guide
+from bayesdml.inference.problem import Problem
 from bayesdml.models.model import Model
 from bayesdml.numerics.symmetric import packed_size
 from bayesdml.posterior.base import Posterior
 
-# The name of a family, a function from a model to a guide, or a guide function.
-Guide: TypeAlias = str | Callable[..., object]
 # A full-rank guide has the square of the matrix's size to learn: 9,000 numbers at 16, and 800,000 at 50.
 _AUTO_FULL_RANK_DIMS, _MOST_FULL_RANK_DIMS = 16, 50
-GUIDE_DRAWS = 2000  # their mean is then within a fortieth of a standard deviation
 
 
 class SVI(Solver):
@@ -72,12 +66,16 @@ class SVI(Solver):
     @property
     def is_general(self) -> bool:  # type: ignore[override]
         """Whether "auto" may choose any model. A guide function was written for the paper's."""
-        return imported("inference.svi_run.is_standardised")(self.guide)
+        from bayesdml.inference.svi_run import is_standardised
+
+        return is_standardised(self.guide)
 
     def check_settings(self) -> None:
         """Raise a ValueError if an option is invalid."""
         if callable(self.guide):
-            imported("inference.svi_run.check_guide")(self.guide)
+            from bayesdml.inference.svi_run import check_guide
+
+            check_guide(self.guide)
         else:
             check_choice(
                 "guide, if not a function,", self.guide, ("auto", "mean_field", "low_rank", "full_rank")
@@ -113,10 +111,13 @@ class SVI(Solver):
 
     def check_model(self, model: Model, n_dims: int) -> None:
         """Raise a ValueError if the draws of a (n_dims, n_dims) matrix would be too many numbers."""
-        if callable(self.guide) or not path_of(model).is_matrix:
+        if callable(self.guide) or not model.is_conjugate:
             n_numbers = GUIDE_DRAWS * model.prior.draw_size(n_dims)
             check_memory("The guide's draws", n_numbers, "Lower max_dims, or use inference='laplace'")
 
     def __call__(self, problem: Problem, key: Key) -> Posterior:
         self.check(problem)
-        return imported("inference.svi_run.fit_guide")(self, problem, key)
+        from bayesdml.inference.svi_run import Options, fit_guide
+
+        options = Options(*(getattr(self, name) for name in Options._fields))
+        return fit_guide(options._replace(guide=self.guide_for(problem.n_dims)), problem, key)

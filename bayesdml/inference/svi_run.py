@@ -19,17 +19,18 @@ from numpyro.infer.util import log_density, potential_energy
 from bayesdml._checks import is_auto
 from bayesdml._findings import progress_bar
 from bayesdml._types import Array, Key
+from bayesdml.inference.base import path_of
 from bayesdml.inference.convergence import pareto_k
 from bayesdml.inference.latent import Latent, Sites, distinct, draws_of, latent_of, on_device
+from bayesdml.inference.paths import GUIDE_DRAWS, Guide
 from bayesdml.inference.problem import ModelArgs, Problem
-from bayesdml.inference.svi import GUIDE_DRAWS, SVI, Guide
-from bayesdml.models.base import Metric, alone
+from bayesdml.models.base import alone
 from bayesdml.models.blmnn import Tangent, blmnn_about_tangent
 from bayesdml.models.likelihoods import margin
 from bayesdml.numerics import devices
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.comparisons import Comparisons, Triplets
-from bayesdml.numerics.symmetric import quadratic_form, unpack
+from bayesdml.numerics.symmetric import Metric, quadratic_form, unpack
 from bayesdml.posterior.base import Draws, Posterior, Report
 from bayesdml.posterior.gaussian import DenseGaussian
 
@@ -39,6 +40,17 @@ FAMILIES = {
     "full_rank": autoguide.AutoMultivariateNormal,
 }
 STEPS_PER_CALL = 50  # few enough for a progress bar and for Ctrl-C
+
+
+class Options(NamedTuple):
+    """`SVI` documents them."""
+
+    guide: Guide
+    n_steps: int
+    learning_rate: float
+    subsample_size: int | str | None
+    rank: int
+    num_particles: int
 
 
 class Inputs(NamedTuple):
@@ -188,13 +200,13 @@ _AUTO_BATCH_TRIPLETS = 25_600  # a step then takes about a millisecond
 _SETTLED = 0.05  # nats per parameter, which a mean that is 0.3 standard deviations off would cost
 
 
-def fit_guide(options: SVI, problem: Problem, key: Key) -> Posterior:
-    guide, is_matrix, tangent = options.guide_for(problem.n_dims), problem.path.is_matrix, None
+def fit_guide(options: Options, problem: Problem, key: Key) -> Posterior:
+    guide, is_matrix, tangent = options.guide, problem.model.is_conjugate, None
     given = None if is_standardised(guide) else problem.triplets
     if problem.model.is_conjugate:
         given, tangent = tangent_at(problem, problem.mode.mean)
     # Scales alone keep the mean-field and low-rank families what they are in the latent vector.
-    centre, scales, joint, block = problem.path.whitening(problem, is_dense=guide == "full_rank")
+    centre, scales, joint, block = path_of(problem.model).whitening(problem, is_dense=guide == "full_rank")
     root = block if guide == "full_rank" and len(joint) == len(centre) else scales
     batch_size, size = _batch_size(options, problem, given or distinct(problem)), len(centre)
     recipe = Recipe(latent_of(problem), guide, min(options.rank, size), batch_size, options.num_particles)
@@ -224,7 +236,7 @@ def fit_guide(options: SVI, problem: Problem, key: Key) -> Posterior:
     return DenseGaussian(unpack(mean), factor, scale, report)
 
 
-def _batch_size(options: SVI, problem: Problem, comparisons: Comparisons) -> int | None:
+def _batch_size(options: Options, problem: Problem, comparisons: Comparisons) -> int | None:
     size = options.subsample_size
     if is_auto(size):
         size = max(1, _AUTO_BATCH_TRIPLETS // comparisons.weights[0].size)

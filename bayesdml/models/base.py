@@ -3,51 +3,33 @@
 JAX and NumPyro are imported where they are used, since the default fit and its queries need neither model.
 """
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import wraps
 from threading import RLock
-from typing import ClassVar, NamedTuple, ParamSpec, Self, TypeAlias, TypeVar
+from typing import ClassVar, ParamSpec, Self, TypeAlias, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from bayesdml._types import Array
 from bayesdml.numerics.comparisons import Trials
-from bayesdml.numerics.symmetric import packed_size
+from bayesdml.numerics.symmetric import Metric, packed_size
 
 # In log odds. It is within a factor of 20 of this, 19 times in 20, like the distances that it is set against.
-USUAL_THRESHOLD, THRESHOLD_DOUBT = 3.0, 1.5
+USUAL_THRESHOLD, THRESHOLD_LOG_SD = 3.0, 1.5
 
 Sites: TypeAlias = Mapping[str, np.ndarray]
-
-
-class Factored(NamedTuple):
-    """The matrix factor' factor + isotropy I, for a factor (rank, D)."""
-
-    factor: Array
-    isotropy: "Array | None" = None
-
-
-Metric: TypeAlias = "Array | Factored"
-
-
-def as_matrix(metric: Metric) -> Array:
-    if not isinstance(metric, Factored):
-        return metric
-    import jax.numpy as jnp
-
-    matrix = jnp.matmul(metric.factor.T, metric.factor, precision="highest")
-    return matrix if metric.isotropy is None else matrix + metric.isotropy * np.eye(len(matrix))
 
 
 def sample_threshold() -> Array:
     import numpyro
 
-    prior = numpyro.distributions.LogNormal(np.log(USUAL_THRESHOLD), THRESHOLD_DOUBT)
+    prior = numpyro.distributions.LogNormal(np.log(USUAL_THRESHOLD), THRESHOLD_LOG_SD)
     return numpyro.sample("threshold", prior)
 
 
-class Part(BaseEstimator):
+class ModelPart(BaseEstimator):
     """Its constructor's arguments are its options. Equal parts share their compilations."""
 
     # Those of `inference.problem` that are written for exactly this class. A subclass does not inherit them.
@@ -64,13 +46,13 @@ class Part(BaseEstimator):
         return type(self), *self.get_params(deep=False).values()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Part) and self._key() == other._key()
+        return isinstance(other, ModelPart) and self._key() == other._key()
 
     def __hash__(self) -> int:
         return hash(self._key())
 
 
-class Prior(Part):
+class Prior(ModelPart):
     """A NumPyro function of the matrix (D, D) in the working space."""
 
     # The settings of BLMNN that it follows. If prior_mean is not one, `mean` gives only a typical size.
@@ -78,6 +60,7 @@ class Prior(Part):
     # Sites that say nothing beyond the matrix, so that a posterior need not keep their draws.
     raw_sites: ClassVar[tuple[str, ...]] = ()
     weighs_columns: ClassVar[bool] = False
+    is_indefinite: ClassVar[bool] = False
     # (n_columns, D): the standardised columns as functions of a working row, once it has been placed.
     columns: np.ndarray | None = None
 
@@ -100,17 +83,28 @@ class Prior(Part):
         """Return it for a metric that is cut to this many components."""
         return self
 
+    def without_shift(self, n_dims: int) -> "Prior":
+        """Return it for equidistant rows, where the identity adds one constant to every distance."""
+        return self
+
+    def for_refit(self, sites: Sites, errors: Mapping[str, float], tilt: float) -> "Prior":
+        """Return it for a refit, given a fit's sites, which may be moved by `tilt` standard errors."""
+        return copy.copy(self)
+
     def placed(self, rows: np.ndarray, loadings: np.ndarray) -> Self:
         """Return it for working rows (n, D), from which `loadings` (n_features, D) give back the features."""
         raise NotImplementedError
 
 
-class Likelihood(Part):
+class Likelihood(ModelPart):
     """A NumPyro function of whole trials."""
 
     site: ClassVar[str] = "answer"
     # Distances are measured against a margin of 1, and not in log odds.
     has_margin: ClassVar[bool] = False
+    # Whether it has `of_pools`, for choices among hundreds of rows.
+    takes_pools: ClassVar[bool] = False
+    is_two_way: ClassVar[bool] = False
     # Whether repeated trials may be merged, and others repeated as padding. A user's counts on the order.
     ignores_order: ClassVar[bool] = True
     covariates_read: tuple[str, ...] = ()
@@ -143,6 +137,10 @@ class Likelihood(Part):
         """Return it with this share of answers given at random, or None if it has no such share to fix."""
         return None
 
+    def standing_for(self, given: "Likelihood") -> "Likelihood":
+        """Return what the user's choice means for the trials whose own likelihood this is."""
+        return given
+
     def under_draws(self, distances: np.ndarray, trials: Trials, sites: Sites) -> np.ndarray:
         """Return the log likelihood (draws, t), for distances (draws, t, m) and sites (draws, ...).
 
@@ -166,6 +164,8 @@ class TwoWay(Likelihood):
     A lone pair is compared with a threshold: a similar one is `near` beside it, and a dissimilar one `far`.
     Under a margin the threshold is 0, and otherwise it is learned.
     """
+
+    is_two_way = True
 
     def __call__(self, near: Array, far: Array) -> Array:
         raise NotImplementedError

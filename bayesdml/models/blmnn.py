@@ -7,14 +7,14 @@ w has the likelihood exp(-2 w max(u, 0)), which at w = 1 is Eq. 3 of Wang and Ta
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
 from bayesdml._types import Array
-from bayesdml.models.distances import batch_of, edge_lengths
 from bayesdml.models.likelihoods import margin
-from bayesdml.models.model import PAPER_MODEL
+from bayesdml.models.model import PAPER_MODEL, batch_of
 from bayesdml.numerics.comparisons import Triplets
 
 
@@ -69,7 +69,7 @@ def blmnn_augmented(rows: Array, triplets: Triplets, prior_mean: Array, prior_va
     (1,)
     """
     matrix = PAPER_MODEL.prior(rows, jnp.asarray(prior_mean), prior_variance)
-    u = (triplets.weights * margin(*edge_lengths(matrix, rows, triplets))).ravel()
+    u = (triplets.weights * _margins(matrix, rows, triplets)).ravel()
     with numpyro.plate("triplet", len(u)):
         scale = numpyro.sample("lambda", dist.Gamma(0.5, 0.5))
         numpyro.factor("hinge", -u - u**2 / (2 * scale))
@@ -99,7 +99,11 @@ def blmnn_about_tangent(
     numpyro.factor("tangent", -tangent.offset - (tangent.slope * matrix).sum())
     with numpyro.plate("anchor", len(triplets.anchors), subsample_size=subsample_size) as chosen:
         rows, batch = batch_of(rows, triplets, chosen)
-        assert isinstance(batch, Triplets)
-        hinges = jnp.maximum(batch.weights * margin(*edge_lengths(matrix, rows, batch)), 0)
+        hinges = jnp.maximum(batch.weights * _margins(matrix, rows, batch), 0)
         numpyro.factor("hinge", -2 * hinges.sum(axis=(1, 2)))
     return matrix
+
+
+@jax.default_matmul_precision("highest")
+def _margins(matrix: Array, rows: Array, triplets: Triplets) -> Array:
+    return margin(*triplets.distances(matrix, jnp.asarray(rows)))

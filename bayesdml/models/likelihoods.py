@@ -12,7 +12,7 @@ from bayesdml._findings import UnavailableError
 from bayesdml._types import Array
 from bayesdml.models.base import Likelihood, Sites, TwoWay, near_and_far, sample_threshold
 from bayesdml.models.people import with_odds
-from bayesdml.numerics.comparisons import Trials
+from bayesdml.numerics.comparisons import CHOSEN, Pools, Trials
 
 # The lapse rate is Beta(1, 9): a tenth on average, and under 30% nineteen times in twenty.
 ATTENTIVE_ANSWERS = 9.0
@@ -142,6 +142,27 @@ class Logistic(WithLapses, TwoWay):
         return np.asarray(self.with_guesses(log_expit(far - near), self.lapses(trials, sites), 2))
 
 
+class Softmax(Logistic):
+    """P(option j) = lapse_rate / m + (1 - lapse_rate) softmax(-distances)_j, among m options.
+
+    With two it is `Logistic`. A wrong match can cost no more than a lapse does, so its pull is bounded.
+    """
+
+    FAST_PATHS, takes_pools = ("choices",), True
+
+    def of_pools(self, distances: Array, pools: Pools) -> Array:
+        """Return each anchor's mean log likelihood (p, a) over its chosen options, from (p, a, b)."""
+        import jax
+        import jax.numpy as jnp
+
+        is_offered, is_chosen = pools.roles != 0, pools.roles == CHOSEN
+        logs = jax.nn.log_softmax(jnp.where(is_offered, -distances, -1e30))
+        if self.lapse_rate != 0:
+            lapse, count = self.lapses(None), jnp.maximum(is_offered.sum(axis=2, keepdims=True), 1)
+            logs = jnp.log(lapse / count + (1 - lapse) * jnp.exp(logs))
+        return jnp.where(is_chosen, logs, 0).sum(axis=2) / jnp.maximum(is_chosen.sum(axis=2), 1)
+
+
 def drawn(sites: Sites, name: str) -> np.ndarray:
     """Return a scalar site's draws as a column (draws, 1)."""
     if name not in sites:
@@ -180,6 +201,10 @@ class PlackettLuce(WithLapses):
 
     def possible_answers(self, trials: Trials) -> np.ndarray:
         return np.arange(trials.pairs.shape[1])[:, None]
+
+    def standing_for(self, given: Likelihood) -> Likelihood:
+        """It is the softmax, pick after pick."""
+        return PlackettLuce(**given.get_params()) if given.takes_pools else given
 
     def of_trials(self, distances: Array, trials: Trials) -> Array:
         return self._of_picks(distances, trials, self.lapses(trials))
@@ -223,7 +248,7 @@ def _constant(shift: Array) -> Array:
     return jax.lax.stop_gradient(shift)
 
 
-_USUAL_WIDTH, _GAP_DOUBT = 8.0, 1.0  # the first guess at the whole scale, in log odds: two usual distances
+_USUAL_WIDTH, _GAP_LOG_SD = 8.0, 1.0  # the first guess at the whole scale, in log odds: two usual distances
 _BEYOND = 1e4  # stands for infinity, which has no gradient
 
 
@@ -248,7 +273,7 @@ class Ordinal(WithLapses):
         import jax.numpy as jnp
         import numpyro
 
-        prior = numpyro.distributions.LogNormal(np.log(_USUAL_WIDTH / self.n_levels), _GAP_DOUBT)
+        prior = numpyro.distributions.LogNormal(np.log(_USUAL_WIDTH / self.n_levels), _GAP_LOG_SD)
         count = self.n_levels - 2
         gaps = numpyro.sample("gaps", prior.expand([count]).to_event()) if count else jnp.zeros(0)
         return self._of_levels(distances, trials, sample_threshold(), gaps, self.lapses(trials))

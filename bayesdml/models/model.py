@@ -1,16 +1,17 @@
 """A model: a prior times a likelihood."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from bayesdml._types import Array
-from bayesdml.models.base import Factored, Likelihood, Metric, Prior, TwoWay, as_matrix
+from bayesdml.models.base import Likelihood, Prior
 from bayesdml.models.likelihoods import Hinge
 from bayesdml.models.people import sample_trait, with_traits
 from bayesdml.models.priors import Gaussian
-from bayesdml.models.softmax import Softmax
-from bayesdml.numerics.comparisons import Comparisons, Pools, Trials, as_trials, is_grouped
+from bayesdml.numerics.comparisons import Comparisons, Trials
+from bayesdml.numerics.symmetric import SHORTEST, Factored, Metric, as_matrix
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Model:
 
     @property
     def is_conjugate(self) -> bool:
-        """Whether it is the paper's, whose matrix is Gaussian given a latent scale for each triplet."""
+        """Whether it is the paper's, whose one site is the matrix: Gaussian, given the triplets' scales."""
         return self.fast_path == "hinge"
 
     @property
@@ -46,10 +47,11 @@ class Model:
 
     def has_temperature(self, comparisons: Comparisons) -> bool:
         """Whether the scale is divided out of the matrix. Among many options, the choices hardly fix it."""
-        return self.is_angular or isinstance(comparisons, Pools)
+        return self.is_angular or comparisons.is_pooled
 
     def __str__(self) -> str:
-        return f"{self.prior!r} x {self.likelihood!r}" + f" x {self.n_people} people" * bool(self.n_people)
+        people = f" x {self.n_people} people" if self.n_people else ""
+        return f"{self.prior!r} x {self.likelihood!r}{people}"
 
     def __call__(
         self,
@@ -80,59 +82,68 @@ class Model:
         import jax
         import jax.numpy as jnp
         import numpyro
-        import numpyro.distributions as dist
 
-        from bayesdml.models.distances import batch_of, edge_lengths, on_sphere, pool_distances
-
-        likelihood, given = self.likelihood, comparisons
         with jax.default_matmul_precision("highest"):
-            metric = self.prior.metric(
-                jax.tree.map(jnp.asarray, rows), jnp.asarray(prior_mean), prior_variance
-            )
-        if not is_grouped(comparisons):
-            comparisons = as_trials(comparisons, self.on_pairs, jnp)
-        result = metric
-        if self.has_temperature(comparisons):
-            scaled, length = on_sphere(metric := as_matrix(metric), rows)
-            result = metric * numpyro.deterministic("temperature", 1 / length)
-            rows = scaled if self.is_angular else rows
-        plate = numpyro.plate("anchor", len(comparisons.weights), subsample_size=subsample_size)
-        with plate as chosen:
-            rows, batch = batch_of(rows, comparisons, chosen)
-        if not observed and not likelihood.is_generative(batch):  # type: ignore[arg-type]
-            raise ValueError(f"{likelihood!r} gives no probability of an answer; use likelihood='logistic'.")
-        if isinstance(batch, Trials):
-            distances, batch = self._as_seen(metric, rows, batch)
-            if not observed and isinstance(given, Trials):
-                likelihood.draw_answers(distances, batch)
-                return result
-            values = likelihood.of_trials(distances, batch)
-        elif isinstance(batch, Pools):
-            assert isinstance(likelihood, Softmax)
-            if not observed:
-                raise ValueError("Choices among a pool of rows cannot be simulated; use triplets.")
-            values = likelihood.of_pools(pool_distances(as_matrix(metric), rows, batch), batch)
-        else:
-            assert isinstance(likelihood, TwoWay)
-            values = likelihood(*edge_lengths(as_matrix(metric), rows, batch))
-        with plate:
+            rows = jax.tree.map(jnp.asarray, rows)
+            result = metric = self.prior.metric(rows, jnp.asarray(prior_mean), prior_variance)
+            if self.has_temperature(comparisons):
+                scaled, length = _on_sphere(metric := as_matrix(metric), rows)
+                result = metric * numpyro.deterministic("temperature", 1 / length)
+                rows = scaled if self.is_angular else rows
+            plate = numpyro.plate("anchor", len(comparisons.weights), subsample_size=subsample_size)
+            with plate as chosen:
+                rows, batch = batch_of(rows, comparisons.as_observed(self.on_pairs, jnp), chosen)
+            if self.n_people:
+                metric, batch = self._as_people_see_them(metric, batch)
             if observed:
-                numpyro.factor(likelihood.site, (batch.weights * values).sum(axis=range(1, values.ndim)))
+                values = batch.weights * batch.log_likelihood(metric, rows, self.likelihood)
+                with plate:
+                    numpyro.factor(self.likelihood.site, values.sum(axis=range(1, values.ndim)))
+            elif batch.is_pooled:
+                raise ValueError("Choices among a pool of rows cannot be simulated; use triplets.")
+            elif not self.likelihood.is_generative(batch):
+                raise ValueError(
+                    f"{self.likelihood!r} gives no probability of an answer; use likelihood='logistic'."
+                )
+            elif per_anchor := comparisons.weights.shape[1:]:  # triplets, whose order is their answer
+                chances = jnp.exp(batch.log_likelihood(metric, rows, self.likelihood)).reshape(
+                    -1, *per_anchor
+                )
+                with plate:
+                    numpyro.sample("answer", numpyro.distributions.Bernoulli(chances).to_event(2))
             else:
-                chances = jnp.exp(values).reshape(-1, *given.weights.shape[1:])
-                numpyro.sample("answer", dist.Bernoulli(chances).to_event(2))
+                self.likelihood.draw_answers(batch.distances(metric, rows), batch)
         return result
 
-    def _as_seen(self, metric: Metric, rows: Array, trials: Trials) -> tuple[Array, Trials]:
-        """Return the distances (t, m) as each trial's person sees them, and the trials with their traits."""
-        from bayesdml.models.distances import pair_distances
-
-        if not self.n_people:
-            return pair_distances(metric, rows, trials), trials
-        is_factored = isinstance(metric, Factored)
-        weights = sample_trait("weights", self.n_people, len(metric[0])) if is_factored else None
+    def _as_people_see_them(self, metric: Metric, trials: Trials) -> tuple[Metric, Trials]:
+        if isinstance(metric, Factored):
+            metric = metric._replace(weights=sample_trait("weights", self.n_people, len(metric.factor)))
         sites = {f"person_{trait}": sample_trait(trait, self.n_people) for trait in self.likelihood.traits}
-        return pair_distances(metric, rows, trials, weights), with_traits(trials, sites)
+        return metric, with_traits(trials, sites)
 
 
 PAPER_MODEL = Model(Gaussian(), Hinge())
+
+
+def _on_sphere(matrix: Array, rows: Array) -> tuple[Array, Array]:
+    """Return the rows, scaled until each has their mean squared length under the matrix, and that."""
+    norms = (rows @ matrix * rows).sum(axis=1)
+    length = norms.sum() / rows.any(axis=1).sum()  # padded rows are zero
+    return rows * (length / norms.clip(SHORTEST))[:, None] ** 0.5, length
+
+
+def batch_of(rows: Array, comparisons: Any, chosen: Array) -> tuple[Array, Any]:
+    """Return the chosen comparisons, and rows that are no more than a small batch needs."""
+    import jax
+    import jax.numpy as jnp
+
+    if len(chosen) == len(comparisons.weights):
+        return rows, comparisons
+    batch = jax.tree.map(lambda part: jnp.asarray(part)[chosen], comparisons)
+    positions, renumbered, start = [], {}, 0
+    for name in sorted({"pairs", "anchors", "targets", "impostors", "options"}.intersection(batch._fields)):
+        positions.append((part := getattr(batch, name)).ravel())
+        renumbered[name], start = start + jnp.arange(part.size).reshape(part.shape), start + part.size
+    if start >= len(rows):
+        return rows, batch
+    return jnp.asarray(rows)[jnp.concatenate(positions)], batch._replace(**renumbered)

@@ -1,32 +1,30 @@
 """The built-in priors over the matrix."""
 
 import copy
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
 
 from bayesdml._checks import check_choice, check_flag, check_integer, check_number
 from bayesdml._types import Array
-from bayesdml.features.scatter import class_root
-from bayesdml.features.screening import rows_at
-from bayesdml.models.base import Factored, Metric, Prior, as_matrix
-from bayesdml.numerics.symmetric import pack, packed_size, unpack
+from bayesdml.models.base import Prior, Sites
+from bayesdml.numerics.symmetric import Factored, Metric, as_matrix, pack, packed_size, unpack
 
-# The classes' own part puts most of its variance between classes, so this multiple of it leaves neighbours at
-# a squared distance of 1 to 2, and a third of the triplets inside the margin for the hinge to work on.
-CLASS_MEAN_SCALE = 3.0
+# The median of `NearMean`'s spread, and the standard deviation of its logarithm.
+USUAL_SPREAD, SPREAD_LOG_SD = 0.15, 1.0
 # Directions beyond these are left to the isotropic part, or to a larger `rank`. Time grows with the rank.
 _USUAL_RANK = 20
 # The standard deviation of a learned scale's logarithm: within a factor of 20 of its guess, 19 times in 20.
-SCALE_DOUBT = 1.5
+SCALE_LOG_SD = 1.5
 # Beside a scale of 1. So vague that it can vanish, as it must to cover a metric that is truly of low rank.
-_USUAL_ISOTROPY, _ISOTROPY_DOUBT = 0.02, 3.0
+_USUAL_ISOTROPY, _ISOTROPY_LOG_SD = 0.02, 3.0
 
 
-def sample_scale(name: str = "scale", median: float = 1.0, doubt: float = SCALE_DOUBT) -> Array:
+def sample_scale(name: str = "scale", median: float = 1.0, log_sd: float = SCALE_LOG_SD) -> Array:
     import numpyro
 
-    return numpyro.sample(name, numpyro.distributions.LogNormal(np.log(median), doubt))
+    return numpyro.sample(name, numpyro.distributions.LogNormal(np.log(median), log_sd))
 
 
 def sample_normal(name: str, *shape: int) -> Array:
@@ -35,20 +33,7 @@ def sample_normal(name: str, *shape: int) -> Array:
     return numpyro.sample(name, numpyro.distributions.Normal().expand(shape).to_event())
 
 
-class ClassMeanPrior(Prior):
-    """A prior around a mean, which classes can supply."""
-
-    def mean_of_classes(
-        self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: np.ndarray | None, seed: int
-    ) -> np.ndarray:
-        """Return a nearly Euclidean matrix (D, D) plus a multiple of PLDA's. Label -1 takes no part."""
-        part, rng = np.flatnonzero(labels >= 0), np.random.default_rng([seed, 3])
-        groups = None if groups is None else groups[part]
-        root = class_root(rows_at(rows, part), labels[part], weights[part], groups, rng)
-        return CLASS_MEAN_SCALE * root @ root.T
-
-
-class Gaussian(ClassMeanPrior):
+class Gaussian(Prior):
     """Independent Gaussian entries around `prior_mean`: the paper's prior. Its draws may be indefinite.
 
     Parameters
@@ -64,7 +49,7 @@ class Gaussian(ClassMeanPrior):
     Gaussian(learn_scale=True)
     """
 
-    raw_sites = ("gamma", "deviation")
+    raw_sites, is_indefinite = ("gamma", "deviation"), True
     FAST_PATHS = ("hinge",)
 
     def __init__(self, *, learn_scale: bool = False) -> None:
@@ -91,8 +76,40 @@ class Gaussian(ClassMeanPrior):
             return unpack(numpyro.sample("gamma", entries.to_event(1)))
         size = packed_size(len(mean))
         unit = ((mean**2).sum() / size) ** 0.5
-        deviation = sample_scale("spread", doubt=1.0) * unit * unpack(sample_normal("deviation", size))
+        deviation = sample_scale("spread", log_sd=1.0) * unit * unpack(sample_normal("deviation", size))
         return sample_scale() * (mean + deviation)
+
+
+class NearMean(Prior):
+    """A = scale R (I + S)^2 R', where R R' is the mean, and symmetric S has normal entries of sd "spread".
+
+    Every draw is positive semi-definite, and a direction that the evidence says nothing of keeps its weight.
+    The "scale" is the inverse temperature. Either is learned if it is None.
+    """
+
+    settings_read, raw_sites = ("prior_mean",), ("deviation",)
+    FAST_PATHS = ("choices",)
+
+    def __init__(self, spread: float | None = None, scale: float | None = None) -> None:
+        self.spread, self.scale = spread, scale
+
+    def __call__(self, rows: Array, mean: Array, variance: float) -> Array:
+        import jax.numpy as jnp
+
+        spread = self.spread or sample_scale("spread", USUAL_SPREAD, SPREAD_LOG_SD)
+        turn = np.eye(len(mean)) + spread * unpack(sample_normal("deviation", packed_size(len(mean))))
+        values, vectors = jnp.linalg.eigh(mean)
+        root = (vectors * jnp.sqrt(jnp.maximum(values, 0))) @ turn
+        return (self.scale or sample_scale()) * root @ root.T
+
+    def for_refit(self, sites: Sites, errors: Mapping[str, float], tilt: float) -> Prior:
+        """A refit's weights are boosted, which would mislead the spread and the scale, so both are held."""
+        if not {"spread", "scale"} <= sites.keys():
+            return copy.copy(self)
+        # A wider spread and a lower scale both let the mode move further.
+        spread = np.median(sites["spread"]) * np.exp(tilt * errors.get("spread_error", 0))
+        scale = np.median(sites["scale"]) * np.exp(-tilt * errors.get("scale_error", 0))
+        return NearMean(float(spread), float(scale))
 
 
 class LowRank(Prior):
@@ -151,10 +168,7 @@ class LowRank(Prior):
         return self if self.rank else copy.copy(self).set_params(rank=n_components)
 
     def without_shift(self, n_dims: int) -> "LowRank":
-        """Return it for equidistant rows, where the identity adds one constant to every distance.
-
-        No answer can see that. A rank below D fixes the constant at its least, and excludes no answers.
-        """
+        """No answer can see that constant. A rank below D fixes it at its least, and excludes no answers."""
         rank = self.rank or max(min(_USUAL_RANK, n_dims - 1), 1)
         return copy.copy(self).set_params(rank=rank, isotropic=False)
 
@@ -183,7 +197,7 @@ class LowRank(Prior):
         if not self.isotropic:
             return Factored(factor)
         # A scale of its own, and not a share of the other: the evidence often pins one and not the other.
-        return Factored(factor, unit * sample_scale("isotropy", _USUAL_ISOTROPY, _ISOTROPY_DOUBT))
+        return Factored(factor, unit * sample_scale("isotropy", _USUAL_ISOTROPY, _ISOTROPY_LOG_SD))
 
 
 class Projection(Prior):
@@ -259,7 +273,7 @@ class Horseshoe(Prior):
         columns = np.eye(len(mean)) if self.columns is None else self.columns.copy()
         count, varies = len(columns), columns.any(axis=1)
         # Centred, since backends work on logarithms: there the evidence pins `size`, and no funnel forms.
-        overall = sample_scale(doubt=2 * SCALE_DOUBT) ** 0.5
+        overall = sample_scale(log_sd=2 * SCALE_LOG_SD) ** 0.5
         local = numpyro.sample("local", dist.HalfCauchy(overall).expand([count]).to_event())
         weights = numpyro.sample("size", dist.HalfNormal(local).to_event()) ** 2 * varies
         numpyro.deterministic("relevance", weights / weights.sum())

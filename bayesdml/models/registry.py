@@ -8,14 +8,13 @@ from typing import TypeVar
 import numpy as np
 
 from bayesdml._types import Array
-from bayesdml.models.base import Likelihood, Part, Prior, TwoWay
-from bayesdml.models.likelihoods import Hinge, Logistic
+from bayesdml.models.base import Likelihood, ModelPart, Prior, TwoWay
+from bayesdml.models.likelihoods import Hinge, Logistic, Softmax
 from bayesdml.models.priors import Gaussian, Horseshoe, LowRank
-from bayesdml.models.softmax import Softmax
 from bayesdml.numerics.comparisons import Trials
 
 
-class _UserFunction(Part):
+class _UserFunction(ModelPart):
     def __init__(self, function: Callable[..., Array]) -> None:
         self.function = function
         # The function may read variables that change between fits, so each fit compiles it anew.
@@ -90,7 +89,7 @@ def required_keywords(function: Callable[..., object]) -> tuple[str, ...]:
 PRIORS: dict[str, type[Prior]] = {"gaussian": Gaussian, "low_rank": LowRank, "horseshoe": Horseshoe}
 LIKELIHOODS: dict[str, type[Likelihood]] = {"hinge": Hinge, "logistic": Logistic, "softmax": Softmax}
 
-Kind = TypeVar("Kind", bound=Part)
+Kind = TypeVar("Kind", bound=ModelPart)
 
 
 def resolve_prior(prior: object) -> Prior:
@@ -117,7 +116,7 @@ def _resolve(
         value.check_settings()
         return copy.copy(value)  # so that a later set_params cannot change a fit
     try:
-        if callable(value) and not isinstance(value, Part):
+        if callable(value) and not isinstance(value, ModelPart):
             covariates = required_keywords(value) if base is Likelihood else ()
             inspect.signature(value).bind(*takes, **dict.fromkeys(covariates))
             return wrap(value)

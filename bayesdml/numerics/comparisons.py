@@ -1,13 +1,46 @@
 """The layouts in which evidence reaches a model: triplets, pools and trials, and sums over pairs of rows."""
 
+from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
-from scipy import sparse
 
 from bayesdml._types import Array
 from bayesdml.numerics import neighbours
+from bayesdml.numerics.splits import held_out
+from bayesdml.numerics.symmetric import Factored, Metric, as_matrix
+
+# A matrix product does about this many inner products in the time that gathering two rows takes for one,
+# and a table of everyone's distances fills about this many cells.
+_PRODUCTS_PER_GATHER, _CELLS_PER_GATHER = 16, 64
+_BATCH_PAIRS = 4096
+
+
+class Comparisons(Protocol):
+    """What every layout answers. Each is a named tuple of arrays, of NumPy or JAX, along one first axis."""
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The power to which each likelihood is raised; 0 leaves it out."""
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether its choices are among hundreds of options, which hardly fix the matrix's scale."""
+
+    @property
+    def _replace(self) -> Callable[..., Self]: ...
+
+    def take(self, chosen: np.ndarray | slice) -> Self: ...
+
+    def pairs_at(self, flat: np.ndarray) -> np.ndarray:
+        """Return the pairs of rows (_, 2) in the comparisons at these positions of weights.ravel()."""
+
+    def as_observed(self, on_pairs: bool, xp: ModuleType = np) -> "Comparisons":
+        """Return them as a likelihood reads them, which is as trials if each is an observation."""
+
+    def log_likelihood(self, metric: Metric, rows: Array, likelihood: Any) -> Array:
+        """Return that of each comparison, in the shape of `weights`."""
 
 
 class Triplets(NamedTuple):
@@ -39,6 +72,31 @@ class Triplets(NamedTuple):
     def to_indices(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the triplets of positive weight as rows (t, 3), and their weights (t,)."""
         return indices_at(self, np.flatnonzero(self.weights)), self.weights[self.weights > 0]
+
+    @property
+    def is_pooled(self) -> bool:
+        return False
+
+    def pairs_at(self, flat: np.ndarray) -> np.ndarray:
+        return indices_at(self, flat)[:, [0, 1, 0, 2]].reshape(-1, 2)
+
+    def as_observed(self, on_pairs: bool, xp: ModuleType = np) -> "Triplets | Trials":
+        """Undo `as_triplets`. With `on_pairs`, an end that is its own anchor stands for the threshold."""
+        if is_grouped(self):
+            return self
+        near, far = self.targets[:, 0], self.impostors[:, 0]
+        ends = xp.stack([xp.maximum(near, far), xp.minimum(near, far)][on_pairs:], axis=1)
+        pairs = xp.stack([xp.broadcast_to(self.anchors[:, None], ends.shape), ends], axis=2)
+        return Trials(pairs, xp.astype((near < far)[:, None], np.int32), self.weights[:, 0, 0], {})
+
+    def distances(self, matrix: Array, rows: Array) -> tuple[Array, Array]:
+        """Return the squared distances from each anchor to its targets (n, k, 1) and impostors (n, 1, m)."""
+        ends, k = rows.__array_namespace__().concat(self[1:3], axis=1), self.targets.shape[1]
+        lengths = _between(rows @ matrix, rows, self.anchors[:, None], ends)
+        return lengths[:, :k, None], lengths[:, None, k:]
+
+    def log_likelihood(self, metric: Metric, rows: Array, likelihood: Any) -> Array:
+        return likelihood(*self.distances(as_matrix(metric), rows))
 
 
 def indices_at(triplets: Triplets, flat: np.ndarray) -> np.ndarray:
@@ -102,11 +160,45 @@ class Pools(NamedTuple):
     def take(self, chosen: np.ndarray | slice) -> "Pools":
         return Pools(*(part[chosen] for part in self))
 
-    def chosen_pairs(self, flat: np.ndarray) -> np.ndarray:
-        """Return the anchors at these positions of weights.ravel() and their first choices: rows (t, 2)."""
+    @property
+    def is_pooled(self) -> bool:
+        return True
+
+    @property
+    def are_lone_pairs(self) -> bool:
+        return False
+
+    @property
+    def share_rows(self) -> bool:
+        """Whether the anchors are the options, so that no trial can be held out of the others."""
+        return np.array_equal(self.anchors, self.options)
+
+    def pairs_at(self, flat: np.ndarray) -> np.ndarray:
         pool, anchor = np.unravel_index(flat, self.weights.shape)
         option = (self.roles[pool, anchor] == CHOSEN).argmax(axis=1)
         return np.column_stack([self.anchors[pool, anchor], self.options[pool, option]])
+
+    def as_observed(self, on_pairs: bool, xp: ModuleType = np) -> "Pools":
+        return self
+
+    def log_likelihood(self, metric: Metric, rows: Array, likelihood: Any) -> Array:
+        mapped = rows @ as_matrix(metric)
+        norms, dots = (mapped * rows).sum(axis=1), mapped[self.anchors] @ rows[self.options].mT
+        return likelihood.of_pools(
+            norms[self.anchors][:, :, None] + norms[self.options][:, None] - 2 * dots, self
+        )
+
+    def batches(self) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield each pool's anchors (a, 1), options (b,), roles (a, b) and weights (a,), without padding."""
+        for anchors, options, roles, weights in zip(*self, strict=True):
+            asked = weights > 0
+            if (offered := roles[asked].any(axis=0)).any():
+                yield anchors[asked, None], options[offered], roles[np.ix_(asked, offered)], weights[asked]
+
+    def split(self, share: float, n_rows: int, rng: np.random.Generator) -> tuple["Pools", "Pools"]:
+        """Held-out anchors choose among held-out options, which the others are not offered."""
+        is_held = held_out(np.arange(n_rows), share, rng)
+        return self.among(~is_held), self.among(is_held)
 
 
 PERSON = "person"  # the covariate that numbers who gave each answer
@@ -164,9 +256,79 @@ class Trials(NamedTuple):
         pairs, which = np.unique(np.sort(self.pairs.reshape(-1, 2)), axis=0, return_inverse=True)
         return pairs, which.reshape(self.pairs.shape[:2])
 
+    @property
+    def is_pooled(self) -> bool:
+        return False
 
-# Two-way choices are held as `Triplets`, which is what the hinge's fast path and users' backends read.
-Comparisons: TypeAlias = Triplets | Trials | Pools
+    @property
+    def are_lone_pairs(self) -> bool:
+        return self.pairs.shape[1] == 1
+
+    @property
+    def share_rows(self) -> bool:
+        return False
+
+    def pairs_at(self, flat: np.ndarray) -> np.ndarray:
+        return self.pairs[flat].reshape(-1, 2)
+
+    def as_observed(self, on_pairs: bool, xp: ModuleType = np) -> "Trials":
+        return self
+
+    def distances(self, metric: Metric, rows: Array) -> Array:
+        """Return the squared distances (t, m). Under a factor no (D, D) matrix is formed."""
+        # XLA does not vectorise along a short last axis, so the trials run along that one.
+        first, second = self.pairs.T.reshape(2, -1)
+
+        def between(mapped: Array, rows: Array) -> Array:
+            return _between(mapped, rows, first, second).reshape(-1, len(self.pairs)).T
+
+        if not isinstance(metric, Factored):
+            return between(rows @ metric, rows)
+        mapped = rows @ metric.factor.T
+        if metric.weights is None:
+            mapped -= mapped.mean(axis=0)  # dot products lose digits far from the origin
+            distances = between(mapped, mapped)
+        else:
+            distances = weighted_distances(mapped, metric.weights, self)
+        if metric.isotropy is None:
+            return distances
+        return distances + metric.isotropy * (between(rows, rows) if self.lengths is None else self.lengths)
+
+    def log_likelihood(self, metric: Metric, rows: Array, likelihood: Any) -> Array:
+        return likelihood.of_trials(self.distances(metric, rows), self)
+
+    def batches(self) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield both ends (t, m), roles and weights of some trials. A lone pair follows the threshold."""
+        count, n_pairs, _ = self.pairs.shape
+        for at in range(0, count, step := _BATCH_PAIRS // n_pairs):
+            part = self.take(slice(at, at + step))
+            roles = np.where(np.arange(max(n_pairs, 2)) == part.answers, CHOSEN, ALTERNATIVE)
+            yield part.pairs[..., 0], part.pairs[..., 1], roles, part.weights
+
+    def split(self, share: float, n_rows: int, rng: np.random.Generator) -> tuple["Trials", "Trials"]:
+        is_held = held_out(np.arange(len(self.weights)), share, rng)
+        return self.take(~is_held), self.take(is_held)
+
+
+def _between(mapped: Array, rows: Array, first: Array, second: Array) -> Array:
+    """Return the distances between the rows at two broadcast arrays of positions, given mapped = rows A."""
+    norms = (mapped * rows).sum(axis=1)
+    if len(rows) ** 2 <= _PRODUCTS_PER_GATHER * second.size:
+        table = norms[:, None] + norms - 2 * mapped @ rows.T
+        return table.ravel()[(first * len(rows) + second).ravel()].reshape(second.shape)
+    return norms[first] + norms[second] - 2 * (mapped[first] * rows[second]).sum(axis=-1)
+
+
+def weighted_distances(points: Array, weights: Array, trials: Trials) -> Array:
+    """Return the distances (t, m) of points (n, rank) under weights (people, rank), in NumPy or JAX."""
+    (first, second), person, n = trials.pairs.T, trials.covariates[PERSON], len(points)
+    if n**2 * len(weights) > _CELLS_PER_GATHER * first.size:
+        return ((points[first] - points[second]) ** 2 * weights[person]).sum(axis=-1).T
+    xp, (starts, ends) = points.__array_namespace__(), np.triu_indices(n)
+    table = weights @ ((points[starts] - points[ends]) ** 2).T
+    low, high = xp.minimum(first, second), xp.maximum(first, second)
+    cells = person * len(starts) + low * n - low * (low + 1) // 2 + high
+    return table.ravel()[cells.ravel()].reshape(first.shape).T
 
 
 def as_triplets(rows: np.ndarray, trials: Trials) -> tuple[np.ndarray, Triplets]:
@@ -186,17 +348,6 @@ def as_triplets(rows: np.ndarray, trials: Trials) -> tuple[np.ndarray, Triplets]
     return rows, Triplets.from_indices(np.column_stack([anchors, ends]), trials.weights)
 
 
-def as_trials(comparisons: Comparisons, on_pairs: bool, xp: ModuleType = np) -> Trials:
-    """Undo `as_triplets`, in NumPy or JAX. Grouped triplets are no observations, and cannot be given."""
-    if isinstance(comparisons, Trials):
-        return comparisons
-    assert isinstance(comparisons, Triplets)
-    near, far = comparisons.targets[:, 0], comparisons.impostors[:, 0]
-    ends = xp.stack([xp.maximum(near, far), xp.minimum(near, far)][on_pairs:], axis=1)
-    pairs = xp.stack([xp.broadcast_to(comparisons.anchors[:, None], ends.shape), ends], axis=2)
-    return Trials(pairs, xp.astype((near < far)[:, None], np.int32), comparisons.weights[:, 0, 0], {})
-
-
 def is_grouped(comparisons: Comparisons) -> bool:
     """Whether they come in groups that share their distances, and so are no observations one by one."""
     return comparisons.weights.shape[1:] not in ((), (1, 1))
@@ -206,38 +357,12 @@ def some_differences(rows: np.ndarray, comparisons: Comparisons, n: int) -> np.n
     """Return the distinct differences (_, D) in n evenly spaced comparisons, none of them zero."""
     present = np.flatnonzero(comparisons.weights)
     spaced = present[np.linspace(0, len(present) - 1, min(n, len(present))).astype(int)]
-    if isinstance(comparisons, Trials):
-        pairs = comparisons.pairs[spaced].reshape(-1, 2)
-    elif isinstance(comparisons, Pools):
-        pairs = comparisons.chosen_pairs(spaced)
-    else:
-        pairs = indices_at(comparisons, spaced)[:, [0, 1, 0, 2]].reshape(-1, 2)
+    pairs = comparisons.pairs_at(spaced)
     found = np.unique(rows[pairs[:, 0]] - rows[pairs[:, 1]], axis=0)
     return found[found.any(axis=1)]
 
 
 _BLOCK_ENTRIES = 2**15  # differences are formed in blocks that stay in the processor's cache
-
-
-def sample_pairs(codes: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Return `count` similar and `count` dissimilar pairs, or all of a kind where there are no more.
-
-    Each kind is drawn evenly and without repeats from all such pairs. `codes` (n,) are class numbers.
-    """
-    order = np.argsort(codes, kind="stable")
-    class_end = np.searchsorted(codes[order], codes[order], side="right")
-    similar = _sample_ranges(np.arange(1, len(codes) + 1), class_end, count, rng)
-    dissimilar = _sample_ranges(class_end, np.full(len(codes), len(codes)), count, rng)
-    return order[similar], order[dissimilar]
-
-
-def _sample_ranges(start: np.ndarray, stop: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Draw from the pairs (i, j) with start[i] <= j < stop[i], by numbering rather than listing them."""
-    ends = np.cumsum(stop - start, dtype=np.int64)
-    total = int(ends[-1]) if len(ends) else 0
-    numbers = np.arange(total) if total <= count else np.sort(rng.choice(total, count, replace=False))
-    first = np.searchsorted(ends, numbers, side="right")
-    return np.stack([first, stop[first] - (ends[first] - numbers)], axis=1)
 
 
 def balanced_trials(similar: Array, dissimilar: Array) -> Trials:
@@ -257,22 +382,3 @@ def squared_distances(Z: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         differences -= Z.take(second, axis=0)
         distances[start : start + block] = np.einsum("ij,ij->i", differences, differences)
     return distances
-
-
-def incidence(pairs: np.ndarray, n_rows: int) -> sparse.csr_array:
-    """Return the sparse B (m, n) for which B @ Z holds each pair's difference."""
-    signs = np.tile([1.0, -1.0], len(pairs))
-    return sparse.csr_array((signs, pairs.flatten(), 2 * np.arange(len(pairs) + 1)), (len(pairs), n_rows))
-
-
-def laplacian(pairs: np.ndarray, n_rows: int) -> sparse.csr_array:
-    """Return the sparse L (n, n) for which Z.T @ L @ Z is the mean outer product of the differences."""
-    B = incidence(pairs, n_rows)
-    return sparse.csr_array(B.T @ B / len(pairs))
-
-
-def laplacian_product(pairs: np.ndarray, Z: np.ndarray) -> np.ndarray:
-    """Return B.T @ B @ Z (n, k) for pairs that are used once, when building the matrix would not pay."""
-    links = sparse.coo_array((np.ones(len(pairs)), (pairs[:, 0], pairs[:, 1])), (len(Z), len(Z)))
-    degrees = np.bincount(pairs.ravel(), minlength=len(Z))
-    return degrees[:, None] * Z - (links @ Z).reshape(Z.shape) - (links.T @ Z).reshape(Z.shape)

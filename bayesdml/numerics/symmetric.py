@@ -1,7 +1,7 @@
 """Symmetric matrices: packing them into vectors, their quadratic forms, and their roots."""
 
 import math
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -125,3 +125,26 @@ def with_fixed_signs(factor: np.ndarray, n_rows: int | None) -> np.ndarray:
     """Also pad it to `n_rows` with zeros, since the data may span fewer dimensions than were asked for."""
     signs = np.sign(factor[np.arange(len(factor)), np.abs(factor).argmax(axis=1)])
     return np.pad(factor * signs[:, None], ((0, max((n_rows or 0) - len(factor), 0)), (0, 0)))
+
+
+class Factored(NamedTuple):
+    """The matrix factor' factor + isotropy I, for a factor (rank, D).
+
+    With `weights` (people, rank), each person puts their own on the factor's rows.
+    """
+
+    factor: "Array"
+    isotropy: "Array | None" = None
+    weights: "Array | None" = None
+
+
+Metric: TypeAlias = "Array | Factored"
+
+
+def as_matrix(metric: Metric) -> "Array":
+    if not isinstance(metric, Factored):
+        return metric
+    import jax.numpy as jnp
+
+    matrix = jnp.matmul(metric.factor.T, metric.factor, precision="highest")
+    return matrix if metric.isotropy is None else matrix + metric.isotropy * np.eye(len(matrix))

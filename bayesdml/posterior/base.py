@@ -9,7 +9,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from bayesdml._lazy import imported
 from bayesdml._types import Features
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.comparisons import squared_distances
@@ -107,9 +106,7 @@ class Posterior:
         ]
         held = {name: site for name, site in (self.hyperparameters or {}).items() if np.shape(site) == (1, 1)}
         sites = {name: np.repeat(site, n, axis=1) for name, site in held.items()} or None
-        return imported("posterior.base.Draws")(
-            np.concatenate(parts)[None], np.full((1, n), 1 / n), hyperparameters=sites
-        )
+        return Draws(np.concatenate(parts)[None], np.full((1, n), 1 / n), hyperparameters=sites)
 
     def scored_draws(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray] | None:
         """Return packed draws (n, P) and their log density (n,) up to a constant, if it has a density."""
@@ -145,7 +142,7 @@ class PointEstimate(Posterior):
 
     def as_draws(self, n: int, rng: np.random.Generator) -> "Draws":
         point = pack(self.mean)[None, None]
-        return imported("posterior.base.Draws")(point, np.ones((1, 1)), self.report, self.hyperparameters)
+        return Draws(point, np.ones((1, 1)), self.report, self.hyperparameters)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,16 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bayesdml._checks import check_memory
 from bayesdml._findings import UnavailableError, listed
 from bayesdml._types import Features
 from bayesdml.fitting.result import Fit
-from bayesdml.fitting.settings import Settings
-from bayesdml.inference.base import check_memory
-from bayesdml.models.base import Likelihood, TwoWay
+from bayesdml.models.base import Likelihood
 from bayesdml.models.likelihoods import PlackettLuce, WithLapses
-from bayesdml.models.people import SPREADS, weighted_distances, with_odds, with_traits
+from bayesdml.models.people import SPREADS, with_odds, with_traits
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.comparisons import PERSON, Trials, is_grouped
+from bayesdml.numerics.comparisons import PERSON, Trials, is_grouped, weighted_distances
 from bayesdml.numerics.symmetric import tapered_factor
 from bayesdml.posterior.base import Draws, FactorDraws
 from bayesdml.queries.distances import Predictive
@@ -136,7 +135,7 @@ def log_chances(
 def likelihood_for(fit: Fit, trials: Trials) -> Likelihood:
     """Return the fit's own, or for choices of another kind, the one that shares its lapse rate."""
     own, (_, n_pairs, _) = fit.problem.model.likelihood, trials.pairs.shape
-    if isinstance(own, WithLapses) and n_pairs > 1 and not (isinstance(own, TwoWay) and n_pairs == 2):
+    if isinstance(own, WithLapses) and n_pairs > 1 and not (own.is_two_way and n_pairs == 2):
         return PlackettLuce(lapse_rate=own.lapse_rate)
     if (
         isinstance(own, WithLapses)
@@ -168,9 +167,8 @@ def observations(fit: Fit) -> tuple[Trials, np.ndarray]:
 
     A trial that was given w times is w observations. `triplet_weight` tempers the fit, and counts nothing.
     """
-    assert isinstance(fit.settings, Settings)
     trials = fit.problem.trials
-    counts = trials.weights / (fit.settings.design.weight or 1)
+    counts = trials.weights / fit.settings.power
     if not np.allclose(counts, whole := np.rint(counts)):
         return trials._replace(weights=counts), np.arange(len(counts))
     check_memory("A row for each counted answer", int(whole.sum()), "Check the weights")

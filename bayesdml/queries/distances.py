@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from bayesdml._checks import as_generator, check_integer, check_number
+from bayesdml._checks import as_generator, check_integer, check_memory, check_number
 from bayesdml._types import Features, RandomState
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.result import Fit
-from bayesdml.inference.base import check_memory
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import angle_terms, quadratic_form, row_dot, tapered_factor
 from bayesdml.posterior.base import FactorDraws, Posterior

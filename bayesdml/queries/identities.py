@@ -101,7 +101,7 @@ _PANEL, _NEAREST_ROWS = 128, 128
 _LEAST_WIDTH = 32  # numbers that the caller works with for each comparison
 
 
-class Comparisons(NamedTuple):
+class Candidates(NamedTuple):
     """Queries against m identities each. Every array is (q, m)."""
 
     identity: np.ndarray
@@ -138,7 +138,7 @@ class Identities:
     def _placed(self, rows: np.ndarray) -> np.ndarray:
         return self.search.mapped(rows) - self.centre
 
-    def compare(self, queries: np.ndarray, seen: np.ndarray | None) -> Iterator[tuple[slice, Comparisons]]:
+    def compare(self, queries: np.ndarray, seen: np.ndarray | None) -> Iterator[tuple[slice, Candidates]]:
         """Yield blocks of the queries (q, K)."""
         width = max(queries.shape[1], _LEAST_WIDTH, self.overlap.n_features)
         for batch in blocks(len(queries), _PANEL + _NEAREST_ROWS):
@@ -156,7 +156,7 @@ class Identities:
                 to_mean = self.overlap.gap(placed[:, None], self._means[identity], with_mean)
                 yield (
                     at,
-                    Comparisons(identity, stands_for[block], self.sizes[identity], rows, to_row, to_mean),
+                    Candidates(identity, stands_for[block], self.sizes[identity], rows, to_row, to_mean),
                 )
 
     def _candidates(self, queries: np.ndarray, seen: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

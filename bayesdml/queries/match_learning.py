@@ -9,10 +9,10 @@ from scipy.optimize import OptimizeResult, minimize
 from scipy.special import entr, expit, logit, logsumexp
 
 from bayesdml._findings import UnavailableError
-from bayesdml.fitting.held_out import FEWEST_CLASSES, HeldOut, Part
+from bayesdml.fitting.held_out import FEWEST_CLASSES, Fold, HeldOut
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.comparisons import squared_distances
-from bayesdml.queries.identities import Comparisons, Gap, Identities, Overlap
+from bayesdml.queries.identities import Candidates, Gap, Identities, Overlap
 from bayesdml.queries.matching import CLOSEST, Matcher, pair_terms, pooling_terms, with_lookalikes
 from bayesdml.queries.search import Search
 
@@ -22,8 +22,8 @@ _FEWEST_ACCEPTED = 3  # a threshold that rests on fewer pairs is a guess
 _KEPT_RATES = 200  # on a log scale, they are then at most 7% apart
 _FURTHEST = 0.995  # the quantile of distances within a class, short of the few that wrong labels make
 _BASE_RATES = (0.5, 0.02)  # at which `prob_same` is scored; a rare match is judged by the tail alone
-_ENROLLED_ROWS = (1, 2, 4, 8, 32, 128, 512)  # of each identity, in the galleries that are rehearsed
-_REHEARSED_IDENTITIES, _REHEARSED_QUERIES = 50, 100  # in each; the weights settle with far fewer
+_ENROLLED_ROWS = (1, 2, 4, 8, 32, 128, 512)  # of each identity, in the galleries that are simulated
+_SIMULATED_IDENTITIES, _SIMULATED_QUERIES = 50, 100  # in each; the weights settle with far fewer
 _FLOORS = (CLOSEST, 0.1, 0.3, 1.0, 3.0, 10.0)
 _RIDGE = 0.01  # per trial set; keeps weights finite where the trials say nothing of them
 # Below this, the tail that marks a row like no other would be flattened too.
@@ -33,10 +33,10 @@ _FREE, _FALLING = (None, None), (None, 0.0)
 Bounds = Sequence[tuple[float | None, float | None]]
 
 
-class _Rehearsal(NamedTuple):
+class _SimulatedGallery(NamedTuple):
     """Queries against a gallery. `stands_for` holds each comparison's sampling weight."""
 
-    found: Comparisons
+    found: Candidates
     is_right: np.ndarray
 
 
@@ -86,8 +86,8 @@ def learn(held: HeldOut) -> Matcher:
         overlap=overlap,
         lookalikes=_lookalikes([np.c_[each[:, 0], each @ pair_weights] for each in terms], weights),
     )
-    rehearsals = [each for part in held.parts for each in _rehearsals(part, overlap, rng)]
-    return _with_strangers(_with_pooling(matcher, rehearsals), rehearsals) if rehearsals else matcher
+    galleries = [each for part in held.parts for each in _simulated_galleries(part, overlap, rng)]
+    return _with_strangers(_with_pooling(matcher, galleries), galleries) if galleries else matcher
 
 
 def _regression(
@@ -186,11 +186,11 @@ def _overlap(held: HeldOut, alike: list[np.ndarray]) -> Overlap:
     return replace(overlap, lengths=np.array(bounds))
 
 
-def _of_part(overlap: Overlap, part: Part) -> Overlap:
+def _of_part(overlap: Overlap, part: Fold) -> Overlap:
     return replace(overlap, loadings=part.cells and part.cells.loadings)
 
 
-def _gaps(parts: list[Part], overlap: Overlap, pairs: list[np.ndarray]) -> Gap:
+def _gaps(parts: list[Fold], overlap: Overlap, pairs: list[np.ndarray]) -> Gap:
     gaps = []
     for part, ends in zip(parts, pairs, strict=True):
         own, ends = _of_part(overlap, part), ends.reshape(-1, 2)
@@ -200,17 +200,19 @@ def _gaps(parts: list[Part], overlap: Overlap, pairs: list[np.ndarray]) -> Gap:
     return Gap(*map(np.concatenate, zip(*gaps, strict=True)))
 
 
-def _rehearsals(part: Part, overlap: Overlap, rng: np.random.Generator) -> Iterator[_Rehearsal]:
+def _simulated_galleries(
+    part: Fold, overlap: Overlap, rng: np.random.Generator
+) -> Iterator[_SimulatedGallery]:
     """Enrol some rows of each class and ask for the others."""
     sizes, overlap, centre = np.bincount(part.labels), _of_part(overlap, part), np.zeros(part.rows.shape[1])
     for fewer, count in zip((0, *_ENROLLED_ROWS), _ENROLLED_ROWS, strict=False):
-        classes = rng.permutation(np.flatnonzero(sizes > 1))[:_REHEARSED_IDENTITIES]
+        classes = rng.permutation(np.flatnonzero(sizes > 1))[:_SIMULATED_IDENTITIES]
         if len(classes) < 2 or sizes[classes].max() <= fewer + 1:
             return
         members = [rng.permutation(np.flatnonzero(part.labels == label)) for label in classes]
         cuts = [min(count, len(rows) - max(len(rows) // 5, 1)) for rows in members]
         enrolled = np.concatenate([rows[:cut] for rows, cut in zip(members, cuts, strict=True)])
-        share = _REHEARSED_QUERIES // len(classes)
+        share = _SIMULATED_QUERIES // len(classes)
         asked = np.concatenate([rows[cut:][:share] for rows, cut in zip(members, cuts, strict=True)])
         seen = [None if part.cells is None else part.cells.seen[rows] for rows in (enrolled, asked)]
         codes = np.repeat(np.arange(len(classes)), cuts)
@@ -218,18 +220,18 @@ def _rehearsals(part: Part, overlap: Overlap, rng: np.random.Generator) -> Itera
         for block, found in identities.compare(part.rows[asked], seen[1]):
             weights = part.weights(asked[block, None], enrolled[found.nearest_row])
             is_right = classes[found.identity] == part.labels[asked[block], None]
-            yield _Rehearsal(found._replace(stands_for=weights), is_right)
+            yield _SimulatedGallery(found._replace(stands_for=weights), is_right)
 
 
-def _with_pooling(matcher: Matcher, rehearsals: list[_Rehearsal]) -> Matcher:
-    most_rows = max(int(found.size.max()) for found, _ in rehearsals)
-    right = np.concatenate([is_right.ravel() for _, is_right in rehearsals])
-    offsets = np.concatenate([matcher.log_ratios(found).ravel() for found, _ in rehearsals])
-    others = np.concatenate([found.stands_for[~is_right] for found, is_right in rehearsals])
+def _with_pooling(matcher: Matcher, galleries: list[_SimulatedGallery]) -> Matcher:
+    most_rows = max(int(found.size.max()) for found, _ in galleries)
+    right = np.concatenate([is_right.ravel() for _, is_right in galleries])
+    offsets = np.concatenate([matcher.log_ratios(found).ravel() for found, _ in galleries])
+    others = np.concatenate([found.stands_for[~is_right] for found, is_right in galleries])
     terms = np.concatenate(
         [
             pooling_terms(found, matcher.usual, matcher.floor, most_rows).reshape(-1, 6)
-            for found, _ in rehearsals
+            for found, _ in galleries
         ]
     )
     # The mean may take over from the nearest row, but no distance may count in favour of a match.
@@ -239,13 +241,13 @@ def _with_pooling(matcher: Matcher, rehearsals: list[_Rehearsal]) -> Matcher:
     return replace(matcher, pooling_weights=weights, most_rows=most_rows)
 
 
-def _with_strangers(matcher: Matcher, rehearsals: list[_Rehearsal]) -> Matcher:
+def _with_strangers(matcher: Matcher, galleries: list[_SimulatedGallery]) -> Matcher:
     """A query that is near one identity tends to be near all, so their ratios overstate the evidence.
 
     Each query is a stranger once its own identity is left out, and known once that takes the place of one.
     """
     known, strangers = [], []
-    for found, is_right in rehearsals:
+    for found, is_right in galleries:
         ratios, share = matcher.log_ratios(found), found.to_mean.share.max(axis=1)
         others, own = found.stands_for * ~is_right, 1 / (is_right.shape[1] - 1)
         others /= others.sum(axis=1, keepdims=True)

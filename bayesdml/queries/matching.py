@@ -17,7 +17,7 @@ from scipy.special import expit, logit, logsumexp, ndtri
 
 from bayesdml._findings import Finding, announce
 from bayesdml.numerics.symmetric import row_dot
-from bayesdml.queries.identities import Comparisons, Gap, Identities, Overlap
+from bayesdml.queries.identities import Candidates, Gap, Identities, Overlap
 from bayesdml.queries.search import Search
 
 CLOSEST = 0.01  # the lowest floor, in usual squared distances within a class
@@ -35,7 +35,7 @@ def pair_terms(gap: Gap, usual: float, floor: float) -> np.ndarray:
     return gap.share[..., None] * np.stack(terms, -1)
 
 
-def pooling_terms(found: Comparisons, usual: float, floor: float, most_rows: int) -> np.ndarray:
+def pooling_terms(found: Candidates, usual: float, floor: float, most_rows: int) -> np.ndarray:
     """Return (q, m, 6): what an identity's further rows add to its nearest. They are 0 if it has none."""
     size, gap = np.minimum(found.size, most_rows)[..., None], found.to_mean
     # A mean of n rows has 1 / n of a row's variance.
@@ -121,7 +121,7 @@ class Matcher:
             ratios = with_lookalikes(intercept * gap.share + slope * ratios, log_share * gap.share)
         return expit(ratios - self._tail(gap.shown) + logit(base_rate)).mean(axis=0)
 
-    def log_ratios(self, found: Comparisons) -> np.ndarray:
+    def log_ratios(self, found: Candidates) -> np.ndarray:
         """Return the log likelihood ratio (q, m) that a query is of an identity, rather than of another."""
         ratio = pair_terms(found.to_nearest, self.usual, self.floor) @ self.row_weights
         return ratio + pooling_terms(found, self.usual, self.floor, self.most_rows) @ self.pooling_weights
@@ -146,7 +146,7 @@ class Matcher:
         return result
 
     def _spreads(
-        self, search: Search, queries: np.ndarray, found: Comparisons, ratios: np.ndarray
+        self, search: Search, queries: np.ndarray, found: Candidates, ratios: np.ndarray
     ) -> np.ndarray:
         """Return `_spread` (q, m) for each query's likeliest identities, and their mean for the others."""
         if search.predictive is None:

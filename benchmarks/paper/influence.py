@@ -14,10 +14,11 @@ from sklearn.datasets import load_digits
 from sklearn.svm import LinearSVC
 
 from bayesdml import LMNN, theory
-from bayesdml.evidence.classes import WEIGHT_BESIDE_CLASSES, Classes, from_neighbourhoods
+from bayesdml.evidence.classes import WEIGHT_BESIDE_CLASSES, Classes, from_neighbourhoods, weighed
 from bayesdml.features.screening import Relations
 from bayesdml.features.space import Mapped, WorkingSpace
 from bayesdml.fitting.result import Prepared
+from bayesdml.inference.base import path_of
 from bayesdml.inference.mode import ModeOptions
 from bayesdml.inference.paper import run_algorithm_1
 from bayesdml.inference.problem import Problem
@@ -43,7 +44,7 @@ def solver(
     settings, space = model._checked_settings(), WorkingSpace(np.zeros(N_DIMS), np.eye(N_DIMS), N_DIMS)
     labels, sizes = Classes(y, np.ones(len(y))), (settings.n_targets, settings.n_impostors)
     labelled = from_neighbourhoods(rows[: len(y)], y, np.ones(len(y)), *sizes)
-    weigh = partial(settings.design.weigh, rows, anchor_weight=WEIGHT_BESIDE_CLASSES)
+    weigh = partial(weighed, settings.design, rows, anchor_weight=WEIGHT_BESIDE_CLASSES)
     clean = weigh(labelled).to_indices()[0]
     # Both runs visit the clean triplets in the same order, so that they differ by the bad one alone.
     rng = np.random.default_rng(0)
@@ -52,11 +53,13 @@ def solver(
     def solve(indices: np.ndarray) -> np.ndarray:
         triplets = weigh(Triplets.from_indices(indices))
         mapped, relations = Mapped(space, rows, rows), Relations.none(len(rows))
-        problem = settings.problem(Prepared(mapped, rows, relations, labels, None, triplets, None, (), 0))
+        problem = settings.resolved(rows, labels).problem(
+            Prepared(mapped, rows, relations, labels, None, triplets, None, (), 0)
+        )
         if isinstance(model, LMNN):
             return exact_lmnn(settings.backend.reweighted(problem), model.regularization)
         if name == DEFAULT:
-            return problem.path.mode(problem, ModeOptions(tol=_TOL)).mean
+            return path_of(problem.model).mode(problem, ModeOptions(tol=_TOL)).mean
         visits = order[order < len(indices)]
         return run_algorithm_1(problem, visits[:, None], 1 / (np.arange(len(visits)) + 2)).mean
 

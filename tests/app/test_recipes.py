@@ -5,6 +5,7 @@ import tomllib
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 from paths import ROOT
 from sklearn.datasets import load_iris
@@ -32,7 +33,10 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_recipe_gives_judgements_the_model_of_its_card(name):
     settings = read_recipe(CATALOGUE / name)._checked_settings()
-    assert str(settings.model(TripletJudgements.read(3, triplets=[[0, 1, 2]]))) == MODELS[name]
+    assert (
+        str(settings.resolved(np.ones((3, 30)), TripletJudgements.read(3, triplets=[[0, 1, 2]])).model)
+        == MODELS[name]
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in RECIPES if name not in MODELS])

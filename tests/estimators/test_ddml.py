@@ -20,7 +20,7 @@ from sklearn.utils import estimator_checks
 from bayesdml.estimators.ddml import DDML
 from bayesdml.evaluation import knn_accuracy
 from bayesdml.inference import ddml_solvers
-from bayesdml.numerics.comparisons import sample_pairs
+from bayesdml.numerics.splits import sample_pairs
 
 RECIPES = sorted((ROOT / "models" / "ddml").glob("*.toml"))
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from toys import blobs
 
-from bayesdml.evidence.classes import TripletDesign
+from bayesdml.evidence.base import Design
+from bayesdml.evidence.classes import triplets_of
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.registry import JUDGEMENTS, read_evidence
 from bayesdml.features.screening import Relations
@@ -37,7 +38,7 @@ def weighted_gaps(evidence, rows, columns):
         columns, triplets = as_triplets(columns, evidence.trials)
     else:
         classes = infer_classes(evidence, rows, rows, Relations.none(len(rows)), 0, False)[0]
-        triplets = TripletDesign().of_classes(rows, classes)
+        triplets = triplets_of(Design(), rows, classes)
     assert np.isfinite(triplets.weights).all() and triplets.weights.min() >= 0 < triplets.weights.sum()
     return triplets.weights * euclidean_gaps(columns, triplets)
 
@@ -58,9 +59,9 @@ def test_a_subset_is_numbered_in_its_own_order(evidence):
     assert gaps.min() < 0 == gaps.max(initial=0)
 
 
-def test_its_judge_prefers_the_columns_that_matter(evidence):
-    judge = evidence.judge(X, X.mean(axis=0), np.random.default_rng(0))
-    assert judge(np.array([1.0, 1, 0, 0])).mean() > judge(np.array([0.0, 0, 1, 1])).mean()
+def test_its_scorer_prefers_the_columns_that_matter(evidence):
+    scorer = evidence.scorer(X, X.mean(axis=0), np.random.default_rng(0))
+    assert scorer(np.array([1.0, 1, 0, 0])).mean() > scorer(np.array([0.0, 0, 1, 1])).mean()
 
 
 def test_comparing_is_repeatable(evidence):

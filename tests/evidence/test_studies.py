@@ -18,8 +18,7 @@ from bayesdml import BLMNN, load
 from bayesdml.inference import Report
 from bayesdml.inference.convergence import mixing, watched_values
 from bayesdml.models import LowRank
-from bayesdml.models.people import weighted_distances
-from bayesdml.numerics.comparisons import Trials
+from bayesdml.numerics.comparisons import Trials, weighted_distances
 
 pytestmark = [
     pytest.mark.filterwarnings(f"ignore::{category}:arviz.*")

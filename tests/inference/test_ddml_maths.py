@@ -21,7 +21,7 @@ from bayesdml.inference.ddml_solvers import PairProblem, Penalty, objective, ste
 from bayesdml.models.base import MEASURES
 from bayesdml.models.ddml import ddml_model
 from bayesdml.numerics import comparisons
-from bayesdml.numerics.comparisons import sample_pairs
+from bayesdml.numerics.splits import sample_pairs
 
 rng = np.random.default_rng(0)
 y = np.arange(90) % 3

@@ -9,7 +9,8 @@ from exact_posterior import NUTS_WARMUP, PROBES, features, grid, linear_form, lo
 from numpyro.diagnostics import effective_sample_size
 from scipy import stats
 
-from bayesdml.inference import NUTS, Gibbs, Importance, Problem, base, convergence, gibbs
+from bayesdml import _checks
+from bayesdml.inference import NUTS, Gibbs, Importance, Problem, convergence, gibbs
 from bayesdml.inference.conjugate import Conjugate
 from bayesdml.inference.convergence import pareto_k
 from bayesdml.models import Triplets
@@ -137,6 +138,6 @@ def test_too_many_triplets_are_refused_before_sampling(monkeypatch):
     problem = Problem(tiny_problem().rows, triplets, np.eye(2), 1.0)
     with pytest.raises(ValueError, match=r"20000 triplets.*model='integrated'"):
         NUTS(model="augmented")(problem, KEY)
-    monkeypatch.setattr(base, "_MOST_NUMBERS", 100_000)
+    monkeypatch.setattr(_checks, "_MOST_NUMBERS", 100_000)
     with pytest.raises(ValueError, match=r"triplet features.*n_targets.*laplace"):
         Gibbs()(problem, KEY)

@@ -9,15 +9,13 @@ from numpyro import handlers
 from scipy.special import softmax
 
 from bayesdml import BLMNN
-from bayesdml.evidence.classes import Classes
-from bayesdml.evidence.matches import Matches
-from bayesdml.evidence.pooling import pools_of_classes, pools_of_matches
+from bayesdml.evidence.classes import Classes, pools_of_classes
+from bayesdml.evidence.matches import Matches, pools_of_matches
 from bayesdml.inference import NUTS
 from bayesdml.inference.choice_pass import ChoicePass, Scalars
-from bayesdml.models.likelihoods import Logistic
+from bayesdml.models.likelihoods import Logistic, Softmax
 from bayesdml.models.model import Model
 from bayesdml.models.registry import resolve_prior
-from bayesdml.models.softmax import Softmax
 from bayesdml.numerics.comparisons import ALTERNATIVE, CHOSEN, Trials
 from bayesdml.numerics.symmetric import angle_terms, quadratic_form
 

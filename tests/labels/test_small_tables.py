@@ -10,7 +10,7 @@ from toys import blobs
 from bayesdml import BLMNN, BLMNNClassifier, load
 from bayesdml.diagnostics import check_coverage
 from bayesdml.evaluation import flip_labels
-from bayesdml.evidence.base import judge_by_labels
+from bayesdml.evidence.base import scorer_by_labels
 from bayesdml.features import scaling
 from bayesdml.labels.em import given_no_empty_class
 from bayesdml.labels.stacking import log_bayes_factor
@@ -80,7 +80,7 @@ def test_the_scaling_moves_smoothly_as_labels_change():
     centre, spread = scaling.column_moments(X)
     for n_changed in range(100):
         labels = np.where(np.arange(200) < n_changed, X[:, 5] > 0, y)
-        judge = judge_by_labels(X, centre, labels, np.random.default_rng(0))
+        judge = scorer_by_labels(X, centre, labels, np.random.default_rng(0))
         caps.append(scaling.column_scaling(spread, "auto", lambda judge=judge: judge).log_cap())
     assert np.ptp(caps) > 1 and np.abs(np.diff(caps)).max() < np.ptp(caps) / 3
 

@@ -40,8 +40,8 @@ from bayesdml.models import (
     pack,
 )
 from bayesdml.models.model import Model
+from bayesdml.models.priors import NearMean
 from bayesdml.models.registry import LIKELIHOODS, PRIORS, resolve_likelihood
-from bayesdml.models.softmax import NearMean
 from bayesdml.numerics.comparisons import Trials
 
 KEY = jax.random.key(0)

@@ -6,7 +6,8 @@ from scipy.spatial.distance import cdist
 from toys import blobs, random_symmetric, small_problem
 
 from bayesdml import BLMNN
-from bayesdml.evidence.classes import TripletDesign, from_neighbourhoods
+from bayesdml.evidence.base import Design
+from bayesdml.evidence.classes import from_neighbourhoods, weighed
 from bayesdml.features.principal import neighbour_unit
 from bayesdml.numerics import brute, index, neighbours
 from bayesdml.numerics.comparisons import edges
@@ -116,9 +117,7 @@ def test_dropping_keeps_exactly_the_violated_triplets():
     a, b = edges(problem.rows, indices)
     violated = 1 + (a**2).sum(axis=1) - (b**2).sum(axis=1) > 0
     assert 0 < violated.mean() < 1
-    kept = (
-        TripletDesign(weight=1.0, drop_satisfied=True).weigh(problem.rows, problem.triplets).to_indices()[0]
-    )
+    kept = weighed(Design(weight=1.0, drop_satisfied=True), problem.rows, problem.triplets).to_indices()[0]
     np.testing.assert_array_equal(kept, indices[violated])
 
 

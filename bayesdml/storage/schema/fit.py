@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdml._findings import Finding
-from bayesdml._lazy import imported
-from bayesdml.evidence.judgements import Study
+from bayesdml.evidence.base import Study
 from bayesdml.evidence.registry import JUDGEMENTS
 from bayesdml.features.kernels import KERNELS
 from bayesdml.features.scaling import FullWidth
@@ -23,8 +22,8 @@ from bayesdml.labels.result import LabelFit, Verdicts
 from bayesdml.labels.stacking import ClassPredictor
 from bayesdml.models.base import Likelihood, Prior
 from bayesdml.models.model import PAPER_MODEL, Model
+from bayesdml.models.priors import NearMean
 from bayesdml.models.registry import LIKELIHOODS, PRIORS, UserLikelihood, UserPrior
-from bayesdml.models.softmax import NearMean
 from bayesdml.numerics.comparisons import Pools, Trials, Triplets
 from bayesdml.posterior.base import ChainEnds, Draws, FactorDraws, PointEstimate, Posterior, Report
 from bayesdml.posterior.gaussian import DenseGaussian, DowndatedPrior, StructuredGaussian
@@ -46,15 +45,16 @@ from bayesdml.storage.schema.fields import (
 
 _OF_JUDGEMENTS = {kind.likelihood.__name__.lower(): kind.likelihood for kind in JUDGEMENTS.values()}
 # The options objects that a setting may hold, by the name that selects them.
-_OPTIONS = {f"backend {name}": path for name, path in BACKENDS.items()} | {
-    f"{seam} {name}": f"{kind.__module__.removeprefix('bayesdml.')}.{kind.__qualname__}"
+_OPTIONS: dict[str, type] = {
+    f"{seam} {name}": kind
     for seam, kinds in (
+        ("backend", BACKENDS),
         ("prior", PRIORS | {"near_mean": NearMean, "function": UserPrior}),
         ("likelihood", _OF_JUDGEMENTS | LIKELIHOODS | {"function": UserLikelihood}),
     )
     for name, kind in kinds.items()
 }
-_OPTION_NAMES = {f"bayesdml.{path}": name for name, path in _OPTIONS.items()}
+_OPTION_NAMES = {kind: name for name, kind in _OPTIONS.items()}
 
 
 class Setting(Field):
@@ -63,7 +63,7 @@ class Setting(Field):
     def dump(self, value: Any) -> object:
         if isinstance(value, pd.DataFrame):  # a prior mean, such as the inverse of X.cov()
             return value.to_numpy()
-        name = _OPTION_NAMES.get(f"{type(value).__module__}.{type(value).__qualname__}")
+        name = _OPTION_NAMES.get(type(value))
         return (
             value
             if name is None
@@ -75,7 +75,7 @@ class Setting(Field):
             return node
         if node["options"] not in _OPTIONS:
             raise SchemaError(f"names the unknown {node['options']}")
-        return imported(_OPTIONS[node["options"]])(**SETTINGS.build(node["values"], sizes))
+        return _OPTIONS[node["options"]](**SETTINGS.build(node["values"], sizes))
 
 
 SETTINGS = Named(Setting())
