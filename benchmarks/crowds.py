@@ -83,7 +83,9 @@ def crowdlab(crowd: Crowd, checked: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 def ours(crowd: Crowd, checked: np.ndarray | None = None) -> BLMNN:
-    verified = {} if checked is None else {"y": crowd.truth, "trusted": checked}
+    verified = (
+        {} if checked is None else {"y": crowd.truth, "trusted": np.isin(np.arange(len(crowd.X)), checked)}
+    )
     return BLMNN("map", unlabeled=-1).fit(crowd.X, answers=crowd.answers, **verified)
 
 

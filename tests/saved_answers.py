@@ -1,5 +1,7 @@
 """Every answer that a fitted estimator gives through the public API of the first release, as plain lists."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -14,7 +16,11 @@ def answers(model, queries):
     names = getattr(model, "feature_names_in_", None)
     Q = queries if names is None else pd.DataFrame(queries, columns=names)
     R = Q[::-1]
-    found = {"repr": " ".join(repr(model).split()), "n_iter": model.n_iter_}
+    # An old file keeps unlabeled=None, which was the default and so was not shown.
+    found = {
+        "repr": re.sub("(, )?unlabeled=None", "", " ".join(repr(model).split())),
+        "n_iter": model.n_iter_,
+    }
     if hasattr(model, "metric_"):
         found |= {"proba": model.predict_proba(Q), "predicted": model.predict(Q)}
         model = model.metric_

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 import bayesdml
-from bayesdml._checks import check_choice
+from bayesdml._checks import check_choice, is_auto
 from bayesdml.app.tables import crowds
 from bayesdml.app.tables.table import Table
 from bayesdml.features.columns import EncodedRows
+from bayesdml.features.table.cells import as_text
 from bayesdml.features.table.encoder import checked_types
 from bayesdml.inference.registry import BACKENDS
 from bayesdml.models.registry import LIKELIHOODS, PRIORS
@@ -88,10 +89,11 @@ def choose_estimator(recipe: str | None) -> "Estimator":
 
 
 def recipe_reading(recipe: str | None) -> tuple[list[tuple[str, str]], str | None]:
-    """Return the types that a recipe gives to columns, and its marker of no label, such as -1."""
+    """Return the types that a recipe gives to columns, and its marker of no label, unless that is "auto"."""
     settings = {} if recipe is None else choose_estimator(recipe).get_params()
-    marker = settings.get("unlabeled")
-    return list(checked_types(settings.get("column_types")).items()), None if marker is None else str(marker)
+    marker = settings.get("unlabeled", "auto")
+    types = list(checked_types(settings.get("column_types")).items())
+    return types, None if is_auto(marker) else as_text(marker)
 
 
 def _infers_labels(estimator: "Estimator") -> bool:
@@ -99,8 +101,8 @@ def _infers_labels(estimator: "Estimator") -> bool:
 
 
 def _answers(estimator: "Estimator", table: Table) -> "LongAnswers | None":
-    """Tell the estimator of blank labels, and return the annotators' answers."""
-    estimator.set_params(unlabeled="" if np.any(table.labels == "") else None)
+    """Tell the estimator that the gaps have been blanked, and return the annotators' answers."""
+    estimator.set_params(unlabeled="")
     if table.crowd is None:
         return None
     return bayesdml.LongAnswers(*(table.crowd[name].to_numpy() for name in ("row", "annotator", "label")))

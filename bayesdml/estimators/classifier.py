@@ -9,14 +9,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from bayesdml._types import TableLike
 from bayesdml.estimators.blmnn import BLMNN
 from bayesdml.estimators.label_results import LabelResults
 from bayesdml.estimators.learning import BLMNNSettings, learning
 from bayesdml.estimators.validation import adopt_columns, read_features
-from bayesdml.evidence.reading import as_labels, is_marked
+from bayesdml.evidence.reading import scored_labels
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import Settings
 from bayesdml.queries.search import class_probabilities
@@ -101,9 +101,8 @@ class BLMNNClassifier(ClassifierMixin, LabelResults, BLMNNSettings):
 
     def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy on rows (n, n_features) with labels y (n,), leaving out the unlabelled ones."""
-        predicted, labels = self.predict(X), column_or_1d(as_labels(y))
+        predicted, (labels, known) = self.predict(X), scored_labels(y, self.unlabeled, self.classes_)
         check_consistent_length(predicted, labels, sample_weight)
-        known = ~is_marked(labels, self.unlabeled)
         if not known.any():
             raise ValueError("No row of y has a label, so there is nothing to score.")
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]

@@ -16,6 +16,7 @@ from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.judgements import PairJudgements
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.reading import read_groups, read_indices
+from bayesdml.evidence.registry import by_position
 from bayesdml.fitting import stages
 from bayesdml.fitting.ddml import DDMLSettings
 from bayesdml.fitting.result import PointFit
@@ -140,7 +141,7 @@ class DDML(MetricLearner):
         y : (n,)
             Class labels.
         similar, dissimilar : (m, 2)
-            Row positions in X.
+            Rows of X, named as in `BLMNN.fit`.
         groups : (n,)
             As in `BLMNN.fit`.
         """
@@ -148,12 +149,19 @@ class DDML(MetricLearner):
         settings = DDMLSettings(**{field.name: options[field.name] for field in fields(DDMLSettings)})
         settings.check()
         with self._all_or_nothing():
-            rng, table = as_generator(self.random_state), read_training(self, X, y)
+            rng, table = as_generator(self.random_state), read_training(self, X, y, similar=similar)
             rows, of_columns = table.features, table.findings
-            evidence = _read_evidence(rows.shape[0], y, similar, dissimilar)
+            evidence = _read_evidence(
+                rows.shape[0], y, **by_position(X, {"similar": similar, "dissimilar": dissimilar})
+            )
             settings = settings.resolved(rows, evidence)
             fit = stages.fit(
-                settings, rows, evidence, int(rng.integers(2**31)), None, read_groups(groups, rows.shape[0])
+                settings,
+                rows,
+                evidence,
+                int(rng.integers(2**31)),
+                None,
+                read_groups(table.groups if groups is None else groups, rows.shape[0]),
             )
             details = {
                 "feature_weights": fit.space.projection.sum(axis=0),
@@ -199,7 +207,7 @@ def _read_evidence(
 ) -> Evidence:
     if similar is None and dissimilar is None:
         # Wide rows are searched in a sketch, where a real signal could pass for none.
-        return replace(Labels.read(n_rows, 0.0, None, y=y), is_tested=False)
+        return replace(Labels.read(n_rows, 0.0, "auto", y=y), is_tested=False)
     if y is not None or similar is None or dissimilar is None:
         raise ValueError("Give either labels y, or both similar= and dissimilar= pairs.")
     pairs = read_indices(similar, n_rows, 2, "similar"), read_indices(dissimilar, n_rows, 2, "dissimilar")

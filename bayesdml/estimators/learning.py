@@ -41,7 +41,7 @@ class BLMNNSettings(Estimator):
         triplet_weight: str | float = "auto",
         prior_mean: str | float | np.ndarray = "auto",
         prior_variance: float | str = "auto",
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         warm_start: bool = False,
         progress: bool = True,
         random_state: RandomState = 0,
@@ -80,8 +80,9 @@ class BLMNNSettings(Estimator):
     def _read(self, X: TableLike, **arguments: Any) -> tuple[Features, Evidence]:
         """Return the checked rows and evidence, for those who fit on parts of them."""
         settings = self._checked_settings()
-        table = read_training(self, X, arguments.get("y"), arguments.get("answers"))
-        rows, arguments = table.features, by_position(X, arguments)
+        arguments = by_position(X, arguments)
+        table = read_training(self, X, *map(arguments.get, ("y", "answers", "similar")))
+        rows = table.features
         announce(table.findings)
         evidence = read_evidence(rows.shape[0], settings.fixed_rate, self.unlabeled, **arguments)
         settings.resolved(rows, evidence)
@@ -109,14 +110,16 @@ def learning(
     before = options.get("_columns_") if options.get("warm_start") else None
     start = None if before is None else estimator._result().warm_start
     with estimator._all_or_nothing():
-        table = read_training(estimator, X, arguments.get("y"), arguments.get("answers"))
+        arguments = by_position(X, arguments)
+        table = read_training(estimator, X, *map(arguments.get, ("y", "answers", "similar")))
         rows, of_columns = table.features, table.findings
         if before is not None and not (before.are_plain and estimator._columns_.are_plain):
             # A new level or word changes what the encoded columns mean.
             old, new = (np.asarray(each.encoded_names) for each in (before, estimator._columns_))
             start = start if np.array_equal(old, new) else None
-        arguments = by_position(X, arguments)
-        evidence = read_evidence(rows.shape[0], settings.fixed_rate, options.get("unlabeled"), **arguments)
+        evidence = read_evidence(
+            rows.shape[0], settings.fixed_rate, options.get("unlabeled", "auto"), **arguments
+        )
         plan = settings.resolved(rows, evidence)
         if start is not None and plan.kernel.makes_features:
             start, of_columns = None, (*of_columns, _NO_WARM_START)
@@ -125,7 +128,7 @@ def learning(
                 f"warm_start needs the same features as the last fit, which had {start.axes.shape[1]}; "
                 f"X has {rows.shape[1]}. Set warm_start=False."
             )
-        early = [Finding("warning", index.NO_FAISS)] * index.lacks_faiss(rows.shape[0])
+        early = [Finding("warning", index.NO_FAISS)] if index.lacks_faiss(rows.shape[0]) else []
         announce(early)  # before the slow search, which the user may rather stop
         fit = fit_together(
             plan,
@@ -133,7 +136,7 @@ def learning(
             evidence.for_classifier() if classifies else evidence,
             rng,
             start,
-            read_groups(groups, rows.shape[0]),
+            read_groups(table.groups if groups is None else groups, rows.shape[0]),
         )
         advice = check_answers(fit)
         if is_auto(settings.max_dims) and estimator._columns_.are_plain:

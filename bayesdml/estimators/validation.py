@@ -9,7 +9,6 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from bayesdml._findings import Finding, announce
 from bayesdml._types import Features, TableLike
 from bayesdml.evidence.crowd import LongAnswers, read_crowd
 from bayesdml.evidence.labels import Answers
@@ -25,7 +24,7 @@ from bayesdml.features.table.encoder import (
     wants_raw_values,
 )
 from bayesdml.features.table.messages import Places, TableLog
-from bayesdml.features.table.reading import ColumnReader, as_frame, columns_of, is_plain
+from bayesdml.features.table.reading import ColumnReader, as_frame, columns_of, is_plain, stacked
 
 
 def read_training(
@@ -33,11 +32,13 @@ def read_training(
     X: TableLike,
     y: ArrayLike | None,
     answers: TableLike | LongAnswers | None = None,
+    similar: ArrayLike | None = None,
 ) -> EncodedRows:
     """Record the columns, and return the rows with whatever is doubtful about the columns."""
     if isinstance(X, EncodedRows):
         adopt_columns(estimator, X.columns)
         return X
+    X = stacked(X)
     if getattr(X, "ndim", 2) == 3:
         raise ValueError(
             f"X has the shape {np.shape(X)}, but fit takes one table of rows, and tuples as positions in it. "
@@ -49,25 +50,26 @@ def read_training(
     types, frame = checked_types(vars(estimator).get("column_types")), as_frame(X)
     if types and frame is None:
         frame = _frame_of(X, "X")
-    log, readings, encoder, seen = TableLog(), None, None, None
+    log, readings, encoder, seen, groups = TableLog(), None, None, None, None
     is_numbers = frame is None or len(frame) < 2 or (not types and is_plain(frame))
     rows = _read_numbers(estimator, X, "X", fitting=True) if is_numbers else None
     if frame is not None and not sparse.issparse(rows):
         header, n_flags = list(map(str, frame.columns)), sum(dtype.kind == "b" for dtype in frame.dtypes)
         check_typed_names(types, header)
-        classes, labels = _given_labels(y, answers, len(frame), vars(estimator).get("unlabeled"))
-        fitter = ColumnFitter(log, labels, classes)
+        classes, labels = _given_labels(y, answers, len(frame), vars(estimator).get("unlabeled", "auto"))
+        fitter = ColumnFitter(log, labels, classes, has_matches=similar is not None)
         if rows is None or needs_encoder(rows, header, n_flags, fitter, wants_raw_values(vars(estimator))):
             validate_data(estimator, frame, skip_check_array=True)
             reader = ColumnReader(Places.counting(len(frame)), log)
             readings = [reader.read_as(column, types.get(column.name)) for column in columns_of(frame)]
             encoder, rows, seen = fit_encoder(readings, types, fitter)
             log.check("X")
+            groups = encoder.groups(readings)
     assert rows is not None
     names = getattr(estimator, "feature_names_in_", None)
     columns = Columns(estimator.n_features_in_, names, _column_order(X), encoder)
     adopt_columns(estimator, columns.with_ranges(readings or rows))
-    return EncodedRows(rows, estimator._columns_, log.about("X"), seen)
+    return EncodedRows(rows, estimator._columns_, log.about("X"), seen, groups)
 
 
 def _given_labels(
@@ -112,6 +114,12 @@ def read_rows(estimator: BaseEstimator, X: TableLike, name: str) -> EncodedRows:
     # scikit-learn's checks take as long as a search of a million rows, so sound input goes around them.
     if type(X) is np.ndarray and columns.are_plain and columns.names is None and _is_sound(X, columns.count):
         return EncodedRows(_compared(columns, X, name), columns)
+    if (vectors := stacked(X)) is not X:
+        X = (
+            pd.DataFrame({0: list(vectors)}).set_axis(columns.names, axis=1)
+            if columns.count == 1 and columns.names is not None
+            else vectors
+        )
     order, expected = _column_order(X), columns.order
     if order and expected and order != expected and sorted(order) == sorted(expected):
         raise ValueError(
@@ -158,7 +166,7 @@ def _read_numbers(estimator: BaseEstimator, X: TableLike, name: str, *, fitting:
 
 def _compared(columns: Columns, rows: Features, name: str) -> Features:
     if isinstance(rows, np.ndarray) and (doubt := columns.doubt_about(rows)):
-        announce([Finding("warning", f"{name}: {doubt}")])
+        TableLog([doubt]).report(name)
     return rows
 
 

@@ -8,13 +8,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from bayesdml._checks import is_auto
 from bayesdml._types import TableLike
-from bayesdml.evidence.reading import as_labels, doubt_minus_one, is_marked, read_indices
-from bayesdml.features.table.cells import as_text
+from bayesdml.evidence.reading import as_labels, is_marked, is_nameless, read_indices
+from bayesdml.features.table.cells import as_texts
 from bayesdml.features.table.messages import TableLog, counted, listed
 
-# What R, pandas, SQL and spreadsheets write in a gap. "None" and "unknown" may well be answers.
-_GAPS = frozenset({"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
 _WHOLE = re.compile(r"-?\d+(\.0)?")
 # Ids differ on nearly all rows. So may the labels of a few rows.
 _FEWEST_IDS, _DISTINCT = 10, 0.9
@@ -31,7 +30,7 @@ class LongAnswers:
     Parameters
     ----------
     rows : (m,)
-        The position in X of the row that each answer is about.
+        The position in X of the row that each answer is about, or its name in the index of X.
     annotators : (m,)
         Who gave it, by any name or number.
     labels : (m,)
@@ -62,38 +61,43 @@ def read_crowd(
     names, rows, who, labels = (
         _long(answers, n_rows) if isinstance(answers, LongAnswers) else _wide(answers, n_rows)
     )
-    given = ~(pd.isna(labels) | is_marked(labels, unlabeled))
+    given = ~is_nameless(labels)
     rows, who = rows[given], who[given]
-    kept, labels = check_answers(rows, names[who], labels[given], log)
+    kept, labels = check_answers(rows, names[who], labels[given], unlabeled, log)
     log.check("answers")
     return names, rows[kept], who[kept], labels[kept]
 
 
 def check_answers(
-    rows: np.ndarray, annotators: np.ndarray, labels: np.ndarray, log: TableLog
+    rows: np.ndarray, annotators: np.ndarray, labels: np.ndarray, unlabeled: object, log: TableLog
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return which answers count, and all their labels. Python and the command line both come here.
 
     An export spells its gaps, turns 3 into 3.0 beside them, repeats lines, and has a column of ids.
     """
+    is_gap = is_marked(labels, unlabeled)
+    if is_auto(unlabeled):
+        texts = as_texts(labels)
+        # In -1, 0, 1 it is a class, unless the annotators do not agree on it.
+        is_minus_one = np.isin(texts, ("-1", "-1.0"))
+        if len(set(texts[~is_gap])) > 2 and not _is_agreed_on(rows[~is_gap], is_minus_one[~is_gap]):
+            is_gap = is_gap | is_minus_one
+        if is_gap.any():
+            markers, count = listed(np.unique(texts[is_gap]).tolist()), counted(is_gap.sum(), "time")
+            log.warn(f"{markers} is taken for no answer, {count}. If it is a class, set unlabeled=None.")
     codes, found = pd.factorize(labels)
-    is_gap = np.array([label in _GAPS for label in found], dtype=bool)
-    if is_gap.any():
-        log.warn(f"{listed(found[is_gap].tolist())} is taken for no answer. If it is a class, rename it.")
-    if all(isinstance(label, str) and _WHOLE.fullmatch(label) for label in found[~is_gap]):
-        labels = np.array([label.removesuffix(".0") for label in found], dtype=labels.dtype)[codes]
+    if all(isinstance(label, str) and _WHOLE.fullmatch(label) for label in found[np.unique(codes[~is_gap])]):
+        labels = np.array([str(label).removesuffix(".0") for label in found], dtype=labels.dtype)[codes]
     lines = pd.DataFrame({"row": rows, "annotator": annotators, "label": labels})
-    repeats = lines.duplicated().to_numpy() & ~is_gap[codes]
+    repeats = lines.duplicated().to_numpy() & ~is_gap
     if repeats.any():
         log.warn(f"left out {counted(repeats.sum(), 'line')} repeating an earlier answer.")
-    kept = ~is_gap[codes] & ~repeats
+    kept = ~is_gap & ~repeats
     if ids := _with_ids(lines[kept]):
         log.refuse(
             f"{listed(ids)} gives nearly every row a label of its own, which no other annotator uses. If "
             "that is an id, leave it out of the answers."
         )
-    is_minus_one = np.array([as_text(label) in ("-1", "-1.0") for label in found], dtype=bool)[codes]
-    doubt_minus_one(pd.unique(labels), log, _is_agreed_on(rows[kept], is_minus_one[kept]))
     return kept, labels
 
 
@@ -119,9 +123,9 @@ def _long(answers: LongAnswers, n_rows: int) -> tuple[np.ndarray, np.ndarray, np
             "LongAnswers takes three lists of one length, but their shapes are "
             f"{rows.shape}, {people.shape} and {labels.shape}."
         )
+    if (nameless := is_nameless(people)).any():
+        raise ValueError(f"Answer {nameless.argmax()} has no annotator. Name one, such as 'unknown'.")
     who, names = pd.factorize(people, sort=True)
-    if (who < 0).any():
-        raise ValueError(f"Answer {who.argmin()} has no annotator. Name one, such as 'unknown'.")
     return np.asarray(names), read_indices(rows[:, None], n_rows, 1, "rows")[:, 0].astype(int), who, labels
 
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from bayesdml._types import Features, TableLike
 from bayesdml.evidence.base import Evidence, NoComparisonsError, scorer_by_labels
 from bayesdml.evidence.crowd import LongAnswers, read_crowd
-from bayesdml.evidence.reading import as_labels, doubt_minus_one, encode_classes, read_labels, read_trusted
+from bayesdml.evidence.reading import as_labels, encode_classes, read_labels, read_trusted
 from bayesdml.features.scaling import Scorer
 from bayesdml.features.table.messages import TableLog
 
@@ -128,8 +128,6 @@ class Labels(Evidence):
         trusted: ArrayLike | None = None,
     ) -> "Labels":
         classes, given = read_labels(y, n_rows, unlabeled, log := TableLog())
-        if unlabeled is None:
-            doubt_minus_one(classes, log)
         log.report("y")
         checked = np.where(read_trusted(trusted, given), given, -1)
         # Trusted rows may have been corrected by hand, so they say nothing about the noise.

@@ -1,12 +1,14 @@
 """Which of the arguments of `fit` make which kind of evidence."""
 
 import inspect
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesdml.evidence.base import Evidence, Study
+from bayesdml.evidence.crowd import LongAnswers
 from bayesdml.evidence.judgements import (
     OddOneOut,
     PairJudgements,
@@ -17,6 +19,8 @@ from bayesdml.evidence.judgements import (
 )
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.matches import Matches
+from bayesdml.evidence.reading import as_tuples, find_names
+from bayesdml.features.table.cells import as_text
 
 # By the argument that selects them.
 JUDGEMENTS: dict[str, Any] = {
@@ -53,28 +57,49 @@ def read_evidence(
 
 
 def by_position(X: object, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return the arguments of `fit`, with positions where judgements name rows by a frame's index."""
-    if not isinstance(X, pd.DataFrame):
-        return arguments
-    tuples = {name: arguments.get(name) for name in JUDGEMENTS if name != "ratings"}
-    return arguments | {name: _positions(X.index, name, v) for name, v in tuples.items() if v is not None}
+    """Return the arguments of `fit`, with arrays of positions wherever they name rows."""
+    named: dict[str, Any] = {
+        name: as_tuples(arguments[name])
+        for name in JUDGEMENTS
+        if name != "ratings" and arguments.get(name) is not None
+    }
+    if isinstance(answers := arguments.get("answers"), LongAnswers):
+        named["rows"] = as_tuples(answers.rows)
+    if isinstance(X, pd.DataFrame | pd.Series):
+        named = _positions(X.index, named)
+    if "rows" in named:
+        named["answers"] = replace(answers, rows=named.pop("rows"))  # type: ignore[type-var]
+    return arguments | named
 
 
-def _positions(index: pd.Index, name: str, given: Any) -> Any:
-    names = np.asarray(given)
-    is_numbers = pd.api.types.infer_dtype(names.ravel()) in ("integer", "floating", "boolean")
-    if names.ndim != 2 or (is_numbers and not names.dtype.kind == index.dtype.kind == "f"):
-        return given
-    if not index.is_unique:
-        raise ValueError(
-            f"{name} names rows by the index of X, but {index[index.duplicated()][0]!r} is there twice. Make "
-            "the index unique, or give row positions."
-        )
-    positions = index.get_indexer(names.ravel()).reshape(names.shape)
-    if (positions < 0).any():
-        row, column = np.argwhere(positions < 0)[0]
-        raise ValueError(
-            f"{name}[{row}] holds {names[row].tolist()[column]!r}, which is not in the index of X. Set the "
-            "items' names as the index, or give integer row positions."
-        )
+def _positions(index: pd.Index, named: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Numbers may be positions or ids in the index. All arguments together take the one reading that fits."""
+    cells = {name: each[~pd.isna(each)] for name, each in named.items()}
+    numbers = [each for each in cells.values() if each.dtype.kind in "biuf"]
+    is_numbers = len(numbers) == len(cells)
+    if not cells or (is_numbers and index.equals(pd.RangeIndex(len(index)))):
+        return named
+    alone = np.flatnonzero(~index.duplicated(keep=False))
+    found = {name: np.append(alone, -1)[find_names(index[alone], each)] for name, each in cells.items()}
+    are_ids = all((each >= 0).all() for each in found.values())
+    if is_numbers and all(((each >= 0) & (each < len(index)) & (each % 1 == 0)).all() for each in numbers):
+        if are_ids and not all(np.array_equal(found[name], cells[name]) for name in cells):
+            raise ValueError(
+                f"The numbers in {' and '.join(named)} could be row positions, or ids in the index of X, "
+                "which is not 0, 1, 2... For positions, pass X.reset_index(drop=True). For ids, pass them "
+                "as text, with astype(str)."
+            )
+        return named
+    positions = {}
+    for name, given in named.items():
+        positions[name] = np.full(given.shape, np.nan)
+        positions[name][~pd.isna(given)] = found[name]
+        if len(unknown := np.argwhere(positions[name] < 0)):
+            item = given[tuple(unknown[0])]
+            where = "twice" if find_names(index.unique(), np.array([item]))[0] >= 0 else "not"
+            raise ValueError(
+                f"{name}[{unknown[0, 0]}] holds {as_text(item)!r}, which is {where} in the index of X. Set "
+                "the items' unique names as the index, or give integer row positions, from 0 to "
+                f"{len(index) - 1}."
+            )
     return positions

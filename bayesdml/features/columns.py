@@ -29,23 +29,28 @@ _LONE_REACH = 30
 # Values that have shrunk, as 15 does when it is written 15%, may stay near the range. They are tiny if
 # they are this share of the smallest tenth. One value in forty is so by chance, but not this many at once.
 _TINY_SHARE, _FEWEST_TINY = 0.25, 5
+# So many rows that all lie beyond nearly all of the fit's are in other units. A rare class may be far from
+# the rest, so those limits take more rows than the quantiles do, and they overlook two slips.
+_FEWEST_REFUSED, _LIMIT_ROWS, _SLIPS = 10, 10_000, 2
 
 
 @dataclass(frozen=True, eq=False)
 class Ranges:
     """Per column: the `centre` and `width` of the middle 98% of its values, and the size that is `tiny`.
 
-    A column of width 0 is not judged.
+    A column of width 0 is not judged. `limits` (2, columns) are the smallest size but 0, and the furthest
+    from the centre, in powers of two so that they are no row's value. Older files have none.
     """
 
     centre: np.ndarray
     width: np.ndarray
     tiny: np.ndarray
+    limits: np.ndarray | None = None
 
     @classmethod
     def fit(cls, rows: np.ndarray) -> Self:
         """`rows` (n, columns) may have NaN."""
-        ordered = np.sort(rows.T.astype(float))
+        ordered = np.sort(spread_sample(rows, FITTED_ROWS).T.astype(float))
         with np.errstate(over="ignore", invalid="ignore"):
             median = _quantile(ordered, 0.5)
             is_known = (np.abs(ordered - median[:, None]) > 0).sum(axis=1) >= _FEWEST_DEPARTURES
@@ -55,7 +60,22 @@ class Ranges:
             low = np.minimum(_quantile(values, 0.01), _quantile(ordered, 0.01))
             high = np.maximum(_quantile(values, 0.99), _quantile(ordered, 0.99))
             found = np.array([low / 2 + high / 2, high - low, _TINY_SHARE * _quantile(sizes, 0.1)])
-        return cls(*np.where(is_known & np.isfinite(found).all(axis=0), found, 0))
+        centre, width, tiny = np.where(is_known & np.isfinite(found).all(axis=0), found, 0)
+        nth = min(_SLIPS, len(rows) - 1)
+        with np.errstate(over="ignore", divide="ignore"):
+            smallest = np.partition(np.where(rows == 0, np.nan, np.abs(rows)).T, nth)[:, nth]
+            furthest = -np.partition(-np.abs(rows - centre).T, nth)[:, nth]
+            limits = np.exp2([np.floor(np.log2(smallest)) - 1, np.ceil(np.log2(furthest))])
+        return cls(centre, width, tiny, np.nan_to_num(limits))
+
+    def is_beyond(self, values: np.ndarray, column: int) -> bool:
+        """Whether a batch's whole column, but for zeros and a few slips, is where the fit had no rows."""
+        values = values[~np.isnan(values) & (values != 0)]
+        if self.limits is None or len(values) < _FEWEST_REFUSED:
+            return False
+        with np.errstate(over="ignore"):
+            is_far = np.abs(values - self.centre[column]) > self.limits[1, column]
+        return bool(np.mean(is_far | (np.abs(values) < self.limits[0, column])) >= 0.9)
 
     @cached_property
     def _unit(self) -> np.ndarray:
@@ -138,36 +158,42 @@ class Columns:
     def with_ranges(self, training: Features | list[Reading]) -> "Columns":
         if isinstance(training, list) and self.of_numbers:
             training = np.column_stack(
-                [spread_sample(training[at].values, FITTED_ROWS) for at in self.of_numbers]
+                [spread_sample(training[at].values, _LIMIT_ROWS) for at in self.of_numbers]
             )
         if not isinstance(training, np.ndarray):
             return self
-        return replace(self, ranges=Ranges.fit(spread_sample(training, FITTED_ROWS)))
+        return replace(self, ranges=Ranges.fit(spread_sample(training, _LIMIT_ROWS)))
 
     def encode(self, readings: Sequence[Reading], places: Places, log: TableLog) -> "EncodedRows":
         """Return the features of new rows, from a reading of each column that is used."""
         numbers = [each.values for each in readings if each.notation.holds == NUMBERS]
         rows = np.column_stack(numbers) if numbers else np.empty((1, 0))
         if doubt := self.doubt_about(rows):
-            log.warn(doubt)
+            log.append(doubt)
         if self.encoder is None:
             return EncodedRows(rows, self)
         features = self.encoder.encode(readings, places, log)
         return EncodedRows(features, self, seen=self.encoder.seen(readings, len(features)))
 
-    def doubt_about(self, numbers: np.ndarray) -> str | None:
-        """Name the columns in which new rows lie far outside what the fit saw, if there are any."""
+    def doubt_about(self, numbers: np.ndarray) -> Finding | None:
+        """Name the columns in which new rows lie far outside the fit's. A whole column is a problem."""
         if self.ranges is None or not len(far := self.ranges.far_columns(numbers)):
             return None
+        beyond = [at for at in far if self.ranges.is_beyond(numbers[:, at], at)]
+        far = np.array(beyond) if beyond else far
         names = self.order or range(self.count) if self.names is None else self.names
         shown = [str(names[at]) for at in np.asarray(self.of_numbers)[far]]
         centre, width, values = self.ranges.centre[far[0]], self.ranges.width[far[0]], numbers[:, far[0]]
-        return (
-            f"the values in column{'s' * (len(far) > 1)} {listed(shown)} lie far outside what the fit saw: "
-            f"{shown[0]!r} has {np.nanmin(values):.4g} to {np.nanmax(values):.4g} here, and had about "
-            f"{centre - width / 2:.4g} to {centre + width / 2:.4g}. Answers about these rows may be wrong, "
-            "however sure they look. Check the units, percent signs and decimal marks."
+        noun = "columns" if len(far) > 1 else "column"
+        found = (
+            f"the values in {noun} {listed(shown)} lie far outside what the fit saw: {shown[0]!r} has "
+            f"{np.nanmin(values):.4g} to {np.nanmax(values):.4g} here, and had about "
+            f"{centre - width / 2:.4g} to {centre + width / 2:.4g}. Check the units, percent signs and "
+            "decimal marks."
         )
+        if beyond:
+            return Finding("problem", f"{found} If they are right, fit on rows that include some like these.")
+        return Finding("warning", f"{found} Answers about these rows may be wrong, however sure they look.")
 
     def summary(self) -> pd.DataFrame | None:
         """Say how each column of a frame is read."""
@@ -185,15 +211,15 @@ class Columns:
 class EncodedRows:
     """Rows that have been read and encoded, which an estimator takes in place of X.
 
-    `seen` (n, columns) marks the cells of a mixed table that had values.
+    `seen` (n, columns) marks the cells of a table that had values. `groups` (n,) is its id that repeats.
     """
 
     features: np.ndarray
     columns: Columns
     findings: tuple[Finding, ...] = ()
     seen: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray) -> "EncodedRows":
-        return replace(
-            self, features=self.features[rows], seen=None if self.seen is None else self.seen[rows]
-        )
+        seen, groups = (None if each is None else each[rows] for each in (self.seen, self.groups))
+        return replace(self, features=self.features[rows], seen=seen, groups=groups)

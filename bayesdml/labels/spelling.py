@@ -1,10 +1,15 @@
-"""Misspelt labels: a tiny class with nearly another's name, whose rows lie among that one's."""
+"""Classes that have nearly another's name, and whose rows lie among that one's: spellings, and slips."""
 
 import re
 import unicodedata
+from dataclasses import replace
 
 import numpy as np
 
+from bayesdml._findings import Finding, listed
+from bayesdml.evidence.labels import Labelling
+from bayesdml.evidence.reading import spelling
+from bayesdml.features.table.cells import spread_sample
 from bayesdml.numerics import neighbours
 
 _TINY = 0.1  # of the other class's rows
@@ -15,6 +20,56 @@ _WORD, _NUMERAL = re.compile(r"\d+|[^\W\d_]+"), re.compile(r"[ivx]+[abc]?")
 _MEANINGFUL = re.compile(r"\d+(?:\.\d+)?|[+<>=#%]|^-(?=\d)|(?<=\w)-$")
 _NEIGHBOURS = 20
 _FURTHEST = 3.0  # times the spacing of the rows around it: a row further off is not among them
+_JUDGED_ROWS, _CLEAR_Z, _SLIGHT_KAPPA, _STRONG_KAPPA = 2000, 4.0, 0.25, 0.6
+
+
+def with_one_spelling(
+    labelling: Labelling, rows: np.ndarray, distinct: np.ndarray, finds_slips: bool
+) -> tuple[Labelling, tuple[Finding, ...]]:
+    """Join classes that differ only in case or spacing, unless the `distinct` rows tell them apart.
+
+    A common spelling is a habit, and its rows are no suspects. A rare one is left to whoever `finds_slips`.
+    """
+    names, labels = labelling.classes.tolist(), labelling.labels[distinct]
+    if not all(isinstance(name, str) for name in names):
+        return labelling, ()
+    sizes = np.bincount(labels[labels >= 0], minlength=len(names))
+    meant, usual = np.arange(len(names)), dict[str, list[int]]()
+    for at in np.argsort(-sizes, kind="stable"):
+        for other in usual.setdefault(spelling(names[at]), []):
+            if not _are_told_apart(rows, distinct[labels == at], distinct[labels == other]):
+                is_slip = finds_slips and sizes[at] <= _TINY * sizes[other]
+                meant[at] = at if is_slip else other
+                break
+        else:
+            usual[spelling(names[at])].append(at)
+    kept, codes = np.unique(meant, return_inverse=True)
+    if not 1 < len(kept) < len(names):
+        return labelling, ()
+    answers = replace(labelling.answers, labels=codes[labelling.answers.labels], n_classes=len(kept))
+    checked = np.append(codes, -1)[labelling.checked]
+    joined = [f"{names[at]!r} as {names[meant[at]]!r}" for at in np.setdiff1d(np.arange(len(names)), kept)]
+    message = f"The features do not tell spellings apart, so the fit reads the {listed('label', joined)}."
+    return Labelling(labelling.classes[kept], answers, checked, labelling.annotators), (
+        Finding("note", message),
+    )
+
+
+def _are_told_apart(rows: np.ndarray, rare: np.ndarray, common: np.ndarray) -> bool:
+    """Whether the rarer spelling's rows keep to themselves, or away from the others, beyond chance."""
+    if not len(rare) or len(common) < 2:
+        return bool(len(rare))
+    both = spread_sample(np.sort(np.r_[rare, common]), _JUDGED_ROWS)
+    is_rare, everyone = np.isin(both, rare), np.arange(len(both))
+    if not is_rare.any():
+        return False
+    nearest = neighbours.nearest(rows[both], 1)
+    gaps = neighbours.squared_lengths(rows[both], everyone, nearest)[:, 0]
+    chance = (is_rare.sum() - 1) / (len(both) - 1)
+    excess = is_rare[nearest[is_rare, 0]].mean() - chance
+    is_clear = excess > _CLEAR_Z * np.sqrt(chance * (1 - chance) / is_rare.sum())
+    is_far = np.median(gaps[is_rare]) > _FURTHEST**2 * gaps[~is_rare].max()
+    return bool(is_far or excess > (1 - chance) * (_SLIGHT_KAPPA if is_clear else _STRONG_KAPPA))
 
 
 def intended_classes(names: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -71,7 +126,10 @@ def _past_first_slip(a: str, b: str) -> list[tuple[str, str]]:
     """Return what is left if a letter was added, dropped, replaced, or swapped with the next."""
     at = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
     a, b = a[at:], b[at:]
-    return [(a[1:], b), (a, b[1:]), (a[1:], b[1:])] + [(a[2:], b[2:])] * (a[:2] == b[1::-1])
+    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]
+    if a[:2] == b[1::-1]:
+        rests.append((a[2:], b[2:]))
+    return rests
 
 
 def _lies_among(rows: np.ndarray, labels: np.ndarray, tiny: int, other: int) -> bool:

@@ -16,7 +16,7 @@ from bayesdml.features.table.cells import is_placeholder
 from bayesdml.labels.audit import annotators_of, audit, confusion_of, is_confined
 from bayesdml.labels.learners import ClassGaussians, Inputs, votes
 from bayesdml.labels.result import LabelFit, Verdicts
-from bayesdml.labels.spelling import intended_classes
+from bayesdml.labels.spelling import intended_classes, with_one_spelling
 from bayesdml.labels.stacking import FEW_CLASSES, Rows, signal_of
 
 _UNRELATED = Finding(
@@ -144,7 +144,9 @@ def infer_classes(
     """Of a set of copies one row goes on, and no extreme row does. Other evidence passes as it is."""
     if not isinstance(evidence, Labels):
         return evidence, None, ()
-    labelling = evidence.labelling
+    labelling, of_spellings = with_one_spelling(
+        evidence.labelling, rows, relations.distinct, evidence.fixed_rate != 0
+    )
     if evidence.fixed_rate == 0 and not evidence.needs_predictor and (labelling.labels >= 0).all():
         tested = relations if evidence.is_tested else replace(relations, nearest=None)
         labels, findings = trust_labels(labelling, rows, tested)
@@ -163,7 +165,7 @@ def infer_classes(
     return (
         Classes(inferred, confidence, relations.groups),
         labels,
-        (*findings, *_placeholders(labels.classes)),
+        (*of_spellings, *findings, *_placeholders(labels.classes)),
     )
 
 

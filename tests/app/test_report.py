@@ -183,12 +183,12 @@ def test_copies_and_extreme_rows_are_named_and_do_not_squeeze_the_map():
 
 
 def test_a_misspelt_label_is_no_true_class_and_a_placeholder_is_named():
-    labels = np.array(["N/A", "versicolor", "virginica"], dtype=object)[CLASS]
+    labels = np.array(["None", "versicolor", "virginica"], dtype=object)[CLASS]
     labels[[70, 75]] = "versicolour"
-    with pytest.warns(UserWarning, match="N/A"):
+    with pytest.warns(UserWarning, match="None"):
         found = audit_of(pd.DataFrame(X, columns=list("abcd")), labels)
     page = Page(render(found))
-    assert [text(row[0]) for row in page.rows("matrix")] == ["N/A", "versicolor", "virginica"]
+    assert [text(row[0]) for row in page.rows("matrix")] == ["None", "versicolor", "virginica"]
     assert [[text(cell) for cell in row] for row in page.rows("misspellings")] == [
         ["versicolour", "versicolor", "2", "row 70, row 75"]
     ]

@@ -211,7 +211,7 @@ def with_value(value):
         (X, X[:, 0], "continuous"),
         (X, Y[1:], "120 rows but y has 119"),
         (X, np.arange(120), "No triplet can be formed"),
-        (X, np.where(np.arange(120) == 4, np.nan, Y), "missing label .* row 4"),
+        (X, np.full(120, np.nan), "no labelled row"),
     ],
 )
 def test_bad_data_is_named(estimator, rows, labels, message):

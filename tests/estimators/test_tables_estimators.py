@@ -156,3 +156,16 @@ def test_a_column_that_repeats_the_answers_is_left_out():
     answers = np.column_stack([flip_labels(Y, 0.1, random_state=seed) for seed in range(3)])
     with pytest.warns(UserWarning, match="left out column 'consensus'"):
         BLMNN("map", calibrate=False).fit(X.assign(consensus=Y), answers=answers)
+
+
+def test_an_id_that_repeats_becomes_the_groups():
+    rng, who = np.random.default_rng(0), np.arange(300) // 6
+    truth, rows = who % 2, rng.normal(size=(50, 5))[who] + 0.2 * rng.normal(size=(300, 5))
+    rows[:, 0] += 5 * truth
+    given, frame = np.where(who < 6, 1 - truth, truth), pd.DataFrame(rows, columns=list("abcde"))
+    with pytest.warns(UserWarning, match="'visitor_id', which looks like an id.* are a group"):
+        model = BLMNN("map").fit(frame.assign(visitor_id=who), given)
+    np.testing.assert_array_equal(
+        model.mislabel_proba_, BLMNN("map").fit(frame, given, groups=who).mislabel_proba_
+    )
+    assert model.mislabel_proba_[who < 6].mean() > 0.5

@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from toys import blobs
 
 from bayesdml import BLMNN, DDML, LMNN, BLMNNClassifier, LongAnswers
+from bayesdml.evidence.reading import is_marked
 
 X, Y = blobs(90, 4, 3, separation=4.0)
 NAMES = np.array(["ash", "elm", "oak"])[Y]
@@ -49,12 +50,44 @@ def test_an_arrow_table_of_answers_keeps_its_names_and_integers(clean):
     np.testing.assert_array_equal(model.label_proba_, clean.label_proba_)
 
 
-def test_minus_one_is_named_where_it_looks_like_a_gap():
+def test_minus_one_is_no_label_where_it_looks_like_a_gap():
     gapped = np.where(IS_GAP, -1, Y[:, None])
     for evidence in ({"answers": gapped}, {"answers": gapped.clip(-1, 1)}, {"y": gapped[:, 0]}):
-        with pytest.warns(UserWarning, match="-1 counts as a class.*unlabeled=-1"):
-            fitted(**evidence)
+        count = (next(iter(evidence.values())) == -1).sum()
+        with pytest.warns(UserWarning, match=f"'-1' .* {count} .*unlabeled=None"):
+            assert fitted(**evidence).classes_[0] == 0
     assert fitted(answers=np.c_[Y, Y] - 1).classes_.tolist() == [-1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("labels", "gaps"),
+    [
+        (["ash", "elm", "N/A", "null", "?", "NA", "#REF!", "-1", " "], 7),
+        (["mild", "severe", "None", "unknown"], 0),
+        (["EU", "SA", "AS", "NA", "N/A"], 1),
+        (["+", "-"], 0),
+        ([0, 1, 2, -1], 1),
+        ([1.0, 2.0, -1.0, np.nan], 2),
+        ([0, 1, -1], 0),
+        ([1, -1], 0),
+        ([-2, 0, 2, -1], 0),
+        ([0.5, 2.0, 3.0, -1.0], 0),
+    ],
+)
+def test_what_counts_as_no_label(labels, gaps):
+    assert is_marked(np.array(labels), "auto").tolist() == [False] * (len(labels) - gaps) + [True] * gaps
+
+
+def test_a_score_reads_gaps_as_the_fit_did_and_none_makes_them_a_class():
+    given = np.where(Y == 2, -1, Y + 1)
+    kept = BLMNNClassifier("map", unlabeled=None).fit(X, given)
+    assert kept.classes_.tolist() == [-1, 1, 2]
+    assert kept.set_params(unlabeled="auto").score(X, np.where(Y == 0, -1, given)) < 0.7
+    with pytest.warns(UserWarning, match="'-1' in"):
+        model = BLMNNClassifier("map").fit(X, np.where(IS_GAP[:, 0], -1, Y))
+    assert model.score(X, np.where(Y == 2, -1, Y)) > 0.95
+    with pytest.raises(ValueError, match=r"missing label .* row 2"):
+        BLMNN(unlabeled=None).fit(X, np.where(np.arange(90) == 2, np.nan, Y))
 
 
 def test_a_blank_label_is_none():

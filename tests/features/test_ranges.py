@@ -1,4 +1,4 @@
-"""A batch far outside what the fit saw is named, and ordinary rows are not."""
+"""A batch far outside what the fit saw is refused, a few far rows are named, and ordinary rows are not."""
 
 import pickle
 
@@ -21,12 +21,25 @@ FRAME = pd.DataFrame({"noise": RNG.normal(size=120), "rate": RNG.integers(2, 15,
     [FRAME.rate.map("{}%".format), FRAME.rate * 1000, FRAME.rate + 273],
     ids=["percent", "grams", "kelvin"],
 )
-def test_a_column_of_a_mixed_table_in_other_units_is_named(rate):
+def test_a_column_of_a_mixed_table_in_other_units_is_refused(rate):
     mixed = FRAME.assign(shop=RNG.choice(["north", "south"], 120))[["shop", "noise", "rate"]]
-    with pytest.warns(
-        UserWarning, match="X: the values in column 'rate' lie far outside.*had about 2.* to 4"
-    ):
-        LMNN().fit(mixed, Y).transform(mixed.assign(rate=rate))
+    model, message = (
+        LMNN().fit(mixed, Y),
+        "X: the values in column 'rate' lie far outside.*had about 2.* to 4",
+    )
+    with pytest.raises(ValueError, match=message):
+        model.transform(mixed.assign(rate=rate))
+    with pytest.warns(UserWarning, match=message):
+        model.transform(mixed.assign(rate=rate).drop_duplicates("rate")[:9])
+    model.transform(mixed.assign(rate=mixed.rate.where(mixed.index >= 5, 1e6)))
+
+
+def test_a_rare_class_that_lies_far_from_the_rest_is_not_refused():
+    rows = RNG.normal(size=(3000, 1))
+    rows[:12] += 500
+    ranges = Ranges.fit(rows)
+    assert len(ranges.far_columns(rows[:12])) and not ranges.is_beyond(rows[:12, 0], 0)
+    assert ranges.is_beyond(10 * rows[:12, 0], 0)
 
 
 def test_an_array_is_checked_also_by_a_saved_model_which_keeps_no_cell(tmp_path):
@@ -37,7 +50,7 @@ def test_an_array_is_checked_also_by_a_saved_model_which_keeps_no_cell(tmp_path)
         for rows in (X * [1, 0.01, 1], X[:1] + np.array([0, 1000, 0])):
             with pytest.warns(UserWarning, match="column '1' lie far outside"):
                 each.transform(rows)
-    with pytest.warns(UserWarning, match="pairs: the values"):
+    with pytest.raises(ValueError, match="pairs: the values"):
         model.pair_distance(np.stack([X, 1000 * X], axis=1))
     with np.load(tmp_path / "model.npz") as arrays:
         assert not any(np.isin(array, X).any() for array in arrays.values() if array.dtype.kind == "f")

@@ -8,17 +8,20 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 from scipy.spatial.distance import pdist
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from bayesdml import LMNN, load
+from bayesdml.estimators.validation import read_training
 from bayesdml.features.columns import Columns
 from bayesdml.features.table.encoder import ColumnFitter, fit_encoder
 from bayesdml.features.table.messages import Places, TableLog
 from bayesdml.features.table.parsing import date_order, parse_dates, parse_number
-from bayesdml.features.table.reading import ColumnReader, as_frame, columns_of, is_plain
+from bayesdml.features.table.reading import ColumnReader, as_frame, columns_of, is_plain, stacked
 
 N = 400
 RNG = np.random.default_rng(0)
@@ -45,8 +48,8 @@ def fitted(frame, types=None, labels=LABELS, classes=CLASSES):
 
 def encoded(encoder, frame):
     reader = ColumnReader(Places.counting(len(frame)), TableLog())
-    given = zip(columns_of(as_frame(frame)), encoder.columns, strict=True)
-    readings = [reader.read(cells, each.notation) for cells, each in given if each.code]
+    pairs = zip(columns_of(as_frame(frame)), encoder.columns, strict=True)
+    readings = [reader.read(cells, each.notation) for cells, each in pairs if each.code]
     return encoder.encode(readings, reader.places, reader.log), " ".join(each.message for each in reader.log)
 
 
@@ -98,6 +101,9 @@ SAME = {
     ),
     "sparse": lambda frame: frame.assign(
         active=pd.arrays.SparseArray(frame.active), size=pd.arrays.SparseArray(frame["size"])
+    ),
+    "arrow views": lambda frame: frame.assign(
+        channel=pd.arrays.ArrowExtensionArray(pa.array(frame.channel.tolist(), pa.string_view()))
     ),
     "polars": as_polars,
     "arrow": pa.table,
@@ -235,6 +241,79 @@ def test_a_column_of_vectors_is_read_as_its_numbers(tmp_path):
     for cell in ([1.0, 2.0], "text", [1, 2, 3, 4, np.nan]):
         with pytest.raises(ValueError, match="'v' holds lists of 5 finite numbers, but not in row 1"):
             model.transform(pd.DataFrame({"v": [V[0], cell]}))
+
+
+VECTOR_TEXTS = {
+    "python": lambda vector: str(vector.tolist()),
+    "json": lambda vector: str(vector.tolist()).replace(" ", ""),
+    "numpy": str,
+    "numpy scalars": lambda vector: str(list(vector)),
+    "tuple": lambda vector: str(tuple(vector.tolist())),
+    "postgres": lambda vector: "{" + ",".join(map(str, vector)) + "}",
+}
+
+
+@pytest.mark.parametrize("form", VECTOR_TEXTS)
+@settings(max_examples=5, deadline=None, derandomize=True)
+@given(st.integers(2, 40), st.integers(-12, 12))
+def test_vectors_are_the_same_after_they_became_text(form, length, power):
+    vectors = np.random.default_rng(length).normal(size=(30, length)).round(4) * 10.0**power
+    lists = pd.DataFrame({"v": [*vectors, None]})
+    texts = pd.DataFrame({"v": [*map(VECTOR_TEXTS[form], vectors), ""]})
+    encoder = fitted(texts, labels=None)[0]
+    np.testing.assert_allclose(encoded(encoder, texts)[0], encoded(encoder, lists)[0], atol=1e-4)
+    np.testing.assert_allclose(stacked(texts.v[:30]), vectors, rtol=1e-4)
+
+
+def test_vectors_that_were_cut_short_are_refused():
+    with pytest.raises(ValueError, match="cut short"):
+        LMNN().fit(pd.DataFrame({"v": list(map(str, RNG.normal(size=(30, 1001))))}), LABELS[:30])
+
+
+@pytest.mark.parametrize("cells", [["(1,234)", "(2,500)"], ["(0, 5]", "(5, 9]"], ["[1]", "[2, 3]"]])
+def test_other_brackets_are_no_vectors(cells):
+    assert read_as(RNG.choice(cells, N))[0] in ("number", "category")
+
+
+def test_a_series_of_vectors_is_their_array():
+    rows = RNG.normal(size=(60, 3)) + LABELS[:60, None]
+    expected = LMNN().fit(rows, LABELS[:60]).transform(rows)
+    for series in (pd.Series(list(rows)), pl.Series(rows), pa.array(rows.tolist())):
+        np.testing.assert_allclose(LMNN().fit(series, LABELS[:60]).transform(series), expected)
+    frame = pd.DataFrame({"v": list(rows)})
+    model = LMNN().fit(frame, LABELS[:60])
+    np.testing.assert_array_equal(model.transform(frame.v), model.transform(frame))
+
+
+ZONED = {
+    "pandas": lambda frame: frame,
+    "polars": pl.from_pandas,
+    "arrow": lambda frame: pa.table(frame).to_pandas(types_mapper=pd.ArrowDtype),
+}
+
+
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(["Asia/Kolkata", "America/New_York", "Europe/Berlin", "UTC"]), st.sampled_from([*ZONED])
+)
+def test_times_that_lose_their_zone_are_read_in_the_fits(zone, form):
+    clocks = FRAME[["signup"]] + pd.Timedelta(hours=9)
+    zoned = clocks.assign(signup=clocks.signup.dt.tz_localize(zone))
+    encoder = fitted(ZONED[form](zoned))[0]
+    elsewhere = zoned.assign(signup=zoned.signup.dt.tz_convert("Asia/Tokyo"))
+    for same in (clocks, clocks.astype(str), zoned.astype(str), elsewhere):
+        np.testing.assert_allclose(encoded(encoder, same)[0], encoded(encoder, zoned)[0], atol=1e-6)
+
+
+def test_names_are_text_among_matches_or_many_small_classes():
+    names = ["".join(letters) for letters in RNG.choice(list("abcdefgh"), (N // 4, 6))] * 4
+    frame = pd.DataFrame({"name": names, "city": FRAME.channel, "sku": [f"S{at % 60}" for at in range(N)]})
+    frame["email"] = [f"{name}{at}@example.com" for at, name in enumerate(names)]
+    people = np.arange(N) % (N // 2)
+    for evidence in ({"y": people}, {"y": None, "similar": [[0, 200]]}):
+        kinds = read_training(LMNN(), frame, **evidence).columns.summary().type
+        assert kinds.tolist() == ["text", "category", "category", "text"]
+    assert read_as(names)[0] == "category"
 
 
 def test_a_date_carries_its_weekday():

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import unicodedata
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -288,14 +289,27 @@ def test_a_named_encoding_is_used(read):
 @pytest.mark.parametrize(
     ("label", "note"),
     [
-        ("Café", "different classes"),
         ("café.", "different classes"),
-        *((label, "counts as a class") for label in ("N/A", "None", "#REF!")),
+        *((label, "counts as a class") for label in ("None", "unknown")),
     ],
 )
 def test_odd_labels_are_kept_but_named(read, label, note):
     with pytest.warns(UserWarning, match=note):
         assert read(CLEAN + f"011,1,1,{label}\n").labels[-1] == label
+
+
+@pytest.mark.parametrize("label", ["N/A", "#REF!", "-1"])
+def test_a_marker_of_no_label_is_none_unless_the_recipe_names_another(read, label):
+    with pytest.warns(UserWarning, match=f"the label is '{label}' in 1 of 5 rows, first on line 6"):
+        assert read(CLEAN + f"011,1,1,{label}\n").labels[-1] == ""
+    with warnings.catch_warnings(action="ignore"):
+        assert read(CLEAN + f"011,1,1,{label}\n", unlabeled="").labels[-1] == label
+
+
+def test_ids_that_mostly_repeat_are_the_groups(read):
+    for size, n_groups in ((1, None), (3, 20)):
+        table = read("id,x,kind\n" + "".join(f"P{at // size},{at**0.5},{at % 2}\n" for at in range(60)))
+        assert (None if table.groups is None else len(set(table.groups))) == n_groups
 
 
 def test_a_first_row_with_a_dirty_cell_is_no_row_of_units(read):

@@ -92,7 +92,7 @@ def test_thousands_of_annotators_are_not_densified():
 def test_reviews_mend_more_than_random_ones_and_are_not_suggested_again(model):
     chosen, wrong = model.suggest_review(30), model.inferred_labels_ != TRUTH
     assert wrong[chosen].mean() > 3 * wrong.mean() and (chosen >= 290).any()
-    after = BLMNN("map").fit(X, TRUTH, answers=crowd(), trusted=chosen)
+    after = BLMNN("map").fit(X, TRUTH, answers=crowd(), trusted=np.isin(np.arange(len(X)), chosen))
     assert (after.label_proba_[chosen, TRUTH[chosen]] == 1).all()
     assert not np.isin(after.suggest_review(300), chosen).any()
 

@@ -116,10 +116,9 @@ def test_trusted_rows_keep_their_labels():
     X, y = blobs(separation=6)
     given = flip_labels(y, 0.2, random_state=0)
     kept, mended = np.array_split(np.flatnonzero(given != y), [3])
-    for trusted in (kept, np.isin(np.arange(120), kept)):
-        model = BLMNN().fit(X, given, trusted=trusted)
-        assert (model.inferred_labels_[kept] == given[kept]).all() and not model.mislabel_proba_[kept].any()
-        assert (model.inferred_labels_[mended] == y[mended]).all()
+    model = BLMNN().fit(X, given, trusted=np.isin(np.arange(120), kept))
+    assert (model.inferred_labels_[kept] == given[kept]).all() and not model.mislabel_proba_[kept].any()
+    assert (model.inferred_labels_[mended] == y[mended]).all()
     assert BLMNN("map").fit(X, given, trusted=np.ones(120, bool)).noise_rate_ == 0
 
 

@@ -91,7 +91,28 @@ def test_a_fit_suspects_the_slips_and_never_predicts_them():
 
 def test_a_trusted_row_keeps_its_spelling_and_placeholders_draw_a_warning():
     labels = labelled()
-    labels[RETAIL[:4]] = "Retial", "N/A", "None", "#REF!"
-    with pytest.warns(UserWarning, match="'#REF!', 'N/A'.* 'None'"):
-        model = BLMNN("map", calibrate=False).fit(X, labels, trusted=RETAIL[:1])
+    labels[RETAIL[:4]] = "Retial", "None", "None", "unknown"
+    with pytest.warns(UserWarning, match="'None', 'unknown'"):
+        model = BLMNN("map", calibrate=False).fit(X, labels, trusted=np.arange(240) == RETAIL[0])
     assert model.inferred_labels_[RETAIL[0]] == "Retial" and model.mislabel_proba_[RETAIL[0]] == 0
+
+
+@pytest.mark.parametrize("label_noise", ["auto", None])
+@pytest.mark.parametrize("share", [0.2, 0.5, 0.8])
+def test_spellings_in_another_case_or_spacing_are_one_class(share, label_noise):
+    names = labelled("Small shop")
+    others = np.array(["smallshop", "WHOLESALE ", "public"], dtype=object)[CODES]
+    given = np.where(np.random.default_rng(0).random(240) < share, others, names)
+    model = BLMNNClassifier("map", label_noise=label_noise).fit(X, given)
+    assert len(model.classes_) == 3 and model.noise_rate_ < 0.05
+    assert model.score(X, names) == model.score(X, others) > 0.95
+
+
+@pytest.mark.parametrize("size", [3, 80])
+def test_letters_that_the_features_tell_apart_stay_apart(size):
+    rows = np.concatenate([np.flatnonzero(each == CODES)[:size] for each in range(3)])
+    assert BLMNN("map").fit(X[rows], np.array(["a", "A", "b"])[CODES[rows]]).classes_.tolist() == [
+        "A",
+        "a",
+        "b",
+    ]

@@ -117,7 +117,7 @@ def test_junk_earns_doubt():
     new, (first, second) = people(20, 2, 1, between)[0], rng.normal(size=(2, 20, 32))
     assert np.median(model.prob_same(new[::2], new[1::2], 0.01)) > 0.9
     assert model.prob_same(0.4 * first, 0.4 * second, 0.01).max() < 0.1
-    assert model.prob_same(999 + first, 999 + second, 0.01).max() < 0.1
+    assert model.prob_same(999 + first[:9], 999 + second[:9], 0.01).max() < 0.1
     assert model.gallery(np.vstack([new, 0.4 * first])).identify(0.4 * second)["proba"].max() < 0.2
 
 

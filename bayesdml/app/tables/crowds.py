@@ -37,9 +37,9 @@ def is_split(crowd: pd.DataFrame, n_rows: int) -> np.ndarray:
     return np.bincount(crowd.drop_duplicates(["row", "label"])["row"], minlength=n_rows) > 1
 
 
-def tidied(crowd: pd.DataFrame, log: TableLog) -> pd.DataFrame:
+def tidied(crowd: pd.DataFrame, unlabeled: str, log: TableLog) -> pd.DataFrame:
     rows, annotators, labels = (crowd[name].to_numpy() for name in ("row", "annotator", "label"))
-    kept, labels = check_answers(rows, annotators, labels, log)
+    kept, labels = check_answers(rows, annotators, labels, unlabeled, log)
     return crowd.assign(label=pd.Series(labels, crowd.index, dtype=object))[kept]
 
 

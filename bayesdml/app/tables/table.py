@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesdml.app.tables import crowds, roles
 from bayesdml.app.tables.roles import FilePath, OpenTable, ReadOptions, open_table
-from bayesdml.evidence.reading import doubt_minus_one
+from bayesdml.evidence.reading import describe_gaps, is_marked, spelling
 from bayesdml.features.columns import Columns, EncodedRows
 from bayesdml.features.table.cells import is_placeholder, key
 from bayesdml.features.table.encoder import ColumnFitter, fit_encoder, needs_encoder
@@ -40,7 +40,10 @@ def check_classes(labels: np.ndarray, log: TableLog) -> None:
     spellings = defaultdict(list)
     for label in classes:
         spellings[_LOOSE_END.sub("", key(label))].append(label)
-    if alike := [label for group in spellings.values() if len(group) > 1 for label in group]:
+    # The fit joins those that differ only in case or spacing.
+    if alike := [
+        label for group in spellings.values() if len(set(map(spelling, group))) > 1 for label in group
+    ]:
         log.warn(f"the labels {listed(alike)} count as different classes. Spell them alike if they are not.")
     if missing := [label for label in classes if is_placeholder(label)]:
         log.warn(placeholder_warning(missing))
@@ -51,12 +54,11 @@ def placeholder_warning(labels: list[str]) -> str:
     return f"{each}{listed(labels)} counts as a class. If it means no label, empty those cells."
 
 
-def warn_of_blanks(labels: np.ndarray, places: Places, log: TableLog) -> None:
-    if (blank := labels == "").any():
+def warn_of_gaps(given: np.ndarray, is_gap: np.ndarray, places: Places, log: TableLog) -> None:
+    if is_gap.any():
         log.warn(
-            f"the label is blank in {blank.sum():,} of {len(labels):,} rows, first on "
-            f"{places[blank.argmax()]}. They are kept as unlabelled rows; "
-            "--keep-unlabeled says that this is meant."
+            f"{describe_gaps(given, is_gap)}, first on {places[is_gap.argmax()]}. They are kept as "
+            "unlabelled rows; --keep-unlabeled says that this is meant."
         )
 
 
@@ -137,8 +139,11 @@ class Table:
         if rows is None or needs_encoder(rows, names, n_flags, fitter, is_raw):
             encoder, rows, seen = fit_encoder(readings, self.types, fitter)
         log.report(self.file.name)
+        groups = None if encoder is None else encoder.groups(readings)
         columns = Columns(len(names), np.array(names, dtype=object), None, encoder)
-        return EncodedRows(rows, columns.with_ranges(readings if encoder else rows), log.about("X"), seen)
+        return EncodedRows(
+            rows, columns.with_ranges(readings if encoder else rows), log.about("X"), seen, groups
+        )
 
 
 def read_labelled(
@@ -178,7 +183,7 @@ def read_labelled(
         table = _read_table(file, known, found.get("--id"), next(iter(labels), None))
         texts = {role: file.texts(at) for role, at in found.items() if role != "--id"}
         given = {header.names[at]: types[at] for at in known if at in types}
-        table = replace(table, types=given, groups=texts.get("--groups"))
+        table = replace(table, types=given, groups=texts.get("--groups", _repeating(table.ids)))
         columns = {header.names[at]: file.labels(at) for at in labels}
         if len(columns) == 1 and answers is None:
             return _with_labels(replace(table, labels=columns.popitem()[1]), texts, keep_unlabeled)
@@ -188,15 +193,29 @@ def read_labelled(
         if answers is not None:
             log.check(file.name)  # its rows must be right before answers are matched to them
             parts.append(crowds.read_answers(answers, answer_columns, file, table.id_column, table.ids))
-        crowd = crowds.tidied(pd.concat(parts, ignore_index=True), log)
+        crowd = crowds.tidied(pd.concat(parts, ignore_index=True), _marker(options), log)
         table = replace(table, labels=crowds.commonest(crowd, len(table)), crowd=crowd)
         return _with_labels(table, texts, keep_unlabeled)
+
+
+def _repeating(ids: np.ndarray | None) -> np.ndarray | None:
+    """Rows that share an id are not independent, so ids that mostly repeat are the groups."""
+    if ids is None:
+        return None
+    counts = np.bincount(pd.factorize(ids[ids != ""])[0])
+    return ids if len(counts) >= _FEW and 2 * counts[counts > 1].sum() > len(ids) else None
+
+
+def _marker(options: ReadOptions) -> str:
+    return "auto" if options.unlabeled is None else options.unlabeled
 
 
 def _with_labels(table: Table, texts: dict[str, np.ndarray], keep_unlabeled: bool) -> Table:
     assert table.labels is not None
     labels, crowd, places, log = table.labels, table.crowd, table.file.places, table.file.log
-    trusted = decided = None
+    given, trusted, decided = labels, None, None
+    if crowd is None:
+        labels = np.where(is_marked(labels, _marker(table.file.options)), "", labels)
     in_use = labels if crowd is None else crowd["label"].to_numpy()
     if "decision" in texts:
         chosen = roles.read_decisions(texts["decision"], in_use, places, log)
@@ -204,10 +223,8 @@ def _with_labels(table: Table, texts: dict[str, np.ndarray], keep_unlabeled: boo
         labels = np.where(decided, chosen, labels)
     with log.going_on():
         check_classes(labels if crowd is None else in_use, log)
-    if crowd is None:
-        doubt_minus_one(pd.unique(labels), log)
     if not keep_unlabeled:
-        warn_of_blanks(labels, places, log)
+        warn_of_gaps(given, labels == "", places, log)
     if "--trusted" in texts:
         trusted = read_trusted(texts["--trusted"], labels, places, log)
         open_to_doubt = trusted if decided is None else trusted & ~decided

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -33,13 +34,16 @@ _PHRASE_WORDS = 3
 _MANY_NUMBERS = 0.2
 # Smaller levels that tell the label do so only for their own rows.
 _FEWEST_LEVEL_ROWS = 4
-_NAME_ROWS = 6
+_NAME_ROWS, _MANY_CLASSES = 6, 20
 _SET_TYPE = "give it a type with column_types (--column-types)"
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """How one column is read. Without a code it is left out, and `kind` is "ignore"."""
+    """How one column is read. Without a code it is left out, and `kind` is "ignore".
+
+    Only the fit acts on its `leak`, which is not saved.
+    """
 
     name: str
     kind: str
@@ -47,6 +51,7 @@ class Column:
     code: Code | None
     n_missing: int
     note: str
+    leak: giveaways.Leak | None = None
 
     @property
     def width(self) -> int:
@@ -60,7 +65,16 @@ class ColumnFitter:
     log: TableLog
     labels: np.ndarray | None
     classes: np.ndarray | None
+    has_matches: bool = False  # whether the evidence is pairs of rows about one thing
     is_alone: bool = False  # whether the table has one column
+
+    @cached_property
+    def is_matching(self) -> bool:
+        """Whether rows stand for many things, with a few rows each."""
+        if self.labels is None:
+            return self.has_matches
+        sizes = np.bincount(self.labels[self.labels >= 0])
+        return bool(len(sizes) >= _MANY_CLASSES and np.median(sizes) <= _NAME_ROWS)
 
     def fit(self, reading: Reading, given: str | None, spread: float | None) -> Column:
         """`given` is the user's type for it. `spread` is the unit of numbers, if they share one."""
@@ -77,13 +91,15 @@ class ColumnFitter:
         if missing.all() or (not missing.any() and (values == values[0]).all()):
             return replace(left_out, note="empty" if missing.all() else "constant")
         kind = given or _kind(reading, missing)
+        if given is None and kind in ("category", "id") and self.is_matching and _are_names(reading, missing):
+            kind = "text"
         leak = None
         if given is None:
             if reading.notation.holds == WORDS and reading.levels is None:
                 self._doubt_words(name, values[~missing])
             leak = self._giveaway(name, values, kind)
         if leak and leak.is_certain:
-            return replace(left_out, note=leak.reason)
+            return replace(left_out, note=leak.reason, leak=leak)
         if given is None and kind == "number" and may_be_dates(known_values := values[~missing]):
             self.log.warn(
                 f"column {quoted(name)} is read as numbers, but they all look like dates, as "
@@ -96,7 +112,7 @@ class ColumnFitter:
                 self.log.warn(f"left out column {quoted(name)}: as {given}, no two of its rows are alike.")
             return replace(left_out, note="no two rows are alike")
         note = ", ".join(filter(None, [note, leak.reason if leak else ""]))
-        return Column(name, kind, reading.notation, code, left_out.n_missing, note)
+        return Column(name, kind, reading.notation, code, left_out.n_missing, note, leak)
 
     def _giveaway(self, name: str, values: np.ndarray, kind: str) -> giveaways.Leak | None:
         leak = None
@@ -104,16 +120,24 @@ class ColumnFitter:
             leak = giveaways.find_leak(values, self.labels, self.classes)
         # The id of rows that were entered twice, or of a person with one label, repeats.
         if kind == "category" and leak and not leak.is_certain:
-            is_thin = len(values) < _FEWEST_LEVEL_ROWS * len(pd.unique(values))
-            kind = "id" if is_thin or giveaways.is_named_as_id(name) else kind
+            n_levels = len(pd.unique(values))
+            if len(values) < _FEWEST_LEVEL_ROWS * n_levels or giveaways.is_named_as_id(name):
+                # Groups as small as the classes, or too few to split, could not check each other.
+                are_groups = n_levels >= _MANY_CLASSES and not self.is_matching
+                leak = giveaways.Leak("looks like an id", is_certain=True, names_groups=are_groups)
         if kind == "id":
             leak = giveaways.Leak("looks like an id", is_certain=True)
         if leak and leak.is_certain:
-            self.log.warn(f"left out column {quoted(name)}, which {leak.reason}. To use it, {_SET_TYPE}.")
+            grouped = (
+                " Unless you give groups, the rows that share one are a group." if leak.names_groups else ""
+            )
+            self.log.warn(
+                f"left out column {quoted(name)}, which {leak.reason}.{grouped} To use it, {_SET_TYPE}."
+            )
         elif leak:
             self.log.warn(
-                f"column {quoted(name)} {leak.reason}. If it was derived from the label, or the label from "
-                f"it, wrong labels will look right: ignore it. If not, {_SET_TYPE}."
+                f"column {quoted(name)} {leak.reason}, so labels are judged without it. If it was derived "
+                f"from the label, ignore it. If it is an honest predictor, {_SET_TYPE}."
             )
         return leak
 
@@ -194,6 +218,19 @@ def _kind(reading: Reading, missing: np.ndarray) -> str:
     return "id" if len(counts) > 0.9 * len(known) and missing.mean() < 0.5 else "category"
 
 
+def _are_names(reading: Reading, missing: np.ndarray) -> bool:
+    """Among matches a name or an email stands twice, as a level does. But the next is new, or mistyped."""
+    if reading.notation.holds != WORDS or reading.levels or giveaways.is_named_as_code(reading.name):
+        return False
+    known = reading.values[~missing]
+    found = pd.unique(known)
+    is_varied = len(found) > MOST_ONE_HOT or len(known) < _NAME_ROWS * len(found)
+    judged = spread_sample(found, _JUDGED_CELLS)
+    return bool(
+        is_varied and np.mean(["@" in text or not any(map(str.isdigit, text)) for text in judged]) > 0.5
+    )
+
+
 # More columns of numbers than this are pixels, spectra or an embedding. Scaling each on its own would blow
 # up their noise, so they keep their relative sizes and `column_scaling` decides, as it does for an array.
 _MOST_SEPARATE_NUMBERS = 50
@@ -217,6 +254,23 @@ class TableEncoder:
     @property
     def used(self) -> list[Column]:
         return [column for column in self.columns if column.code]
+
+    @property
+    def is_giveaway(self) -> np.ndarray:
+        """Mark the features of the columns that tell the label by themselves."""
+        return np.array([column.leak is not None for column in self.columns])[self.sources]
+
+    def groups(self, readings: Sequence[Reading]) -> np.ndarray | None:
+        """Return the training rows' ids that repeat, or the coarsest of several; a blank one is None."""
+        ids = [
+            codes_as_words(reading).values
+            for column, reading in zip(self.columns, readings, strict=True)
+            if column.leak and column.leak.names_groups
+        ]
+        if not ids:
+            return None
+        coarsest = min(ids, key=lambda values: len(pd.unique(values)))
+        return np.where(_missing(coarsest), np.array(None), coarsest)
 
     def encode(self, readings: Sequence[Reading], places: Places, log: TableLog) -> np.ndarray:
         """Return float32 features (n, width), from a reading of each column that is used."""

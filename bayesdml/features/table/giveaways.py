@@ -41,10 +41,14 @@ def counts_rows(values: np.ndarray) -> bool:
 
 @dataclass(frozen=True)
 class Leak:
-    """`is_certain` says that the column cannot be an honest predictor, and so is left out."""
+    """`is_certain` says that the column cannot be an honest predictor, and so is left out.
+
+    An id that repeats `names_groups`: its rows must not vouch for each other.
+    """
 
     reason: str
     is_certain: bool
+    names_groups: bool = False
 
 
 def find_leak(values: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> Leak | None:

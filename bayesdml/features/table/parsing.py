@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import islice
 from numbers import Real
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -140,6 +141,19 @@ def proven_mark(cells: Iterable[object]) -> str | None:
     return "." if 2 * sum(proofs) >= len(proofs) else ","
 
 
+# As Python, JSON, NumPy and PostgreSQL write them. (1,234) is an accountant's number, and (0, 5] a bin.
+_VECTOR = re.compile(r"\[([^][]*)\]|\{([^{}]*)\}|\((.*, .*)\)", re.DOTALL)
+_NUMPY_SCALAR, _ENTRIES = re.compile(r"np\.\w+\(([^()]*)\)"), re.compile(r"(?:[-+.,\deE\s]|nan|inf)*")
+
+
+def vector_entries(text: str) -> list[str]:
+    """Return the numbers in a text such as "[0.1, 0.2]", still as text; or none."""
+    if not (found := _VECTOR.fullmatch(text.strip())):
+        return []
+    inside = _NUMPY_SCALAR.sub(r"\1", "".join(found.groups("")))
+    return inside.replace(",", " ").split() if _ENTRIES.fullmatch(inside) else []
+
+
 # Not from the calendar module, whose names follow the locale.
 _MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september"]
 _MONTHS += ["october", "november", "december"]
@@ -148,7 +162,7 @@ _MONTH_NUMBERS = {
 }
 _TIME = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?P<seconds>:\d\d(?:[.,]\d+)?)? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt|(?P<zone>[+-]\d\d(?::?\d\d)?))?"
+    r" ?(?:(?P<utc>z|utc|gmt)|(?P<zone>[+-]\d\d(?::?\d\d)?))?"
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _YEAR, _DAY, _MONTH = r"(?P<year>\d{4}|\d\d)", r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<name>[a-z]{3,9})\.?"
@@ -188,8 +202,31 @@ def may_be_dates(numbers: np.ndarray) -> bool:
     return high < _SERIALS[1] or bool(((days % 100 <= 31) & (days // 100 % 100 <= 12)).all())
 
 
-def parse_dates(texts: Sequence[str], order: str) -> np.ndarray:
-    """Return UTC times, with NaT for anything but a date. `order` is "dmy" or "mdy", for 01/02/2024."""
+def usual_zone(texts: Sequence[str]) -> str | None:
+    """Return the times' commonest offset, such as +09:00, if they all have one."""
+    zones = Counter(_offset(parts) for parts in map(_match, texts) if parts)
+    return None if "" in zones else max(sorted(zones), key=zones.__getitem__, default=None)
+
+
+def _offset(parts: dict[str, str]) -> str:
+    zone = "+00" if "utc" in parts else parts.get("zone", "")
+    return zone and f"{zone[:3]}:{zone[3:].lstrip(':') or '00'}"
+
+
+def to_utc(times: np.ndarray, zone: str | None) -> np.ndarray:
+    """Convert the times on a zone's clocks. One that they show twice, or skip, is taken for winter time."""
+    if zone is None:
+        return times
+    clocks = datetime.datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
+    local = pd.DatetimeIndex(times).tz_localize(clocks, np.zeros(len(times), bool), pd.Timedelta(hours=1))
+    return local.tz_convert(None).to_numpy()
+
+
+def parse_dates(texts: Sequence[str], order: str, zone: str | None = None) -> np.ndarray:
+    """Return UTC times, with NaT for anything but a date.
+
+    `order` is "dmy" or "mdy", for 01/02/2024, and `zone` is for the times that name none.
+    """
     spelled = np.array(
         [text if _ISO.fullmatch(text) else _as_iso(text, order) for text in texts], dtype=object
     )
@@ -198,6 +235,7 @@ def parse_dates(texts: Sequence[str], order: str) -> np.ndarray:
     for part in (has_zone, ~has_zone):  # pandas 2 carries one time's zone over to the next that has none
         parsed = pd.to_datetime(spelled[part], format="ISO8601", errors="coerce", utc=True)
         times[part] = parsed.tz_localize(None).to_numpy()
+    times[~has_zone] = to_utc(times[~has_zone], zone)
     return times
 
 
@@ -225,7 +263,7 @@ def _as_iso(text: str, order: str) -> str:
         hour = hour % 12 + 12 * (parts["half"] == "pm")
     seconds = parts.get("seconds", ":00").replace(",", ".")[:10]  # to the microsecond
     day, minute = int(parts.get("day", 1)), parts.get("minute", "00")
-    return f"{year:04}-{month:02}-{day:02}T{hour:02}:{minute}{seconds}{parts.get('zone', '')}"
+    return f"{year:04}-{month:02}-{day:02}T{hour:02}:{minute}{seconds}{_offset(parts)}"
 
 
 def date_order(texts: Sequence[str], known: str | None) -> tuple[str | None, str | None]:

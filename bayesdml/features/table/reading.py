@@ -1,10 +1,11 @@
 """Where a frame's cells get a type: whether a column holds numbers, dates or words, and their values."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,35 +19,62 @@ from bayesdml.features.table.parsing import ORDERS, date_order, parse_dates
 
 @dataclass(frozen=True, eq=False)
 class FrameColumn:
-    """`levels` is None unless the column's type is categorical, and empty unless that has an order."""
+    """`levels` is None unless the column's type is categorical, and empty unless that has an order.
+
+    Times that came with a `zone` have been converted to UTC.
+    """
 
     name: str
     cells: np.ndarray
     levels: tuple[str, ...] | None = None
+    zone: str | None = None
 
 
-def as_frame(X: object) -> pd.DataFrame | None:
-    """Return a pandas or polars frame, or an Arrow table, as a pandas frame; and None for anything else."""
+def as_frame(X: Any) -> pd.DataFrame | None:
+    """Return a pandas or polars frame, or an Arrow table, in pandas' own types; or else None."""
     if isinstance(X, pd.DataFrame):
-        return X
+        if not any(isinstance(dtype, pd.ArrowDtype) for dtype in X.dtypes):
+            return X
+        return pd.concat([as_series(column) for _, column in X.items()], axis=1).set_axis(X.columns, axis=1)
     library, kind = type(X).__module__.partition(".")[0], type(X).__name__
     if (library, kind) == ("pyarrow", "Table"):
-        return X.to_pandas(integer_object_nulls=True)  # type: ignore[attr-defined]
+        return X.to_pandas(integer_object_nulls=True)
     if (library, kind) != ("polars", "DataFrame"):
         return None
-    # polars' own to_pandas needs pyarrow.
-    columns = {}
-    for column in X.get_columns():  # type: ignore[attr-defined]
-        cells = column.to_numpy()
-        cells = cells if cells.ndim == 1 else np.fromiter(cells, dtype=object)
-        cells = cells.astype("datetime64[s]") if cells.dtype == "datetime64[D]" else cells
-        if column.dtype.is_integer() and column.null_count():  # as floats, long codes would lose digits
-            cells = np.array(column.to_list(), dtype=object)
-        dtype = {"Categorical": "category"}.get(type(column.dtype).__name__, cells.dtype)
-        if type(column.dtype).__name__ == "Enum":
-            dtype = pd.CategoricalDtype(column.dtype.categories.to_list(), ordered=True)
-        columns[column.name] = pd.Series(cells, dtype=dtype)
-    return pd.DataFrame(columns, copy=False)
+    return pd.DataFrame({column.name: as_series(column) for column in X.get_columns()}, copy=False)
+
+
+def as_series(column: Any) -> Any:
+    """Return a column of polars' or Arrow's in pandas' own types, and anything else as it is."""
+    if isinstance(column, pd.Series) and isinstance(column.dtype, pd.ArrowDtype):
+        return as_series(column.array.__arrow_array__()).set_axis(column.index)
+    library, kind = type(column).__module__.partition(".")[0], type(column).__name__
+    if library == "pyarrow" and kind.endswith("Array"):
+        return column.to_pandas(integer_object_nulls=True)
+    if (library, kind) != ("polars", "Series"):
+        return column
+    cells = column.to_numpy()  # polars' own to_pandas needs pyarrow
+    cells = cells if cells.ndim == 1 else np.fromiter(cells, dtype=object)
+    cells = cells.astype("datetime64[s]") if cells.dtype == "datetime64[D]" else cells
+    if column.dtype.is_integer() and column.null_count():  # as floats, long codes would lose digits
+        cells = np.array(column.to_list(), dtype=object)
+    if zone := getattr(column.dtype, "time_zone", None):
+        return pd.Series(cells).dt.tz_localize("UTC").dt.tz_convert(zone)
+    dtype = {"Categorical": "category"}.get(type(column.dtype).__name__, cells.dtype)
+    if type(column.dtype).__name__ == "Enum":
+        dtype = pd.CategoricalDtype(column.dtype.categories.to_list(), ordered=True)
+    return pd.Series(cells, dtype=dtype)
+
+
+def stacked(X: Any) -> Any:
+    """Return a Series of vectors as the rows of an array, and anything else as it is."""
+    column = as_series(X)
+    if not isinstance(column, pd.Series) or not _holds_vectors(cells := _cells(column)):
+        return X
+    reader = ColumnReader(Places.counting(len(cells)), TableLog())
+    rows = reader.read(FrameColumn(str(column.name or ""), cells), Notation(VECTORS)).values
+    reader.log.check("X")
+    return rows
 
 
 def is_plain(frame: pd.DataFrame) -> bool:
@@ -75,7 +103,14 @@ def columns_of(frame: pd.DataFrame) -> Iterator[FrameColumn]:
         levels = None
         if isinstance(column.dtype, pd.CategoricalDtype):
             levels = tuple(map(as_text, column.cat.categories)) if column.cat.ordered else ()
-        yield FrameColumn(str(name), _cells(column), levels)
+        yield FrameColumn(str(name), _cells(column), levels, _zone(column))
+
+
+def _zone(column: pd.Series) -> str | None:
+    if not isinstance(column.dtype, pd.DatetimeTZDtype):
+        return None
+    name = getattr(column.dt.tz, "key", getattr(column.dt.tz, "zone", None))  # zoneinfo's, or pytz's
+    return name or parsing.usual_zone([as_text(time) for time in sample(column.array, _JUDGED_ROWS)])
 
 
 def _cells(column: pd.Series) -> np.ndarray:
@@ -108,6 +143,7 @@ TYPES = {
 }
 # Shares of this many rows are good to a few percent.
 _JUDGED_ROWS = 1000
+_ONE_LENGTH = 0.9  # of a column's lists; the others are then damaged vectors
 # A short scale such as 0, 1, 2, 3+ is a category: its words repeat, and are too many to be slips.
 SCALE_LEVELS, _SCALE_REPEATS, _SCALE_SHARE = 12, 3, 0.05
 
@@ -121,6 +157,7 @@ class Notation:
     unit: str | None = None
     order: str | None = None
     length: int | None = None  # of a vector
+    zone: str | None = None  # of the fit's times, such as Asia/Tokyo or +09:00
 
     @classmethod
     def of_type(cls, name: str | None) -> "Notation":
@@ -175,13 +212,9 @@ class ColumnReader:
         name, cells = column.name, column.cells
         if known.holds is None and column.levels is not None:
             known = Notation(WORDS)
-        if known.holds == VECTORS or (
-            known.holds is None
-            and cells.dtype == object
-            and any(map(_is_vector, sample(cells, _JUDGED_ROWS)))
-        ):
+        if known.holds == VECTORS or (known.holds is None and _holds_vectors(cells)):
             return self._read_vectors(name, cells, known.length)
-        reading = self._read_typed(cells, known) or self._read_objects(name, cells, known)
+        reading = self._read_typed(column, known) or self._read_objects(name, cells, known)
         notation = reading.notation
         if n_dirty := reading.dirty.sum():
             one = "a date" if notation.holds == DATES else "a finite number"
@@ -203,29 +236,36 @@ class ColumnReader:
 
     def _read_vectors(self, name: str, cells: np.ndarray, length: int | None) -> Reading:
         """The values are (n, length), with a row of NaN for an empty cell."""
-        is_vector = np.array([_is_vector(cell) for cell in cells], dtype=bool)
-        length = length or len(cells[is_vector.argmax()])
+        vectors = [_entries(cell) for cell in cells]
+        length = length or Counter(len(each) for each in vectors if len(each)).most_common(1)[0][0]
         values = np.full((len(cells), length), np.nan)
-        for at in np.flatnonzero(is_vector):
+        for at, entries in enumerate(vectors):
             with suppress(TypeError, ValueError):
-                values[at] = np.asarray(cells[at], dtype=float).reshape(length)
+                values[at] = np.asarray(entries, dtype=float).reshape(length)
         dirty = ~np.isfinite(values).all(axis=1)
         values[dirty] = np.nan
         dirty[dirty] = [as_text(cell) not in ("", "[]") for cell in cells[dirty]]
-        if dirty.any():
+        if any(isinstance(cell, str) and "..." in cell for cell in cells[dirty]):
+            self.log.refuse(
+                f"the vectors in column {quoted(name)} were cut short with '...' when they became text. "
+                "Save them as lists or in Parquet, or ignore the column."
+            )
+        elif dirty.any():
             self.log.refuse(
                 f"column {quoted(name)} holds lists of {length} finite numbers, but not in "
                 f"{self.places.name(dirty)}. Correct or empty such cells, or ignore the column."
             )
         return Reading(values, Notation(VECTORS, length=length), dirty, name)
 
-    def _read_typed(self, cells: np.ndarray, known: Notation) -> Reading | None:
-        kind = cells.dtype.kind
+    def _read_typed(self, column: FrameColumn, known: Notation) -> Reading | None:
+        cells, kind = column.cells, column.cells.dtype.kind
         if kind == "M" and known.holds in (None, DATES):
             years = cells.astype("datetime64[Y]")
             dirty = (years < np.datetime64("0001")) | (years > np.datetime64("9999"))
             times = np.where(dirty, np.datetime64("NaT", "s"), cells).astype("datetime64[us]")
-            return Reading(times, replace(known, holds=DATES), dirty)
+            if column.zone is None:
+                times = parsing.to_utc(times, known.zone)
+            return Reading(times, replace(known, holds=DATES, zone=known.zone or column.zone), dirty)
         if known.holds not in (None, NUMBERS):
             return None
         if kind in "biufm":
@@ -253,13 +293,14 @@ class ColumnReader:
                     f"the dates in column {quoted(name)}, such as {quoted(doubtful)}, may start with the day "
                     f"or the month. They were read as {order}; to be sure, give it the type dmy or mdy."
                 )
-            values, notation = parse_dates(texts.tolist(), order or "mdy"), Notation(DATES, order=order)
+            zone = known.zone or parsing.usual_zone(sample(texts, _JUDGED_ROWS).tolist())
+            values = parse_dates(texts.tolist(), order or "mdy", known.zone)
+            notation = Notation(DATES, order=order, zone=zone)
         else:
             mark = self._mark_of(name, found, codes, known)
             values, unit = parsing.parse_numbers(found, np.bincount(codes), mark or ".", known.unit)
-            notation = Notation(
-                NUMBERS, None if self.is_file else mark, unit or None
-            )  # the next file has its own
+            # The next file has its own mark.
+            notation = Notation(NUMBERS, None if self.is_file else mark, unit or None)
         dirty = pd.isna(values)
         dirty[dirty] = [not means_missing(text) for text in texts[dirty]]
         return Reading(values[codes], notation, dirty[codes])
@@ -287,12 +328,28 @@ class ColumnReader:
         return None
 
 
-def _is_vector(cell: object) -> bool:
-    """As text, the digits of an embedding would pass for words."""
-    return (
-        isinstance(cell, list | tuple | np.ndarray)
-        and np.iterable(cell)
-        and any(isinstance(item, Real) for item in cell)
+def _entries(cell: object) -> Sequence[object] | np.ndarray:
+    """Those of a vector, also of one that was written as text. Any other cell has none."""
+    if isinstance(cell, str):
+        return parsing.vector_entries(cell)
+    if isinstance(cell, list | tuple | np.ndarray) and np.iterable(cell):
+        return cell if any(isinstance(item, Real) for item in cell) else ()
+    return ()
+
+
+def _holds_vectors(cells: np.ndarray) -> bool:
+    """The digits of an embedding would pass for words. But as text, lists of any length are tags."""
+    if cells.dtype.kind not in "OU":
+        return False
+    judged = sample(cells, _JUDGED_ROWS)
+    lengths = [len(_entries(cell)) for cell in judged]
+    if any(length and not isinstance(cell, str) for cell, length in zip(judged, lengths, strict=True)):
+        return True
+    if not any(lengths):
+        return False
+    length, count = Counter(filter(None, lengths)).most_common(1)[0]
+    return length > 1 and count >= _ONE_LENGTH * sum(
+        not is_placeholder(as_text(cell).strip("[]")) for cell in judged
     )
 
 
