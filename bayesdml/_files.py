@@ -6,7 +6,7 @@ import secrets
 import shutil
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, BinaryIO
@@ -33,6 +33,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = target.resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Create it first.")
+    check_writable(path)
     with draft_beside(path) as draft:
         with open(draft, "xb") as file:
             if target.exists():
@@ -41,6 +42,23 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Renaming asks only for the folder's permission, and an administrator needs none."""
+    if os.path.isfile(path) and not (os.access(path, os.W_OK) and os.stat(path).st_mode & 0o222):
+        raise PermissionError(f"Cannot write {path}: it is read-only. Choose another name.")
+
+
+def check_replaceable(
+    path: str | os.PathLike[str], is_own: Callable[[Path], bool], kind: str, remedy: str
+) -> None:
+    """Refuse to replace a file that holds something, unless that is an earlier output of this `kind`."""
+    check_writable(path)
+    if os.path.isfile(path) and os.path.getsize(path) and not is_own(Path(path)):
+        raise FileExistsError(
+            f"Cannot write {path}: it exists, and is not {kind}. Choose another name, or {remedy}."
+        )
 
 
 @contextmanager

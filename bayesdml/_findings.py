@@ -20,6 +20,7 @@ class Finding(NamedTuple):
 
     A "failure" of the optimiser and a "problem" with the data are reasons not to trust the fit. A "warning"
     names something that the fit has dealt with. A "note" appears in `diagnose` alone.
+    A file without rows keeps the first two kinds, so those never quote a cell or a label, nor name a row.
     """
 
     kind: Literal["failure", "problem", "warning", "note"]

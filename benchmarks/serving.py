@@ -45,7 +45,7 @@ def measure(folder: Path, name: str) -> dict[str, dict]:
     X, Q = data["X_train"][chosen], data["X_test"][:N_QUERIES]
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "model.npz")
-        BLMNNClassifier(progress=False).fit(X, data["y_train"][chosen]).save(path)
+        BLMNNClassifier(progress=False).fit(X, data["y_train"][chosen]).save(path, rows=True)
         process = json.loads(subprocess.check_output([sys.executable, "-c", FIRST_ANSWER, path]))
         process["file MB"], classifier = path.stat().st_size / 2**20, load(path)
     # The queries take turns, so that a busy moment of the machine slows them all.

@@ -47,13 +47,14 @@ def prediction_table(model: Estimator, table: Table, rows: EncodedRows) -> pd.Da
 
 
 def can_classify(model: Estimator) -> bool:
-    return hasattr(model, "classes_") and model._result().labels.predictor is not None
+    labels = getattr(model._result(), "labels", None)
+    return labels is not None and labels.predictor is not None
 
 
 def as_classifier(model: Estimator) -> BLMNNClassifier:
     """A BLMNN that doubted its labels has learned all that a classifier has."""
     metric = metric_of(model)
-    if hasattr(metric, "classes_"):
+    if hasattr(metric, "noise_rate_"):
         metric._result().training_rows("predict")
     if not can_classify(model):
         raise ValueError(
@@ -157,7 +158,7 @@ def _training_rows(model: Estimator, purpose: str) -> Enrolled:
     else:
         raise ValueError(
             f"This {type(metric).__name__} model holds no training rows to search. Give --gallery, or fit it "
-            "with bayesdml fit."
+            "with bayesdml fit --keep-rows."
         )
     details = {"neighbor_id": roster.ids, "neighbor_given_label": roster.labels}
     return Enrolled(

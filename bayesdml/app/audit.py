@@ -1,6 +1,6 @@
 """Ranking a table's rows by how likely their labels are to be wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
@@ -11,6 +11,7 @@ from scipy import sparse
 from bayesdml.app.tables.table import Table
 from bayesdml.app.training import choose_estimator, fit_table, metric_of
 from bayesdml.features.columns import EncodedRows
+from bayesdml.features.table.giveaways import is_named_as_id
 
 if TYPE_CHECKING:
     from bayesdml.estimators.base import Estimator
@@ -83,4 +84,14 @@ def choose_auditor(recipe: str | None) -> "Estimator":
 
 
 def audit(estimator: "Estimator", table: Table, X: EncodedRows) -> Audit:
-    return Audit(table, X, cast("BLMNN", metric_of(fit_table(estimator, table, X))))
+    return Audit(_with_ids(table, X), X, cast("BLMNN", metric_of(fit_table(estimator, table, X))))
+
+
+def _with_ids(table: Table, X: EncodedRows) -> Table:
+    """Without --id, the rows go by the most varied column that was left out as an id."""
+    if table.ids is not None or X.columns.encoder is None:
+        return table
+    columns = zip(table.readings, X.columns.encoder.columns, strict=True)
+    found = {each.name: table.file.texts(at) for at, each in columns if each.note == "looks like an id"}
+    name = max(found, key=lambda name: (len(set(found[name])), is_named_as_id(name)), default=None)
+    return table if name is None else replace(table, id_column=name, ids=found[name])

@@ -36,7 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
         "Tables are CSV, TSV, xlsx, Parquet or npz. Results go to standard output as CSV.",
         epilog=_examples(
             "demo",
-            "fit wines.csv --label grape --id bottle -o wines.npz",
+            "fit wines.csv --label grape --id bottle -o wines.npz --keep-rows",
             "neighbors wines.npz new.csv -k 5",
             "predict wines.npz new.csv",
             "identify faces.npz visitors.csv --gallery staff.csv --label person",
@@ -64,11 +64,19 @@ def build_parser() -> argparse.ArgumentParser:
         "learn a metric from a table and save it",
         "Every column without another role is a feature: numbers, categories, dates or short text.",
         "wines.csv --label grape --id bottle -o wines.npz",
+        "wines.csv --label grape --id bottle -o wines.npz --keep-rows",
         "wines.xlsx --label grape --ignore notes --config recipe.toml -o wines.npz",
         "wines.csv --label 'taster_*' --id bottle --groups vineyard -o wines.npz",
     )
     _add_training(fit)
     fit.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
+    fit.add_argument(
+        "--keep-rows",
+        action="store_true",
+        help="keep the rows, ids and labels in it, which predict needs, as do neighbors and identify without "
+        "--gallery; the file is then a copy of the table",
+    )
+    _add_force(fit)
     _add_trusted(fit)
     _add_reading(fit)
 
@@ -118,8 +126,8 @@ def build_parser() -> argparse.ArgumentParser:
     predict = add(
         "predict",
         "print each row's likeliest class and its probability",
-        "The model is one that fit made with the default recipe or a BLMNNClassifier. Columns are matched to "
-        "the model's by name.",
+        "The model is one that fit --keep-rows made with the default recipe or a BLMNNClassifier. Columns "
+        "are matched to the model's by name.",
         "wines.npz new.csv -o predicted.csv",
     )
     _add_model(predict, table="TABLE")
@@ -141,6 +149,7 @@ def build_parser() -> argparse.ArgumentParser:
         "column of a --review file are trusted when audit or fit reads that file.",
         "wines.csv --label grape --id bottle -o suspects.csv --report audit.html",
         "wines.xlsx --label grape --id bottle -o suspects.csv --review review.xlsx",
+        "review.xlsx --label grape -o suspects.csv --corrected corrected.xlsx",
         "wines.csv --answers tastings.csv --id bottle --report audit.html",
     )
     _add_training(audit)
@@ -155,6 +164,11 @@ def build_parser() -> argparse.ArgumentParser:
         "--review",
         metavar="FILE",
         help="also write the table again, with suggestions and a column for decisions",
+    )
+    audit.add_argument(
+        "--corrected",
+        metavar="FILE",
+        help="also write the table again, with its labels mended and the given ones beside them",
     )
     _add_trusted(audit)
     _add_reading(audit)
@@ -256,6 +270,13 @@ def _add_queries(parser: argparse.ArgumentParser, **tables: str) -> None:
 def _add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="write .csv, .tsv, .xlsx or .parquet, not standard output"
+    )
+    _add_force(parser)
+
+
+def _add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--force", action="store_true", help="replace a file that is not this command's own earlier output"
     )
 
 

@@ -13,19 +13,25 @@ from bayesdml.app.tables import review
 from bayesdml.app.tables.roles import DECISION, ReadOptions
 from bayesdml.app.tables.table import Table, read_labelled
 from bayesdml.cli.console import say, show_columns
+from bayesdml.cli.outputs import check_outputs
 from bayesdml.features.columns import EncodedRows
 from bayesdml.features.table.encoder import wants_raw_values
+from bayesdml.features.table.messages import counted
 from bayesdml.files import outputs
 
 if TYPE_CHECKING:
     from bayesdml.estimators.base import Estimator
 
-_INPUTS = "table", "config", "answers", "model", "a", "b", "queries", "gallery"
+_WITH_ROWS = "It holds the rows, ids and labels, so treat it as a copy of the table."
+_WITHOUT_ROWS = (
+    "It holds no rows: it serves distance, transform and searches of a --gallery. To predict, or to search "
+    "the training rows, fit with --keep-rows."
+)
 
 
 def run(arguments: Namespace) -> None:
     """Check the outputs before any work, then run the command and deliver its table."""
-    _check_outputs(arguments)
+    check_outputs(arguments)
     commands = {"demo": _demo, "fit": _fit, "audit": _audit, "compare": _compare}
     if (result := commands.get(arguments.command, _query)(arguments)) is None:
         return
@@ -36,23 +42,6 @@ def run(arguments: Namespace) -> None:
         say(f"Wrote {arguments.output}.")
 
 
-def _check_outputs(arguments: Namespace) -> None:
-    given = vars(arguments).get
-    output, report, reviewed = map(given, ("output", "report", "review"))
-    outputs.check_outputs([output, report], map(given, _INPUTS))
-    # A review may replace the table itself, which `check_review` decides once that has been read.
-    others = [name for name in (given("config"), given("answers")) if name != given("table")]
-    outputs.check_outputs([output, report, reviewed], others)
-    if arguments.command == "fit":
-        outputs.check_not_a_table(arguments.output, "a model", "model.npz")
-    else:
-        outputs.check_table_format(output)
-    if report is not None:
-        outputs.check_not_a_table(report, "a web page", "audit.html")
-    for path in (output, report):
-        review.check_decisions(path, encoding=given("encoding"))
-
-
 def _demo(arguments: Namespace) -> None:
     say("Fitting BLMNN to scikit-learn's handwritten digits...")
     from bayesdml.app.demo import run_demo
@@ -61,12 +50,20 @@ def _demo(arguments: Namespace) -> None:
 
 
 def _fit(arguments: Namespace) -> None:
+    from bayesdml.storage import model_file
+
     model, table, X = _read_training(arguments, training.choose_estimator)
-    training.fit_table(model, table, X).save(arguments.output)
+    if not arguments.keep_rows:
+        model._check_settings_need_no_rows()
+    # What may be replaced has been settled, with --force in mind.
+    model_file.write(
+        training.fit_table(model, table, X)._file_document(arguments.keep_rows), arguments.output
+    )
     _say_notes(model)
     rate = getattr(model, "noise_rate_", 0)
     noise = f" It takes {rate:.1%} of the {_given(table)} to be wrong." if rate else ""
     say(f"Saved {type(model).__name__} to {arguments.output}.{noise}")
+    say(_WITH_ROWS if arguments.keep_rows else _WITHOUT_ROWS)
 
 
 def _query(arguments: Namespace) -> pd.DataFrame:
@@ -89,12 +86,15 @@ def _query(arguments: Namespace) -> pd.DataFrame:
 
 def _audit(arguments: Namespace) -> pd.DataFrame:
     from bayesdml.app.audit import audit, choose_auditor
+    from bayesdml.app.corrected import column_to_mend, save_corrected
     from bayesdml.app.report.page import save_report
 
     auditor, table, X = _read_training(arguments, choose_auditor)
     outputs.check_table_format(arguments.output, len(table))
     if arguments.review is not None:
         review.check_review(table, arguments.review)
+    if arguments.corrected is not None:
+        mended = column_to_mend(table, arguments.label and ",".join(arguments.label), arguments.corrected)
     found = audit(auditor, table, X)
     metric, (lower, upper) = found.metric, found.metric.noise_rate_interval_
     _say_notes(metric)
@@ -108,6 +108,9 @@ def _audit(arguments: Namespace) -> pd.DataFrame:
             table, metric.inferred_labels_, metric.mislabel_proba_, found.review_ranks, arguments.review
         )
         say(f"Wrote {arguments.review}. Type right labels under {DECISION}, then audit or fit that file.")
+    if arguments.corrected is not None:
+        n_changed = save_corrected(found, mended, arguments.corrected)
+        say(f"Wrote {arguments.corrected}, with {counted(n_changed, 'label')} changed.")
     if arguments.report is not None:
         save_report(found, arguments.report, arguments.report_values)
         say(f"Wrote {arguments.report}.")

@@ -4,6 +4,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -13,14 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayesdml._checks import check_flag
 from bayesdml._findings import Finding, UnavailableError, announce
-from bayesdml._lazy import imported
 from bayesdml.estimators.validation import adopt_columns
 from bayesdml.features.columns import Columns
 from bayesdml.fitting.held_out import HeldOut
-from bayesdml.fitting.result import Fit
 from bayesdml.queries.match_learning import learn
 from bayesdml.queries.matching import Matcher
-from bayesdml.storage import model_file, old_formats
+from bayesdml.storage import model_file, moved, privacy
 from bayesdml.storage.schema.model import Document, Fitted, Saved, from_document, to_document
 from bayesdml.storage.schema.table import Roster
 
@@ -94,7 +93,7 @@ class Estimator(BaseEstimator):
             self.__dict__ = before
             raise
 
-    def save(self, path: str | PathLike[str], *, rows: bool = True) -> None:
+    def save(self, path: str | PathLike[str], *, rows: bool = False) -> None:
         """Write the fitted model to one file, which `bayesdml.load` opens.
 
         Error bars and matching are calibrated first, if that is still to do, so a loaded model never refits.
@@ -102,19 +101,19 @@ class Estimator(BaseEstimator):
         Parameters
         ----------
         path : str or path
-            The file. It is replaced whole, or not at all.
+            The file. It replaces an earlier model, whole or not at all, and never a file of another kind.
         rows : bool
-            False leaves out everything that is kept for each training row. Queries on new rows answer as
-            before, and one that needs the training rows raises an error that says so.
+            By default the file holds no training row, and no value that fewer than ten rows share. Queries
+            on new rows answer as before, and one that needs what was left out raises an error that says so.
+            A model that cannot work without its rows is refused. True keeps everything.
         """
-        model_file.write(self._file_document(check_flag("rows", rows)), path)
-        fit = self._result()
-        if not rows and isinstance(fit, Fit) and (n_kept := fit.space.n_landmarks):
-            message = (
-                f"This model's kernel keeps {n_kept:,} training rows as its landmarks, even with rows=False. "
-                "To share no row, fit with kernel=None or 'cosine'."
-            )
-            announce([Finding("warning", message)])
+        model_file.check_replaces_its_like(path, "model")
+        model_file.write(self._file_document(rows), path)
+
+    def _check_settings_need_no_rows(self) -> None:
+        """Refuse what is known before the fit."""
+        if self._KIND == "classifier":
+            raise privacy.refusal("a classifier predicts by the vote of the training rows and their labels")
 
     def _file_document(self, rows: bool) -> Document:
         check_is_fitted(self)
@@ -123,15 +122,28 @@ class Estimator(BaseEstimator):
                 f"A model file cannot hold a {type(self).__name__}. Only bayesdml's own estimators can be "
                 "saved, not their subclasses; use pickle."
             )
+        if not check_flag("rows", rows):
+            self._check_settings_need_no_rows()
+            privacy.check_shareable(self._fitted())
         self._matching_.settle()
         return self._document(rows)
+
+    def _fitted(self) -> Fitted:
+        return Fitted(self._columns_, self._result().settled(), self._roster_, self._matching_.matcher)
 
     def _document(self, rows: bool = True) -> Document:
         fitted = None
         if "_columns_" in vars(self):
-            fitted = Fitted(self._columns_, self._result().settled(), self._roster_, self._matching_.matcher)
+            fitted = self._fitted() if rows else privacy.without_rows(self._fitted())
         settings = {name: getattr(self, name) for name in self._defaults()}
-        return to_document(Saved(self._KIND, settings, fitted if rows else fitted and fitted.without_rows()))
+        return to_document(Saved(self._KIND, settings, fitted))
+
+    def _without_rows(self) -> Self:
+        """Return a copy that holds no more than its answers about new rows need."""
+        try:
+            return self._from_document(self._document(rows=False))
+        except ValueError:  # its error bars are computed from the rows
+            return self
 
     @classmethod
     def _defaults(cls) -> dict[str, object]:
@@ -160,27 +172,16 @@ class Estimator(BaseEstimator):
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the document of a model file, so that it outlives the package's inner classes."""
         if not self._KEEPS_ROWS and "_matching_" in vars(self):
             self._matching_.settle()
         document = self._document()
         own = vars(self._from_document(document))
-        others = {name: value for name, value in vars(self).items() if name not in own}
-        return {model_file.FORMAT: model_file.FORMAT_VERSION, "model": document, "attributes": others}
+        return model_file.pickled(
+            document, {name: each for name, each in vars(self).items() if name not in own}
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if model_file.FORMAT in state:
-            model_file.check_version(state[model_file.FORMAT])
-            document, others = (
-                model_file.upgraded(state["model"], state[model_file.FORMAT]),
-                state["attributes"],
-            )
-        else:  # the first release pickled the attributes themselves
-            others = {name: value for name, value in state.items() if name not in self._defaults()}
-            settings = {name: value for name, value in state.items() if name not in others}
-            if self._KIND == "classifier" and "metric_" in others:
-                others["metric_"] = others["metric_"]._document()
-            document = model_file.upgraded(old_formats.upgrade_format_1(self._KIND, settings, others), 1)
+        document, others = model_file.unpickled(state, self._KIND, self._defaults())
         self.__dict__.update(vars(self._from_document(document)) | others)
 
     def __sklearn_tags__(self) -> Tags:
@@ -190,7 +191,4 @@ class Estimator(BaseEstimator):
         return tags
 
 
-def __getattr__(name: str) -> object:
-    if name == "_Metric":  # the first release's pickles of `get_metric()` look for it here
-        return imported("estimators.metric.RowMetric")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = partial(moved.class_now, __name__)  # for old pickles of `get_metric()`

@@ -28,7 +28,8 @@ class _Metric(Protocol):
     def _read_table(self, X: TableLike, name: str) -> EncodedRows: ...
     def _search_of(self, rows: np.ndarray, exact: bool) -> Search: ...
     def _uncertain(self) -> Predictive: ...
-    def _light_document(self) -> Document: ...
+    def _file_document(self, rows: bool) -> Document: ...
+    def _without_rows(self) -> Self: ...
 
 
 class _Pickled(TypedDict):
@@ -113,6 +114,11 @@ class Gallery:
     def _at(self, rows: np.ndarray) -> np.ndarray:
         if rows.dtype == bool and rows.shape == (len(self),):
             return rows
+        if len(self) > 1 and rows.shape == (len(self),) and np.isin(rows, (0, 1)).all():
+            raise ValueError(
+                "rows has a 0 or 1 for each row of the gallery, which may be a mask or positions. Give a "
+                "mask of booleans, as astype(bool) makes."
+            )
         if rows.size and (rows.dtype.kind not in "iu" or not 0 <= rows.min() <= rows.max() < len(self)):
             raise ValueError(
                 f"rows must be positions from 0 to {len(self) - 1}, or a mask of {len(self)} rows. "
@@ -183,12 +189,13 @@ class Gallery:
         columns = {"label": names[found.identity], "proba": found.proba, "unknown_proba": found.unknown_proba}
         return pd.DataFrame(columns, index=index)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the gallery and its model to one file, which `bayesdml.load` opens.
+    def save(self, path: str | PathLike[str], *, rows: bool = False) -> None:
+        """Write the enrolled rows, their labels and the model to one file, which `bayesdml.load` opens.
 
-        The model's training rows are left out, unless its error bars are computed from them.
+        It replaces only an earlier gallery. `rows` is about the model's training rows, as in `BLMNN.save`.
         """
-        model_file.write(self._metric._light_document() | {"gallery": self._document()}, path)
+        model_file.check_replaces_its_like(path, "gallery")
+        model_file.write(self._metric._file_document(rows) | {"gallery": self._document()}, path)
 
     def _document(self) -> dict[str, object]:
         rows, exact = self._search.rows, self._search.exact
@@ -202,7 +209,8 @@ class Gallery:
         )
 
     def __getstate__(self) -> _Pickled:
-        return {"metric": self._metric, "gallery": self._document()}
+        self._metric._matching_.settle()
+        return {"metric": self._metric._without_rows(), "gallery": self._document()}
 
     def __setstate__(self, state: _Pickled) -> None:
         vars(self).update(vars(self._from_document(state["metric"], state["gallery"])))

@@ -13,6 +13,7 @@ from bayesdml.labels.noise import Annotators
 from bayesdml.labels.result import LabelFit, Verdicts
 
 _MOST_DENSE_CLASSES = 1000
+_LEFT_OUT = "{} is left out of a file that would name any {}. Save with rows=True (--keep-rows)."
 _T = TypeVar("_T")
 
 
@@ -31,10 +32,15 @@ class LabelResults:
         assert verdicts is not None
         return verdicts
 
+    def _of_classes(self, name: str) -> LabelFit:
+        if not len((labels := self._labels(name)).classes):
+            raise UnavailableError(_LEFT_OUT.format(name, "class of fewer than ten rows"))
+        return labels
+
     @property
     def classes_(self) -> np.ndarray:
         """The sorted labels, (n_classes,)."""
-        return self._labels("classes_").classes.copy()
+        return self._of_classes("classes_").classes.copy()
 
     @property
     def inferred_labels_(self) -> np.ndarray:
@@ -57,7 +63,7 @@ class LabelResults:
     @property
     def noise_matrix_(self) -> np.ndarray:
         """P(given label = column | true class = row), of shape (n_classes, n_classes)."""
-        return self._labels("noise_matrix_").noise_matrix()
+        return self._of_classes("noise_matrix_").noise_matrix()
 
     @property
     def label_proba_(self) -> np.ndarray | sparse.csr_array:
@@ -73,7 +79,10 @@ class LabelResults:
 
     def _annotators(self, name: str) -> Annotators:
         if (annotators := self._labels(name).annotators) is None:
-            raise UnavailableError(f"{name} exists only after a fit on answers= that are in doubt.")
+            reason = f"{name} exists only after a fit on answers= that are in doubt."
+            if self._result().rows is None:
+                reason += " " + _LEFT_OUT.format("It", "annotator with fewer than ten answers")
+            raise UnavailableError(reason)
         return annotators
 
     @property
@@ -86,7 +95,7 @@ class LabelResults:
 
     def annotator_confusion(self, annotator: object) -> pd.DataFrame:
         """Return P(answer = column | true class = row) for one annotator, named as in `annotators_`."""
-        found, labels = self._annotators("annotator_confusion"), self._labels("annotator_confusion")
+        found, labels = self._annotators("annotator_confusion"), self._of_classes("annotator_confusion")
         if annotator not in (names := found.names.tolist()):
             raise ValueError(f"There is no annotator {annotator!r}; annotators_.index lists them.")
         matrix = found.matrix(names.index(annotator), labels.noise_matrix())

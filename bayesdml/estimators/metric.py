@@ -26,7 +26,6 @@ from bayesdml.queries.distances import Predictive
 from bayesdml.queries.match_learning import learn
 from bayesdml.queries.search import Search
 from bayesdml.storage.schema.fields import SchemaError
-from bayesdml.storage.schema.model import Document
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +120,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         check_is_fitted(self)
         if self._is_linear():
             return RowMetric(self.components_.copy())
-        return EncodedRowMetric(self._from_document(self._document(rows=False)))
+        return EncodedRowMetric(self._without_rows())
 
     def gallery(self, G: TableLike, labels: ArrayLike | None = None, *, exact: bool = False) -> Gallery:
         """Enrol rows to search and identify against. Their classes need not be those of the fit.
@@ -239,12 +238,6 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
 
     def _uncertain(self) -> Predictive:
         raise UnavailableError(f"{type(self).__name__} has no posterior. Fit BLMNN for error bars.")
-
-    def _light_document(self) -> Document:
-        try:
-            return self._file_document(rows=False)
-        except ValueError:  # its error bars are computed from the rows
-            return self._file_document(rows=True)
 
     def _read_table(self, X: TableLike, name: str) -> EncodedRows:
         """As `read_rows`, but one row may also come as a vector."""

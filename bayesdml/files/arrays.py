@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.lib import format as npy
 
 from bayesdml._files import read_array_header
-from bayesdml.features.table.cells import as_text
+from bayesdml.features.table.cells import as_text, as_texts
 from bayesdml.features.table.messages import Places, listed, quoted
 from bayesdml.files import limits
 from bayesdml.files.sheet import NewColumns, Sheet, Source, naming_damage, require
@@ -148,10 +148,34 @@ def _copy_with(table: "pyarrow.Table", columns: NewColumns, copy: BinaryIO) -> N
     from pyarrow import parquet
 
     for name, values in columns.values():
-        cells = arrow.array([None if value == "" else value for value in values])
-        cells = cells.cast(arrow.string()) if arrow.types.is_null(cells.type) else cells
-        if name in table.column_names:
-            table = table.set_column(table.column_names.index(name), name, cells)
+        stored = [each.strip() for each in table.column_names]
+        if name in stored and None in values:
+            cells = _with_texts(table.column(stored.index(name)).combine_chunks(), values)
+        else:
+            cells = arrow.array([None if value == "" else value for value in values])
+            cells = cells.cast(arrow.string()) if arrow.types.is_null(cells.type) else cells
+        if name in stored:
+            table = table.set_column(at := stored.index(name), table.column_names[at], cells)
         else:
             table = table.append_column(name, cells)
     parquet.write_table(table, copy)
+
+
+def _with_texts(column: "pyarrow.Array", texts: np.ndarray) -> "pyarrow.Array":
+    """Change the cells that have a text to the column's own value for it, so that its type stays."""
+    import pyarrow as arrow
+
+    row_with = {text: row for row, text in enumerate(as_texts(_to_numpy(column)))}
+    rows = np.arange(len(column))
+    if new := sorted(set(texts) - {None} - row_with.keys()):
+        try:
+            added = arrow.array([text or None for text in new], arrow.string()).cast(column.type)
+        except arrow.ArrowException:
+            raise ValueError(
+                f"A Parquet column of {column.type} cannot hold {listed(new)}. Write .csv."
+            ) from None
+        row_with |= {text: row for row, text in enumerate(new, len(column))}
+        column = arrow.concat_arrays([column, added])
+    return column.take(
+        [row if text is None else row_with[text] for row, text in zip(rows, texts, strict=True)]
+    )

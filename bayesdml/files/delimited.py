@@ -17,7 +17,7 @@ import numpy as np
 from bayesdml.features.table.messages import Places
 from bayesdml.files import limits
 from bayesdml.files.lines import Line, filled, first_lines, read_grid
-from bayesdml.files.outputs import csv_field
+from bayesdml.files.outputs import csv_field, encoded
 from bayesdml.files.sheet import NewColumns, Sheet, Source
 
 # A record's first line, from 1; its cells; and its text as it stands in the file.
@@ -193,7 +193,7 @@ def _copy_with(
 ) -> None:
     """Every other character stays as it is: titles, quotation marks, line ends and all."""
     splitter, cells_on = Splitter(separator), grid.placed(columns)
-    encoder = codecs.getincrementalencoder(encoding)("replace")
+    encoder = codecs.getincrementalencoder(encoding)()
     for number, _, raw in splitter.records(_text(source, encoding)):
         if new := cells_on(number):
             fields = splitter.fields(raw)
@@ -201,4 +201,4 @@ def _copy_with(
             for position, value in new.items():
                 fields[position] = csv_field(value, separator, "," if separator == ";" else ".")
             raw = separator.join(fields) + raw[len(raw.rstrip("\r\n")) :]
-        copy.write(encoder.encode(raw))
+        copy.write(encoded(raw, encoder))

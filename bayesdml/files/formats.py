@@ -5,12 +5,13 @@ import os
 import warnings
 import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 
 from bayesdml.features.table.messages import TableLog
 from bayesdml.files import limits
 from bayesdml.files.arrays import read_npz, read_parquet
 from bayesdml.files.delimited import read_delimited
-from bayesdml.files.sheet import Sheet, Source, name_key, naming_damage
+from bayesdml.files.sheet import Header, Sheet, Source, name_key, naming_damage
 from bayesdml.files.xlsx import is_workbook, read_workbook
 
 _REFUSED = {
@@ -41,6 +42,16 @@ def read_sheet(
     if source.content.startswith(b"PAR1\x15"):
         return read_parquet(source)
     return read_delimited(source, encoding)
+
+
+def sheet_with(column: str, path: str, encoding: str | None, log: TableLog) -> Sheet | None:
+    """Return the table that is at the path, if there is one and it has a column of this plain name."""
+    # Latin-1 decodes any bytes, and the name is the same in every encoding that it may stand for.
+    for each in (encoding, "latin-1") if os.path.isfile(path) else ():
+        with suppress(ValueError, ImportError, PermissionError):
+            sheet = read_sheet(path, [column], log, encoding=each, needs_wanted=True)
+            return sheet if column in Header(sheet.names) else None
+    return None
 
 
 def _read_archive(source: Source, sheet: str | None) -> Sheet:

@@ -1,5 +1,6 @@
 """Writing result tables, and checking beforehand that they can be written."""
 
+import codecs
 import math
 import os
 import re
@@ -10,16 +11,16 @@ from typing import BinaryIO
 
 import pandas as pd
 
-from bayesdml._files import draft_beside, replacing
+from bayesdml._files import check_writable, draft_beside, replacing
+from bayesdml.features.table.messages import quoted
 from bayesdml.files.sheet import require
 
 _NEEDS = {".xlsx": "openpyxl", ".parquet": "pyarrow"}
-_ALSO_READ = ".txt", ".xlsm", ".xls", ".ods", ".npz"
 # Text that has apostrophes there already gets one more, so that reading can always take one off.
 _FORMULA = re.compile(r"(?![+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?%?$)(?='*\s*[=+\-@])")
 _APOSTROPHE = re.compile(r"(?<![^\0])'(?='*\s*[=+\-@])")
 _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
-_SHEET_ROWS, _SHEET_COLUMNS = 2**20, 2**14
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 2**20, 2**14, 2**15 - 1
 
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
@@ -40,8 +41,7 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -
         folder = path.resolve().parent
         if not folder.is_dir():
             raise ValueError(f"Cannot write {name}: its folder does not exist. Create it first.")
-        if path.exists() and not os.access(path, os.W_OK):
-            raise ValueError(f"Cannot write {name}: it is read-only. Choose another name.")
+        check_writable(name)
         # Not by tempfile, which on Windows takes a denial for a clash of names, and tries on and on.
         with draft_beside(name) as draft:
             draft.touch(exist_ok=False)
@@ -52,10 +52,8 @@ def same_file(a: Path, b: Path) -> bool:
 
 
 def check_not_a_table(path: str, kind: str, example: str) -> None:
-    """A table's name here is a slip, which could cost the user that table."""
-    suffix = Path(path).suffix.lower()
-    could_be_lost = suffix in _ALSO_READ and suffix != Path(example).suffix and Path(path).is_file()
-    if suffix in (".csv", ".tsv", ".xlsx", ".parquet", ".toml") or could_be_lost:
+    """A table's name here is a slip."""
+    if Path(path).suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".toml"):
         raise ValueError(f"Cannot write {path}: the output is {kind}. Give it a name such as {example}.")
 
 
@@ -88,7 +86,17 @@ def write_csv(frame: pd.DataFrame, file: BinaryIO, separator: str = ",") -> None
     rows = chain([tuple(frame.columns)], frame.itertuples(index=False, name=None))
     while block := list(islice(rows, 10_000)):
         lines = (separator.join([csv_field(value, separator) for value in row]) + "\n" for row in block)
-        file.write("".join(lines).encode(errors="replace"))
+        file.write(encoded("".join(lines), codecs.getincrementalencoder("utf-8")()))
+
+
+def encoded(text: str, encoder: codecs.IncrementalEncoder) -> bytes:
+    try:
+        return encoder.encode(text)
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"The output's encoding has no character {text[error.start]!a}, so its text would be lost. Save "
+            "the table as CSV UTF-8, or write .xlsx."
+        ) from None
 
 
 def csv_field(value: object, separator: str, decimal: str = ".") -> str:
@@ -109,7 +117,13 @@ def without_apostrophes(cells: str) -> str:
 
 def xlsx_text(text: str) -> str:
     """XML cannot hold control characters, and a workbook would read _x0041_ as A."""
-    return _ESCAPED.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
+    escaped = _ESCAPED.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
+    if len(escaped.encode("utf-16-le")) > 2 * _CELL_LENGTH:
+        raise ValueError(
+            f"A worksheet's cell holds {_CELL_LENGTH:,} characters, so the text {quoted(text)} would be cut. "
+            "Write .csv or .parquet."
+        )
+    return escaped
 
 
 def _write_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
@@ -122,6 +136,10 @@ def _write_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
 
 def _write_workbook(frame: pd.DataFrame, file: BinaryIO) -> None:
     openpyxl = require("openpyxl", "Writing .xlsx")
+    # Beforehand, since openpyxl cannot clean up a sheet that it has begun.
+    for _, column in frame.select_dtypes(exclude="number").items():
+        for value in column.unique():
+            xlsx_text(str(value))
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("results")
 

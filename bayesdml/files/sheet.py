@@ -65,6 +65,7 @@ class Header:
 
 
 # New cells for a copy of the file: by column position, that column's name and a value for each place.
+# None leaves a cell as it is.
 NewColumns = Mapping[int, tuple[str, np.ndarray]]
 Rows = Sequence[Sequence[object]]
 # XML parsers raise kinds of SyntaxError.
@@ -106,15 +107,18 @@ class Sheet:
     suffixes: tuple[str, ...] = ()
     copy_with: Callable[[NewColumns, BinaryIO], None] | None = None
     levels: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    has_other_sheets: bool = False
 
     def placed(self, columns: NewColumns) -> Callable[[int], dict[int, object]]:
         """Return what gives a line's new cells, by their positions."""
         row_on = {number: row for row, number in enumerate(self.places.numbers.tolist())}
+        added = {at: name for at, (name, _) in columns.items() if at >= len(self.names)}
 
         def cells_on(number: int) -> dict[int, object]:
             if number in row_on:
-                return {at: values[row_on[number]] for at, (_, values) in columns.items()}
-            return {at: name for at, (name, _) in columns.items() if number in self.header_lines}
+                cells = {at: values[row_on[number]] for at, (_, values) in columns.items()}
+                return {at: value for at, value in cells.items() if value is not None}
+            return {at: name for at, name in added.items() if number in self.header_lines}
 
         return cells_on
 

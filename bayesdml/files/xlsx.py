@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from bayesdml._findings import Finding, announce
-from bayesdml.features.table.cells import key
+from bayesdml.features.table.cells import as_text, key
 from bayesdml.features.table.messages import listed, quoted
 from bayesdml.files import limits
 from bayesdml.files.lines import Line, filled, first_lines, read_grid
@@ -31,6 +31,7 @@ _CELL = re.compile(r"<((?:\w+:)?)c\b(?P<attributes>[^>]*?)(?:/>|>.*?</\1c>)", re
 _REFERENCE = re.compile(r"""\br=["'](?P<column>[A-Z]*)(?P<row>\d+)["']""")
 # Both only state the sheet's extent in advance, and are optional.
 _EXTENT = re.compile(r"<(?:\w+:)?dimension\b[^>]*/>")
+_STYLE = re.compile(r"""\ss=["']\d+["']""")
 _SPANS = re.compile(r"""\sspans=["'][^"']*["']""")
 
 
@@ -89,9 +90,12 @@ def copy_with_cells(
         if not (new := cells_on(number)):
             return row[0]
         prefix, cells = row["prefix"], _cells(row["inside"] or "")
-        cells |= {
-            at: _cell(prefix, f"{get_column_letter(at + 1)}{number}", value) for at, value in new.items()
-        }
+        for at, value in new.items():
+            place, old = f"{get_column_letter(at + 1)}{number}", cells.get(at, "")
+            # Other cells and parts of the workbook may refer to a formula, and would be left damaged.
+            if _FORMULA.search(old.encode()):
+                raise ValueError(f"Cell {place} holds a formula, which cannot be replaced. Write .csv.")
+            cells[at] = _cell(prefix, f'r="{place}"{"".join(_STYLE.findall(old.partition(">")[0]))}', value)
         inside = "".join(cells[at] for at in sorted(cells))
         return f"<{prefix}row{_SPANS.sub('', row['attributes'])}>{inside}</{prefix}row>"
 
@@ -114,13 +118,15 @@ def _cells(row: str) -> dict[int, str]:
     return cells
 
 
-def _cell(prefix: str, reference: str, value: object) -> str:
+def _cell(prefix: str, attributes: str, value: object) -> str:
+    if isinstance(value, bool):
+        attributes, value = f'{attributes} t="b"', int(value)
     if isinstance(value, int | float):
-        return f'<{prefix}c r="{reference}"><{prefix}v>{value:.7g}</{prefix}v></{prefix}c>'
+        return f"<{prefix}c {attributes}><{prefix}v>{value}</{prefix}v></{prefix}c>"
     if not value:
-        return f'<{prefix}c r="{reference}"/>'
+        return f"<{prefix}c {attributes}/>"
     text = f"<{prefix}is><{prefix}t>{html.escape(xlsx_text(str(value)))}</{prefix}t></{prefix}is>"
-    return f'<{prefix}c r="{reference}" t="inlineStr">{text}</{prefix}c>'
+    return f'<{prefix}c {attributes} t="inlineStr">{text}</{prefix}c>'
 
 
 _RANGE = re.compile(r"""(<(?:\w+:)?(?:table|autoFilter)\s[^>]*?\bref=["'])([A-Z]+\d+:[A-Z]+\d+)""")
@@ -191,7 +197,8 @@ def read_workbook(archive: zipfile.ZipFile, source: Source, title: str | None) -
             "it is a Strict Open XML workbook, which cannot be read. Save it with the type Excel Workbook "
             "(.xlsx), or as CSV."
         )
-    chosen = _choose(_worksheets(source, values=True), source, title)
+    sheets = _worksheets(_with_escapes_kept(archive, source), values=True)
+    chosen = _choose(sheets, source, title)
     with naming_damage():
         part = sheet_part(archive, chosen.title)
         unsaved = _unsaved_formulas(source, archive, chosen) if _FORMULA.search(archive.read(part)) else set()
@@ -208,18 +215,49 @@ def read_workbook(archive: zipfile.ZipFile, source: Source, title: str | None) -
         return cells
 
     def copy_with(columns: NewColumns, copy: BinaryIO) -> None:
-        cells_on, header_line = grid.placed(columns), min(grid.header_lines)
+        typed = {at: (name, _like_peers(values, grid, at)) for at, (name, values) in columns.items()}
+        cells_on, header_line = grid.placed(typed), min(grid.header_lines)
         names = list((dict(enumerate(grid.names)) | {at: name for at, (name, _) in columns.items()}).values())
-        edited, left = widened(archive, chosen.title, header_line, names, min(columns))
-        copy_with_cells(archive, edited, part, cells_on, copy)
-        message = (
-            f"{source.name}: the new columns could not be added to the table or filter {listed(left)}. "
-            "Resize it in the copy before you sort, or they will part from their rows."
+        first_new = min(
+            at for at, (_, values) in columns.items() if at >= len(grid.names) or None not in values
         )
-        announce([Finding("warning", message)] * bool(left))
+        edited, left = widened(archive, chosen.title, header_line, names, first_new)
+        copy_with_cells(archive, edited, part, cells_on, copy)
+        if left:
+            message = (
+                f"{source.name}: the new columns could not be added to the table or filter {listed(left)}. "
+                "Resize it in the copy before you sort, or they will part from their rows."
+            )
+            announce([Finding("warning", message)])
 
     suffix = ".xlsm" if source.name.lower().endswith(".xlsm") else ".xlsx"
-    return replace(grid, column=column, usual_decimal=None, suffixes=(suffix,), copy_with=copy_with)
+    grid = replace(grid, usual_decimal=None, suffixes=(suffix,), has_other_sheets=len(sheets) > 1)
+    return replace(grid, column=column, copy_with=copy_with)
+
+
+def _like_peers(values: np.ndarray, grid: Sheet, position: int) -> np.ndarray:
+    """The label 2 stays a number in a column that holds it as one."""
+    cells = grid.column(position) if position < len(grid.names) else ()
+    numbers = {as_text(cell): cell for cell in cells if isinstance(cell, int | float)}
+    return np.array([numbers.get(value, value) for value in values], dtype=object)
+
+
+def _with_escapes_kept(archive: zipfile.ZipFile, source: Source) -> Source:
+    """openpyxl undoes the escape of an underscore, and no other, in shared strings alone.
+
+    It overlooks the one in lower case, which leaves `_shown` to undo them all, once.
+    """
+    with naming_damage():
+        parts = [name for name in archive.namelist() if "sharedstrings" in name.lower()]
+        if not any(b"x005F_" in archive.read(part) for part in parts):
+            return source
+        with zipfile.ZipFile(copy := io.BytesIO(), "w") as result:
+            for name in archive.namelist():
+                content = archive.read(name)
+                if name in parts:
+                    content = content.replace(b"_x005F_", b"_x005f_").replace(b"x005F_", b"x_x0030_05F_")
+                result.writestr(name, content)
+    return replace(source, content=copy.getvalue())
 
 
 def _worksheets(source: Source, values: bool) -> list["Worksheet"]:

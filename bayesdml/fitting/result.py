@@ -202,8 +202,8 @@ class Fit:
     def training_rows(self, purpose: str) -> np.ndarray:
         if self.rows is None:
             raise UnavailableError(
-                f"{purpose} needs the training rows, but this model was saved with rows=False. "
-                "Use a file that was saved with them."
+                f"{purpose} needs the training rows, but this model was saved without them. Save it with "
+                "rows=True, or run bayesdml fit with --keep-rows."
             )
         return self.rows
 
@@ -213,8 +213,8 @@ class Fit:
         posterior, problem = self.posterior.without_rows(), self.problem
         if self.calibrated is None and self.posterior.has_spread and not posterior.has_spread:
             raise ValueError(
-                "This backend's error bars are computed from the training rows. Save with rows=True, or "
-                "refit with calibrate=True."
+                "This backend's error bars are computed from the training rows, which the file would have "
+                "to hold. Save with rows=True (--keep-rows), or refit with calibrate=True."
             )
         problem = replace(problem, rows=problem.rows[:0].copy(), triplets=problem.triplets.take(np.arange(0)))
         labels = self.labels and self.labels.without_rows()

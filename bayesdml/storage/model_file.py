@@ -4,14 +4,17 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy
 
 from bayesdml import __version__
-from bayesdml._files import read_array_header, replacing
+from bayesdml._files import check_replaceable, read_array_header, replacing
 from bayesdml.storage import old_formats
 from bayesdml.storage.schema.fields import SchemaError
 from bayesdml.storage.schema.model import Document
@@ -55,7 +58,7 @@ def read(path: str | os.PathLike[str], build: Callable[[Document], _T]) -> _T:
             raise ValueError(f"Cannot load {path}: {reason}") from error
 
 
-def check_version(version: int) -> None:
+def _check_version(version: int) -> None:
     if version > FORMAT_VERSION:
         raise _Refusal(
             f"it has format version {version}, but bayesdml {__version__} reads up to version "
@@ -63,13 +66,42 @@ def check_version(version: int) -> None:
         )
 
 
-def upgraded(document: Document, version: int) -> Document:
+def pickled(document: Document, attributes: dict[str, Any]) -> dict[str, Any]:
+    """A pickle holds the document of a model file, so that it outlives the package's inner classes."""
+    return {FORMAT: FORMAT_VERSION, "model": document, "attributes": attributes}
+
+
+def unpickled(state: dict[str, Any], estimator: str, settings: Collection[str]) -> tuple[Document, Document]:
+    """Return the document in the current format, and the attributes beside it."""
+    if FORMAT not in state:
+        document, attributes = old_formats.read_pickle_1(state, estimator, settings)
+        return _upgraded(document, 1), attributes
+    _check_version(state[FORMAT])
+    return _upgraded(state["model"], state[FORMAT]), state["attributes"]
+
+
+def _upgraded(document: Document, version: int) -> Document:
     """Return it in the current format. One of format 1 has come as far as format 2 on being read."""
     return old_formats.upgrade_format_2(document) if version <= 2 else document
 
 
-def _read_document(archive: zipfile.ZipFile, file_size: int) -> Document:
-    members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+def holds(kind: str, path: Path) -> bool:
+    """`kind` is "model" or "gallery". A model in place of a gallery would cost the enrolled rows."""
+    with suppress(zipfile.BadZipFile, OSError, *_DAMAGE), zipfile.ZipFile(path) as archive:
+        return ("gallery" in _read_header(archive)["model"]) == (kind == "gallery")
+    return False
+
+
+def check_replaces_its_like(path: str | os.PathLike[str], kind: str) -> None:
+    check_replaceable(path, partial(holds, kind), f"a bayesdml {kind}", "delete it")
+
+
+def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    return {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+
+
+def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
+    members = _members(archive)
     foreign = _Refusal("it is an archive, but not a bayesdml model. Give a file written by model.save.")
     if _HEADER not in members or members[_HEADER].file_size > _MOST_HEADER_BYTES:
         raise foreign
@@ -79,7 +111,12 @@ def _read_document(archive: zipfile.ZipFile, file_size: int) -> Document:
         raise foreign from None
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise foreign
-    check_version(header["version"])
+    return header
+
+
+def _read_document(archive: zipfile.ZipFile, file_size: int) -> Document:
+    header, members = _read_header(archive), _members(archive)
+    _check_version(header["version"])
     # Members are stored uncompressed, so no honest file declares more than its own size.
     if len(members) > _MOST_ARRAYS or sum(member.file_size for member in members.values()) > file_size:
         raise _Refusal(
@@ -89,7 +126,7 @@ def _read_document(archive: zipfile.ZipFile, file_size: int) -> Document:
     document = (old_formats.read_format_1 if header["version"] == 1 else decode)(header["model"], arrays)
     if document["fitted"] is None:
         raise SchemaError("was never fitted")
-    return upgraded(document, header["version"])
+    return _upgraded(document, header["version"])
 
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:

@@ -26,16 +26,23 @@ _OF_FORMAT_1 = {
     "labels.predictor": ("ClassPredictor",),
     "posterior.predictive": ("Predictive",),
 }
+_RENAMED = {"estimators.base._Metric": "estimators.metric.RowMetric"}
+
+
+def class_now(module: str, name: str) -> object:
+    path = module.removeprefix("bayesdml.")
+    if f"{path}.{name}" in _RENAMED:
+        return imported(_RENAMED[f"{path}.{name}"])
+    if name in _OF_FORMAT_1.get(path, ()):
+        return imported("storage.old_formats.part_class")(name)
+    if path not in _MOVED or name.startswith("__"):
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    return imported(f"{_MOVED[path]}.{name}")
 
 
 class _Alias(ModuleType):
     def __getattr__(self, name: str) -> object:
-        path = self.__name__.removeprefix("bayesdml.")
-        if name in _OF_FORMAT_1.get(path, ()):
-            return imported("storage.old_formats.part_class")(name)
-        if path not in _MOVED or name.startswith("__"):
-            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
-        return imported(f"{_MOVED[path]}.{name}")
+        return class_now(self.__name__, name)
 
 
 def alias_old_modules() -> None:

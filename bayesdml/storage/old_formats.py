@@ -1,9 +1,10 @@
 """Released formats, frozen, each with its upgrade to the next. Nothing here depends on a present class.
 
-That format named the classes and attributes of the first release, and so did its pickles. Here those classes
-are bare holders of attributes. Nothing in this module may depend on the package's present classes.
+Format 1 named the classes and attributes of the first release, and so did its pickles. Here those classes
+are bare holders of attributes.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,17 @@ def read_format_1(tree: object, arrays: dict[str, np.ndarray]) -> dict[str, Any]
         return part
 
     return decode(tree, arrays, finish)
+
+
+def read_pickle_1(
+    state: dict[str, Any], estimator: str, setting_names: Collection[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the format 2 document for pickled attributes, and those that it has no place for."""
+    settings = {name: value for name, value in state.items() if name in setting_names}
+    others = {name: value for name, value in state.items() if name not in settings}
+    if estimator == "classifier" and "metric_" in others:
+        others["metric_"] = others["metric_"]._document()
+    return upgrade_format_1(estimator, settings, others), others
 
 
 def upgrade_format_1(estimator: str, settings: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:

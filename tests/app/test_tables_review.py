@@ -125,8 +125,6 @@ def test_nothing_of_the_users_is_overwritten_or_misaligned(tmp_path):
     path.write_text("id,x,kind\n2,6,p\n3,8,q\n")
     save_review(table, SUGGESTED, PROBA, RANKS, str(tmp_path / "out.csv"))
     assert (tmp_path / "out.csv").read_text().splitlines()[1] == "1,5,p,a;b,0.25,2,"
-    with pytest.raises(ValueError, match="exists, and is no review"):
-        review(tmp_path / "out.csv", "t.csv")
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])

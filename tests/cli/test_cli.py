@@ -37,7 +37,7 @@ def files(tmp_path_factory):
     B.rename(columns=str.upper).to_csv(folder / "b.csv", index=False, sep=";", decimal=",")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        assert main(shlex.split(f"fit {TRAIN} -o model.npz")) == 0
+        assert main(shlex.split(f"fit {TRAIN} -o model.npz --keep-rows")) == 0
     return folder
 
 
@@ -114,7 +114,7 @@ def test_neighbors_gives_the_librarys_answer(run, model):
 )
 def test_a_model_without_a_posterior_gives_point_distances(run, recipe):
     Path("recipe.toml").write_text(recipe)
-    run(f"fit {TRAIN} --config recipe.toml -o point.npz")
+    run(f"fit {TRAIN} --config recipe.toml -o point.npz --keep-rows")
     transform = bayesdml.load("point.npz").transform
     out, (message,) = run("distance point.npz a.csv b.csv")
     assert "no posterior" in message
@@ -143,7 +143,7 @@ def test_transform_gives_the_librarys_answer(run, model):
 
 def test_a_classifier_also_predicts(run):
     Path("recipe.toml").write_text('estimator = "BLMNNClassifier"')
-    run(f"fit {TRAIN} --config recipe.toml -o classifier.npz")
+    run(f"fit {TRAIN} --config recipe.toml -o classifier.npz --keep-rows")
     got = frame(run("neighbors classifier.npz a.csv -k 1")[0])
     assert got.predicted_label.tolist() == ["007", "'=b", "ç"]
     assert got.neighbor_id.tolist() == ["0000", "0050", "0100"]
@@ -235,9 +235,9 @@ def test_demo_beats_euclidean_distance(run):
         (f"audit {TRAIN} -o out.json", 1, "results are saved as"),
         (f"audit {TRAIN} --review train.csv", 1, "also an input"),
         (f"audit {TRAIN} --review decided.csv", 1, "holds 1 decision"),
-        (f"audit {TRAIN} --review a.csv", 1, "is no review"),
+        (f"audit {TRAIN} --review a.csv", 1, "is not a review"),
         (f"audit {TRAIN} --report a.csv", 1, "the output is a web page"),
-        (f"audit {TRAIN} --report model.npz", 1, "the output is a web page"),
+        (f"audit {TRAIN} --report model.npz", 1, "is not an earlier report"),
         ("predict model.npz a.csv -o decided.csv", 1, "holds 1 decision"),
         (f"audit {TRAIN} --review out.npz", 1, "results are saved as"),
         (f"audit {TRAIN} --report-values", 2, "needs --report"),

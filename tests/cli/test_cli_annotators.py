@@ -92,7 +92,7 @@ def test_the_loop_settles_the_rows_that_were_checked(run):
     )
     assert after.review_rank[checked].min() > len(X) - 20
     assert (after.suggested_label != TRUE).sum() < (before.suggested_label != TRUE).sum()
-    run("fit review.csv --answers long.csv --id key -o model.npz")
+    run("fit review.csv --answers long.csv --id key -o model.npz --keep-rows")
     assert bayesdml.load("model.npz").annotators_.answers.tolist() == ANSWERS.count().tolist()
     assert (run("predict model.npz items.csv")[0].predicted_label == TRUE).mean() > 0.85
 

@@ -31,7 +31,7 @@ def folder(tmp_path_factory):
     STAFF.iloc[:, ::-1].to_excel(folder / "staff.xlsx", index=False)
     Q.to_csv(folder / "visitors.csv", index=False)
     command = ["fit", str(folder / "train.csv"), "--label", "person", "--id", "photo"]
-    assert main([*command, "-o", str(folder / "model.npz")]) == 0
+    assert main([*command, "--keep-rows", "-o", str(folder / "model.npz")]) == 0
     return folder
 
 
@@ -101,7 +101,7 @@ def test_without_a_gallery_the_identities_are_the_fits_classes(run, model):
 @pytest.mark.parametrize("recipe", ['estimator = "LMNN"', '[params]\nkernel = "rbf"\ncalibrate = false'])
 def test_a_recipe_chooses_the_estimator_or_the_kernel(run, recipe):
     Path("recipe.toml").write_text(recipe)
-    run("fit train.csv --label person --id photo --config recipe.toml -o other.npz")
+    run("fit train.csv --label person --id photo --config recipe.toml -o other.npz --keep-rows")
     assert (bayesdml.load("other.npz").encode(Q).shape[1] > 8) == ("rbf" in recipe)
     found = run("identify other.npz visitors.csv --gallery staff.xlsx --label person")
     assert (found.label[:6] == [f"P{at}" for at in range(6)]).sum() >= 5

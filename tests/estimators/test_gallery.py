@@ -89,6 +89,7 @@ def test_mistakes_are_named(model):
         (lambda: model.gallery(G).add(G, IDS), "leave them out"),
         (lambda: gallery.add(G[:, :2], IDS), "expecting 8 features"),
         (lambda: gallery.remove(["ann"]), "pass labels="),
+        (lambda: gallery.remove(1 * (IDS > 5)), "mask of booleans"),
         (lambda: gallery.remove([48]), "from 0 to 47"),
         (lambda: gallery.remove(labels=[3, 99]), "label 99"),
         (lambda: gallery.remove(), "either"),

@@ -108,14 +108,14 @@ def test_one_persons_distances_and_lapse_rate():
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_file_keeps_the_people_and_the_scale(kind, tmp_path):
     model, tests = given_draws(kind), KINDS[kind] | {"people": np.roll(NAMES[WHO], 1)}
-    model.save(tmp_path / "model.npz", rows=False)
+    model.save(tmp_path / "model.npz", rows=True)  # each gave only a few answers
     copy = load(tmp_path / "model.npz")
     assert copy.score(X, **tests) == model.score(X, **tests)
     pd.testing.assert_frame_equal(copy.people_, model.people_)
 
 
 def test_a_loaded_study_answers_without_jax(tmp_path):
-    given_draws("ratings").save(tmp_path / "model.npz")
+    given_draws("ratings").save(tmp_path / "model.npz", rows=True)
     script = f"""
 import sys, numpy as np, bayesdml
 model, X = bayesdml.load({str(tmp_path / "model.npz")!r}), np.eye(3)

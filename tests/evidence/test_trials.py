@@ -17,7 +17,7 @@ from bayesdml.evidence.registry import JUDGEMENTS, read_evidence
 from bayesdml.inference import Draws, Importance
 from bayesdml.models import Gaussian, LowRank, pack
 from bayesdml.models.base import Likelihood
-from bayesdml.numerics.comparisons import Trials, as_trials, as_triplets
+from bayesdml.numerics.comparisons import Trials, as_triplets
 from bayesdml.posterior.base import FactorDraws
 
 SURENESS = np.linspace(0, 2, len(TRIPLETS))
@@ -32,7 +32,7 @@ def test_the_two_pair_view_keeps_every_answer_in_the_users_order(kind):
     evidence = answers(kind, 40)
     trials = read_evidence(len(X), None, None, **evidence).trials
     rows, triplets = as_triplets(X, trials)
-    for found, among in ((trials, X), (as_trials(triplets, kind == "pairs"), rows)):
+    for found, among in ((trials, X), (triplets.as_observed(kind == "pairs"), rows)):
         both = lengths(among, found)
         both = np.pad(both, ((0, 0), (1, 0)), constant_values=3.0) if kind == "pairs" else both
         gaps = (both[:, 0] - both[:, 1]) * (2 * found.answers[:, 0] - 1)
@@ -63,7 +63,7 @@ def test_a_users_likelihood_meets_each_answer_with_its_own_value(likelihood, tmp
     expected = -np.logaddexp(0, -SURENESS * gaps).sum(axis=1)
     np.testing.assert_allclose(np.log(own.weights[0]), log_softmax(expected), atol=1e-3)
     if covariates:
-        model.save(tmp_path / "model.npz")
+        model.save(tmp_path / "model.npz", rows=True)
         for copy in (load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
             np.testing.assert_array_equal(copy.problem_.trials.covariates["sureness"], SURENESS)
 

@@ -35,5 +35,5 @@ def test_a_training_row_is_where_the_fit_put_it(model):
 
 
 def test_it_is_saved_whole(model, tmp_path):
-    model.save(tmp_path / "model.npz")
+    model.save(tmp_path / "model.npz", rows=True)
     np.testing.assert_array_equal(load(tmp_path / "model.npz").transform(A), model.transform(A))

@@ -114,14 +114,6 @@ def test_every_query_goes_through_encode(curved):
 
 
 def test_a_kernel_is_saved_without_pickle(curved, tmp_path):
-    curved.save(tmp_path / "model.npz")
+    curved.save(tmp_path / "model.npz", rows=True)
     for again in (load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(curved))):
         np.testing.assert_array_equal(again.predict_proba(Q[:20]), curved.predict_proba(Q[:20]))
-
-
-def test_saving_a_gaussian_kernel_without_rows_says_that_it_keeps_some(tmp_path):
-    rows, y = blobs(60)
-    model = BLMNN("map", kernel="rbf").fit(rows, y)
-    with pytest.warns(UserWarning, match="60 training rows as its landmarks"):
-        model.save(tmp_path / "model.npz", rows=False)
-    np.testing.assert_array_equal(load(tmp_path / "model.npz").transform(rows), model.transform(rows))

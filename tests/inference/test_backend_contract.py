@@ -74,7 +74,7 @@ def test_answers_are_finite_numpy_arrays_and_survive_files(name, calibrate, tmp_
     assert model.calibrated_ == (calibrate and name != "map")
     assert model.n_iter_ >= 1
     assert not jax.config.jax_enable_x64
-    model.save(tmp_path / "model.npz")
+    model.save(tmp_path / "model.npz", rows=True)
     for copy in (load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
         assert_same_answers(model, copy)
         assert copy.backend_posterior_.report.diagnostics == model.backend_posterior_.report.diagnostics

@@ -177,6 +177,6 @@ def test_the_classifier_sees_columns_beyond_the_working_axes_and_saves_them(conv
     assert (
         classifier.score(X_test, y[800:]) > 0.9 > within.score(classifier.metric_.transform(X_test), y[800:])
     )
-    classifier.save(tmp_path / "model.npz")
+    classifier.save(tmp_path / "model.npz", rows=True)
     again = load(tmp_path / "model.npz").predict_proba(sparse.csr_array(X_test))
     np.testing.assert_allclose(again, classifier.predict_proba(X_test), atol=1e-6)

@@ -75,10 +75,9 @@ def answers(model):
     return [*found, model.prob_closer(Q, G[0], G[5]), gallery.neighbor_proba(Q), gallery.identify(Q)]
 
 
-@pytest.mark.filterwarnings("ignore:.*as its landmarks")
 @pytest.mark.parametrize("rows", [True, False])
 def test_a_saved_model_answers_as_before(model, rows, tmp_path):
-    model.save(tmp_path / "model.npz", rows=rows)
+    model.save(tmp_path / "model.npz", rows=rows or model.kernel == "rbf")
     for found, expected in zip(answers(load(tmp_path / "model.npz")), answers(model), strict=True):
         np.testing.assert_allclose(found, expected)
 
@@ -86,5 +85,5 @@ def test_a_saved_model_answers_as_before(model, rows, tmp_path):
 def test_a_saved_classifier_and_gallery_answer_as_before(classifier, model, tmp_path):
     assert classifier.score(X + np.random.default_rng(0).normal(0, 0.3, X.shape), Y) > 0.85
     for each in (classifier, model.gallery(G, IDS)):
-        each.save(tmp_path / "saved.npz")
-        pd.testing.assert_frame_equal(load(tmp_path / "saved.npz").identify(Q), each.identify(Q))
+        each.save(path := tmp_path / type(each).__name__, rows=True)
+        pd.testing.assert_frame_equal(load(path).identify(Q), each.identify(Q))

@@ -41,7 +41,7 @@ def answers(model, rows):
 
 
 def round_trip(model, folder):
-    model.save(folder / "model")
+    model.save(folder / "model", rows=True)
     return load(folder / "model")
 
 
@@ -121,7 +121,7 @@ def fitted():
 
 @pytest.fixture
 def saved(fitted, tmp_path):
-    fitted.save(tmp_path / "model.npz")
+    fitted.save(tmp_path / "model.npz", rows=True)
     return tmp_path / "model.npz"
 
 
@@ -252,16 +252,13 @@ def test_a_file_of_format_1_that_lacks_a_part_is_refused_on_load(tmp_path):
         load(path)
 
 
-@pytest.mark.parametrize(
-    "model", [BLMNN(n_components=2), BLMNN("paper", calibrate=False), BLMNNClassifier()], ids=repr
-)
+@pytest.mark.parametrize("model", [BLMNN(n_components=2), BLMNN("paper", calibrate=False)], ids=repr)
 def test_a_file_without_rows_answers_new_rows_and_says_what_it_cannot(model, tmp_path):
     rows, labels = blobs(67, 4, separation=2)
-    model.fit(rows, labels).save(tmp_path / "light.npz", rows=False)
+    model.fit(rows, labels).save(tmp_path / "light.npz")
     with np.load(tmp_path / "light.npz") as file:
         assert all(67 not in file[name].shape and 68 not in file[name].shape for name in file)
-    loaded = load(tmp_path / "light.npz")
-    whole, light = (getattr(each, "metric_", each) for each in (model, loaded))
+    whole, light = model, load(tmp_path / "light.npz")
     for query in (
         lambda metric: metric.transform(X),
         lambda metric: metric.predict_distance(X, X[::-1]).interval(),
@@ -271,9 +268,8 @@ def test_a_file_without_rows_answers_new_rows_and_says_what_it_cannot(model, tmp
     ):
         np.testing.assert_allclose(query(light), query(whole), rtol=1e-9)
     assert light.diagnose().ok
-    of_rows = getattr(loaded, "predict", lambda _: light.mislabel_proba_)
-    for query in (light.kneighbors, light.neighbor_proba, of_rows):
-        with pytest.raises(ValueError, match="saved with rows=False"):
+    for query in (light.kneighbors, light.neighbor_proba, lambda _: light.mislabel_proba_):
+        with pytest.raises(ValueError, match="needs the training rows"):
             query(X)
 
 

@@ -11,6 +11,7 @@ import pytest
 from paths import TESTS
 from released_answers import FIXTURES, all_answers, read_queries, study_answers
 from saved_answers import answers
+from sklearn.base import clone
 
 from bayesdml import BLMNNClassifier, load
 from bayesdml.cli import main
@@ -54,7 +55,7 @@ def test_each_estimator_of_format_1_opens(name):
 @pytest.mark.parametrize(("suffix", "read"), [("npz", load), ("pickle", unpickle)], ids=["file", "pickle"])
 def test_every_class_of_format_1_opens_and_can_be_saved_again(name, suffix, read, tmp_path):
     model = read(FIRST / "more" / f"{name}.{suffix}")
-    model.save(tmp_path / "again.npz")
+    model.save(tmp_path / "again.npz", rows=True)
     for each in (model, load(tmp_path / "again.npz")):
         assert_answers(answers(each, QUERIES), MORE["models"][name])
     assert vars(model).keys() == vars(load(tmp_path / "again.npz")).keys()
@@ -80,7 +81,10 @@ def test_other_pickles_of_the_first_release_open():
 def test_an_old_model_refits_from_a_warm_start():
     model = load(FIRST / "more" / "structured.npz").set_params(warm_start=True)
     rows = np.random.default_rng(0).normal(size=(40, 3))
-    assert model.fit(rows, rows[:, 0] > 0).problem_.start is not None
+    cold = clone(model).fit(rows, rows[:, 0] > 0)
+    problem, expected = model.fit(rows, rows[:, 0] > 0).problem_, cold.get_mahalanobis_matrix()
+    assert cold.problem_.start is None and not np.allclose(problem.start, problem.prior_mean, atol=0.01)
+    np.testing.assert_allclose(model.get_mahalanobis_matrix(), expected, atol=0.02 * expected.max())
 
 
 @pytest.mark.parametrize("path", LATER, ids=lambda path: f"{path.parent.name}/{path.name}")

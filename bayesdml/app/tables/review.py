@@ -2,7 +2,7 @@
 
 import os
 import re
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from bayesdml.app.tables.table import Table
 from bayesdml.features.table.cells import as_text, as_texts
 from bayesdml.features.table.messages import TableLog, counted, listed
 from bayesdml.features.table.reading import NUMBERS
-from bayesdml.files.formats import read_sheet
+from bayesdml.files.formats import sheet_with
 from bayesdml.files.outputs import check_table_format, same_file, save_table
 from bayesdml.files.sheet import Header, NewColumns, Sheet, name_key
 
@@ -24,11 +24,11 @@ _READ_ALIKE = re.compile(r"-?\d+|true|false", re.I)
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
-def check_decisions(path: str | None, kept: Sheet | None = None, encoding: str | None = None) -> bool:
-    """Refuse to replace decisions other than those `kept`. Return whether the file is a review."""
+def check_decisions(path: str | None, kept: Sheet | None = None, encoding: str | None = None) -> None:
+    """Refuse to replace decisions other than those `kept`."""
     log = TableLog()
-    if path is None or (sheet := _review_at(path, encoding, log)) is None:
-        return False
+    if path is None or (sheet := sheet_with(DECISION, path, encoding, log)) is None:
+        return
     lost = _decisions(sheet) - (set() if kept is None else _decisions(kept))
     if lost or log.about(path, "problem"):
         held = f"holds {counted(len(lost), 'decision')}" if lost else "may hold decisions"
@@ -36,16 +36,6 @@ def check_decisions(path: str | None, kept: Sheet | None = None, encoding: str |
             f"Cannot write {path}: it {held} under {DECISION}, which would be lost. To go on with them, run "
             f"audit {path} --review {path}. Otherwise choose another name."
         )
-    return True
-
-
-def _review_at(path: str, encoding: str | None, log: TableLog) -> Sheet | None:
-    # Latin-1 decodes any bytes, and the column's name is the same in every encoding that it may stand for.
-    for each in (encoding, "latin-1") if Path(path).is_file() else ():
-        with suppress(ValueError, ImportError, PermissionError):
-            sheet = read_sheet(path, [DECISION], log, encoding=each, needs_wanted=True)
-            return sheet if DECISION in Header(sheet.names) else None
-    return None
 
 
 def _decisions(sheet: Sheet) -> set[tuple[int, str]]:
@@ -65,29 +55,27 @@ def check_review(table: Table, path: str) -> None:
             raise ValueError(f"Cannot write {path}: it is also an input. Choose another name.")
         if os.stat(path).st_mtime_ns != file.saved_at:
             raise ValueError(f"Cannot write {path}: it was saved while the command ran. Run it again.")
-    elif (
-        not check_decisions(path, file.sheet, file.options.encoding)
-        and target.is_file()
-        and target.stat().st_size
-    ):
-        raise ValueError(
-            f"Cannot write {path}: it exists, and is no review. Delete it, or choose another name."
-        )
+    else:
+        check_decisions(path, file.sheet, file.options.encoding)
 
 
 def save_review(table: Table, suggested: np.ndarray, proba: np.ndarray, ranks: np.ndarray, path: str) -> None:
     """Write the sheet again. Decisions that it already holds stay, and the other columns are renewed."""
     check_review(table, path)
-    sheet, header = table.file.sheet, table.file.header
     values = {SUGGESTION: suggested.tolist(), PROBABILITY: proba.round(4).tolist(), RANK: ranks.tolist()}
-    if DECISION not in header:
+    if DECISION not in table.file.header:
         values[DECISION] = [""] * len(table)
+    save_with_columns(table, values, path)
+
+
+def save_with_columns(table: Table, values: Mapping[str, Sequence[object]], path: str) -> None:
+    """Write the sheet again with these columns renewed or added. None leaves a cell as it is."""
+    sheet, header = table.file.sheet, table.file.header
     names = [*sheet.names, *(name for name in values if name not in header)]
-    positions = {name: Header(names).find(name) for name in values}
-    columns = {
-        at: (names[at], np.array([*values[name], ""], dtype=object)[table.file.row_of])
-        for name, at in positions.items()
-    }
+    columns = {}
+    for name, cells in values.items():
+        at, beside_rows = Header(names).find(name), None if name in header else ""
+        columns[at] = names[at], np.array([*cells, beside_rows], dtype=object)[table.file.row_of]
     if sheet.copy_with is not None and Path(path).suffix.lower() in sheet.suffixes:
         with replacing(path) as file:
             sheet.copy_with(columns, file)
@@ -100,7 +88,10 @@ def _save_converted(table: Table, names: list[str], new: NewColumns, path: str) 
     file, suffix, converted = table.file, Path(path).suffix.lower(), {}
     lines, mark = file.row_of >= 0, file.options.decimal or "."
     for at in range(len(names)):
-        cells = (new[at][1] if at in new else as_texts(file.sheet.column(at)))[lines].tolist()
+        column = as_texts(file.sheet.column(at)) if at < len(file.sheet.names) else new[at][1]
+        if at in new:
+            column = np.where(pd.isna(new[at][1]), column, new[at][1])
+        cells = column[lines].tolist()
         if (reading := table.readings.get(at)) and reading.notation.holds == NUMBERS:
             values, unit = reading.values[file.row_of[lines]].tolist(), reading.notation.unit
             cells = [_number(text, value, unit, mark) for text, value in zip(cells, values, strict=True)]
@@ -113,7 +104,7 @@ def _save_converted(table: Table, names: list[str], new: NewColumns, path: str) 
     save_table(pd.DataFrame(converted).set_axis(names, axis=1), path)
     log = TableLog()
     if ordered := [names[at] for at in file.sheet.levels if at in table.readings]:
-        log.warn(f"cannot hold the order of the levels of {listed(ordered)}. To keep it, review as .parquet.")
+        log.warn(f"cannot hold the order of the levels of {listed(ordered)}. To keep it, write .parquet.")
     log.report(path)
 
 
@@ -129,4 +120,4 @@ def _number(text: str, value: float, unit: str | None, mark: str) -> float | str
 def _spelled(value: float, mark: str) -> str:
     """5.1360 shows its decimal mark, where 5.136 would depend on the rest of the table."""
     text = as_text(value)
-    return (text + "0" * bool(_LIKE_THOUSANDS.fullmatch(text))).replace(".", mark)
+    return (f"{text}0" if _LIKE_THOUSANDS.fullmatch(text) else text).replace(".", mark)

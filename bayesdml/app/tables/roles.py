@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -15,10 +16,14 @@ from bayesdml.features.table.messages import Places, TableLog, listed, quoted
 from bayesdml.features.table.parsing import readings
 from bayesdml.features.table.reading import DATES, WORDS, ColumnReader, FrameColumn, Notation, Reading
 from bayesdml.files.formats import read_sheet
-from bayesdml.files.sheet import Header, Sheet, name_key
+from bayesdml.files.sheet import Header, Rows, Sheet, name_key
 
 _TOTAL = re.compile(r"(grand )?(totals?|totale|totaal|sum|summe|somme|suma|gesamt)\b.{0,20}")
-_MOST_FOOTNOTES = 5
+_MOST_FOOTNOTES, _MOST_HEADER_ROWS, _JUDGED_CELLS = 5, 3, 9
+# What Qualtrics and SurveyMonkey write in the last row of their headers.
+_QUALTRICS, _SURVEY_MONKEY = re.compile(r"""\{["']ImportId["']:"""), ("Response", "Open-Ended Response")
+# Answers such as "Agree" repeat. One row may have a few that no other has, but hardly this many.
+_FEWEST_QUESTIONS = 3
 # In a narrower table, a row with one cell filled in may be data.
 _FEWEST_FOOTNOTE_COLUMNS = 4
 
@@ -29,9 +34,9 @@ def data_rows(sheet: Sheet, positions: Sequence[int], label: int | None, log: Ta
     if stop < 3 or sheet.ends is None:
         return slice(start, stop)
     head, foot = sheet.ends
-    if (label is None or not as_text(head[0][label])) and _holds_units(head, positions):
-        log.warn(f"skipped {sheet.places[0]}, which holds units or more of the header.")
-        start = 1
+    start = _count_header_rows(sheet, head, positions)
+    for row_number in range(start):
+        log.warn(f"skipped {sheet.places[row_number]}, which holds units, questions or more of the header.")
     for row in foot[: -_MOST_FOOTNOTES - 1 : -1]:
         filled = [text for text in map(as_text, row) if text]
         is_note = len(filled) == 1 and " " in filled[0] and len(row) >= _FEWEST_FOOTNOTE_COLUMNS
@@ -49,14 +54,35 @@ def _is_number(cell: object) -> bool:
     return bool(np.isfinite(readings(cell)).any())
 
 
-def _holds_units(head: Sequence[Sequence[object]], positions: Sequence[int]) -> bool:
-    """Whether the first row has words above columns of numbers, and nothing that looks like data."""
-    first, *rest = head
-    worded = {at: text for at, text in enumerate(map(as_text, first)) if not is_placeholder(text)}
-    for at, text in worded.items():
-        if text[0].isdigit() or _is_number(text) or any(as_text(row[at]) == text for row in rest):
+def _count_header_rows(sheet: Sheet, head: Rows, positions: Sequence[int]) -> int:
+    """Count the rows of units or of a survey's questions that stand between the names and the data."""
+    count = 0
+    for at, row in enumerate(head[: min(_MOST_HEADER_ROWS, len(head) - 2)]):
+        words = {column: text for column, text in enumerate(map(as_text, row)) if not is_placeholder(text)}
+        if any(map(_QUALTRICS.match, words.values())):
+            return at + 1
+        if at == count and not any(map(_is_number, words.values())):
+            count += _are_headings(words, sheet, at + 1, positions)
+    return count
+
+
+def _are_headings(words: Mapping[int, str], sheet: Sheet, start: int, positions: Sequence[int]) -> bool:
+    """Whether these cells never come again, and stand above numbers or above answers that all repeat."""
+
+    def below(column: int) -> pd.Series:
+        return pd.Series(as_texts(sheet.column(column)[start:])).value_counts().drop("", errors="ignore")
+
+    if any(text in _SURVEY_MONKEY and text not in below(column) for column, text in words.items()):
+        return True  # its row also lists the options that can be ticked, which do come again
+    is_above_numbers, n_questions = False, 0
+    for column, text in words.items():
+        counts = below(column)
+        if text in counts or (text[0].isdigit() and len(text.split()) < 3):  # such as a date or a code
             return False
-    return any(2 * sum(_is_number(row[at]) for row in rest) > len(rest) for at in positions if at in worded)
+        commonest = counts.index[:_JUDGED_CELLS]
+        is_above_numbers |= column in positions and 2 * sum(map(_is_number, commonest)) > len(commonest)
+        n_questions += len(counts) > 1 and counts.min() > 1
+    return is_above_numbers or n_questions >= _FEWEST_QUESTIONS
 
 
 def _adds_up(sheet: Sheet, positions: Sequence[int], start: int, stop: int) -> bool:
@@ -71,6 +97,8 @@ def _adds_up(sheet: Sheet, positions: Sequence[int], start: int, stop: int) -> b
 
 COLUMNS = "suggested_label", "mislabel_proba", "review_rank", "reviewed_label"
 SUGGESTION, PROBABILITY, RANK, DECISION = COLUMNS
+# What a corrected table adds. The last is there only beside several annotators.
+CORRECTIONS = AS_GIVEN, CHANGE, CONSENSUS = "label_as_given", "label_change", "corrected_label"
 # What people type for "I agree", without saying whether with the label or with the suggestion.
 _NODS = {
     "y",
@@ -177,11 +205,17 @@ class OpenTable:
             return []
         if pattern in self.header:
             return list(self.find_roles({"--label": pattern}).values())
-        found = [at for at in self._select(pattern, "--label") if not self._is_of_review(at)]
+        found = [at for at in self._select(pattern, "--label") if at not in self.added]
         return list(dict.fromkeys(found))
 
-    def _is_of_review(self, position: int) -> bool:
-        return DECISION in self.header and name_key(self.header.names[position]) in map(name_key, COLUMNS)
+    @cached_property
+    def added(self) -> set[int]:
+        """The columns that a review or a correction has added, which are never features."""
+        names = [*COLUMNS] if DECISION in self.header else []
+        if AS_GIVEN in self.header and CHANGE in self.header:
+            names += CORRECTIONS
+        keys = set(map(name_key, names))
+        return {at for at, name in enumerate(self.header.names) if name_key(name) in keys}
 
     def find_types(self) -> dict[int, str]:
         return {
@@ -197,7 +231,7 @@ class OpenTable:
         return []
 
     def remaining(self, taken: set[int]) -> list[int]:
-        header, features = self.header, []
+        header, features, taken = self.header, [], taken | self.added
         if unnamed := sorted(header.unnamed - taken):
             names = listed([header.names[position] for position in unnamed])
             self.log.warn(

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -19,8 +19,10 @@ MOST_ONE_HOT = 48
 # Random directions in this many dimensions keep any two levels well apart.
 _RANDOM_WIDTH = 16
 _MOST_SHARE_WIDTH = 16
-# In a smaller level, a row's own label would show through the level's class shares and vouch for itself.
-_FEWEST_FOR_SHARES = 4
+# A value that fewer rows share may tell of one person, so a model file holds neither it nor its labels.
+FEWEST_SHARING = 10
+# Starts a level that is known only by its digests. No cell holds this character.
+_SEALED = "\0"
 _SIGNIFICANT_Z = 4.0
 # "web" beside many "Web" is a slip, but "Aa" beside as many "AA" is a level.
 _SLIP_SHARE = 0.2
@@ -33,22 +35,27 @@ class CategoryCode:
     """Level i becomes `vectors[i]`, or without vectors the i-th unit vector. A missing value is the level "".
 
     Any other value becomes zeros, which lie as far from every level. `rare_share` of the fit's rows did.
-    Among many levels, where new ones are to be expected, it is hashed to `n_hashed` features instead.
+    Among many levels, where new ones are to be expected, it is hashed to `n_hashed` features instead, and
+    so are the rare ones. Among few, the last `n_rare` levels are rare.
     """
 
     levels: tuple[str, ...]
     vectors: np.ndarray | None
     rare_share: float
     n_hashed: int = 0
+    n_rare: int = 0
 
     @classmethod
     def fit(cls, values: np.ndarray, labels: np.ndarray | None, order: Sequence[str] = ()) -> Self:
         """`labels` (n,) numbers the classes, with -1 for none. `order` lists the levels, if they have one."""
         codes, found = pd.factorize(values)
-        levels = _levels(found, np.bincount(codes))
+        sizes = _levels(found, np.bincount(codes))
+        has_many = len(sizes) > MOST_ONE_HOT
+        n_hashed = _RANDOM_WIDTH if has_many and len(order) <= 2 else 0
+        levels = tuple(sizes)
         rows = cls(levels, None, 0.0).positions(values)
         vectors = None
-        if len(levels) > MOST_ONE_HOT:
+        if has_many:
             vectors = np.random.default_rng(0).normal(size=(len(levels), _RANDOM_WIDTH))
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
             if labels is not None:
@@ -56,29 +63,37 @@ class CategoryCode:
         if len(order) > 2 and len(levels) > 1:
             ranks = _ranks(levels, order, rows)
             vectors = np.hstack([ranks, (np.eye(len(levels)) if vectors is None else vectors) / 2])
-        n_hashed = _RANDOM_WIDTH if len(levels) > MOST_ONE_HOT and len(order) <= 2 else 0
         vectors = None if vectors is None else vectors.astype(np.float32)
-        return cls(levels, vectors, float((rows < 0).mean()), n_hashed)
+        n_rare = sum(sizes[level] < FEWEST_SHARING for level in levels)
+        return cls(levels, vectors, float((rows < 0).mean()), n_hashed, n_rare)
+
+    def sealed(self) -> Self:
+        """Return the same code, which recognises its rare levels but cannot list them."""
+        n_common = len(self.levels) - self.n_rare
+        rare = (level and _SEALED.join(["", *_digests(level)]) for level in self.levels[n_common:])
+        return replace(self, levels=(*self.levels[:n_common], *rare))
 
     @property
     def parts(self) -> list[str]:
         if self.vectors is None:
-            return [f"={level}" if level else " missing" for level in self.levels]
+            names = (f"rare {at}" if _SEALED in level else level for at, level in enumerate(self.levels))
+            return [f"={name}" if name else " missing" for name in names]
         return [f"[{at}]" for at in range(self.vectors.shape[1])]
 
     @cached_property
     def _lookup(self) -> dict[str, int]:
-        exact = {level: at for at, level in enumerate(self.levels)}
-        return {loose_key(level): at for level, at in reversed(exact.items())} | exact
+        digests = list(enumerate(map(_digests, self.levels)))
+        return {loose: at for at, (_, loose) in reversed(digests)} | {exact: at for at, (exact, _) in digests}
 
     def positions(self, values: np.ndarray) -> np.ndarray:
         """Return each value's level, or -1."""
         codes, found = pd.factorize(values)
-        lookup = self._lookup
-        spelled = (
-            text if text in lookup else "" if is_placeholder(text) else loose_key(text) for text in found
-        )
-        return np.array([lookup.get(text, -1) for text in spelled], dtype=int)[codes]
+        return np.array([self._position(text) for text in found], dtype=int)[codes]
+
+    def _position(self, text: str) -> int:
+        if (exact := _digest(text)) in self._lookup:
+            return self._lookup[exact]
+        return self._lookup.get(_digest("" if is_placeholder(text) else loose_key(text)), -1)
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         vectors = np.eye(len(self.levels), dtype=np.float32) if self.vectors is None else self.vectors
@@ -91,7 +106,7 @@ class CategoryCode:
 
     def blanks(self, values: np.ndarray) -> np.ndarray:
         positions = self.positions(values)
-        is_blank = np.append(np.array(self.levels) == "", True)[positions]
+        is_blank = np.append(np.array(self.levels, dtype=str) == "", True)[positions]
         if self.n_hashed:
             is_blank[positions < 0] = [is_placeholder(text) for text in values[positions < 0]]
         return is_blank
@@ -101,6 +116,15 @@ class CategoryCode:
         return unknown & (special.bdtrc(unknown.sum() - 1, len(values), self.rare_share) < _SURPRISING)
 
 
+def _digest(text: str) -> str:
+    return hashlib.blake2s(text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
+
+
+def _digests(level: str) -> list[str]:
+    """Return those of its spelling and of its loose key."""
+    return level.split(_SEALED)[1:] or [_digest(level), _digest(loose_key(level))]
+
+
 def _direction(text: str, width: int) -> np.ndarray:
     signs = np.unpackbits(
         np.frombuffer(hashlib.blake2s(loose_key(text).encode(errors="replace")).digest(), np.uint8)
@@ -108,8 +132,8 @@ def _direction(text: str, width: int) -> np.ndarray:
     return (2.0 * signs[:width] - 1) / np.sqrt(width) * (not is_placeholder(text))
 
 
-def _levels(found: np.ndarray, counts: np.ndarray) -> tuple[str, ...]:
-    """Return the spellings that stand for at least two rows, commonest first."""
+def _levels(found: np.ndarray, counts: np.ndarray) -> dict[str, int]:
+    """Return the spellings that stand for at least two rows, commonest first, with their numbers of rows."""
     # Among EU and SA, NA is a place; and None is an answer, not the lack of one.
     are_codes = sum(len(text) == 2 and text.isupper() for text in found) > max(1, len(found) / 2)
     tally: Counter[str] = Counter()
@@ -119,7 +143,8 @@ def _levels(found: np.ndarray, counts: np.ndarray) -> tuple[str, ...]:
             text = ""
         usual = commonest.setdefault(loose_key(text), text)
         tally[usual if -negated <= max(1, _SLIP_SHARE * tally[usual]) else text] -= negated
-    return tuple(sorted((text for text in tally if tally[text] > 1), key=lambda text: (-tally[text], text)))
+    ordered = sorted(tally, key=lambda text: (-tally[text], text))
+    return {text: tally[text] for text in ordered if tally[text] > 1}
 
 
 def _ranks(levels: tuple[str, ...], order: Sequence[str], rows: np.ndarray) -> np.ndarray:
@@ -135,7 +160,7 @@ def _class_shares(rows: np.ndarray, labels: np.ndarray, n_levels: int) -> np.nda
     Shares are shrunk by how much the levels truly differ, and there are none unless they clearly do.
     """
     used = (rows >= 0) & (labels >= 0)
-    used &= np.bincount(rows[used], minlength=n_levels)[rows] >= _FEWEST_FOR_SHARES
+    used[used] = np.bincount(rows[used])[rows[used]] >= 4
     nothing = np.empty((n_levels, 0))
     if not used.any():
         return nothing

@@ -6,6 +6,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from bayesdml.features.table.categories import FEWEST_SHARING
 from bayesdml.features.table.cells import spread_sample
 
 # Quantiles and moments of this many values are good to a percent.
@@ -58,7 +59,7 @@ class NumberCode:
         """`curved` forces or forbids the curve. `spread` is for columns that share a unit."""
         values = values.clip(-_HUGE, _HUGE)
         known = spread_sample(np.sort(values[~np.isnan(values)]), _JUDGED_VALUES)
-        fill = float(known[len(known) // 2])
+        fill = _unless_rare(known, known[len(known) // 2])
         is_flag = np.isin(known, known[[0, -1]]).all()
         origin, knee = (fill, None) if is_flag or curved is False else _best_curve(known, fill, bool(curved))
         bent = _bend(known, origin, knee)
@@ -121,6 +122,14 @@ def deviation(values: np.ndarray) -> float:
     return float(size * (values / size).std()) if size else 0.0
 
 
+def _unless_rare(values: np.ndarray, value: float) -> float:
+    """A model file holds no value of only a few rows, so go from such a one half way to the nearest other."""
+    others = values[values != value]
+    if len(values) - len(others) >= FEWEST_SHARING:
+        return float(value)
+    return float(value / 2 + (others[np.abs(others - value).argmin()] / 2 if len(others) else 0))
+
+
 def _bend(values: np.ndarray, origin: float, knee: float | None) -> np.ndarray:
     with np.errstate(over="ignore"):
         return values - origin if knee is None else np.arcsinh(((values - origin) / knee).clip(-_HUGE, _HUGE))
@@ -130,7 +139,8 @@ def _best_curve(ordered: np.ndarray, median: float, is_forced: bool) -> tuple[fl
     """Choose by likelihood, as Box and Cox do: a line, a logarithm, or a curve that tames both tails."""
 
     def knee(origin: float, quantile: float) -> float:
-        return float(np.quantile(np.abs(ordered[ordered != origin] - origin), quantile, method="lower"))
+        sizes = np.abs(ordered[ordered != origin] - origin)
+        return _unless_rare(sizes, np.quantile(sizes, quantile, method="lower"))
 
     def likelihood(curve: tuple[float, float | None]) -> float:
         origin, knee = curve

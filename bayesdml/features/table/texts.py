@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfTransformer
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.preprocessing import normalize
 
+from bayesdml.features.table.categories import FEWEST_SHARING
 from bayesdml.features.table.cells import is_placeholder, spread_sample
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import with_fixed_signs
@@ -70,13 +71,15 @@ class TextCode:
         counts = _ngrams(np.sort(spread_sample(values[values != ""], _JUDGED_TEXTS)))
         if np.count_nonzero(counts.getnnz(axis=1)) < 2:
             return None
-        tfidf = TfidfTransformer().fit(counts)
-        folded = _folded(tfidf.transform(counts))
+        # A rare run weighs as much as an absent one, or the weights would spell out a row's own words.
+        n_texts = np.maximum(counts.getnnz(axis=0), FEWEST_SHARING - 1)
+        idf = 1 + np.log((1 + max(counts.shape[0], FEWEST_SHARING)) / (1 + n_texts))
+        folded = _folded(normalize(counts @ sparse.diags_array(idf)))
         variances, axes = np.linalg.eigh((folded.T @ folded).toarray())
         needed = 1 + np.searchsorted(np.cumsum(variances[::-1]), _KEPT_VARIANCE * variances.sum())
         most = min(_MOST_NUMBERS // len(values), _AXES_PER_CLASS * (n_classes or _FOLDED))
         axes = axes[:, ::-1][:, : min(needed, max(most, _FEWEST_AXES))]
-        return cls((), tfidf.idf_.astype(np.float32), with_fixed_signs(axes.T, None).T.astype(np.float32))
+        return cls((), idf.astype(np.float32), with_fixed_signs(axes.T, None).T.astype(np.float32))
 
     @property
     def parts(self) -> list[str]:

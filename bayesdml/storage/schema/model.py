@@ -1,6 +1,6 @@
 """How a whole estimator is saved, with its calibration of matching and a gallery's rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from bayesdml.features.columns import Columns
@@ -66,9 +66,6 @@ class Fitted:
     result: Fit | PointFit
     roster: Roster
     matcher: Matcher | None = None
-
-    def without_rows(self) -> "Fitted":
-        return replace(self, result=self.result.without_rows(), roster=self.roster.without_rows())
 
 
 @dataclass(frozen=True, eq=False)

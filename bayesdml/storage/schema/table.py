@@ -33,9 +33,6 @@ class Roster:
     labels: np.ndarray | None = None
     mapped: np.ndarray | None = None
 
-    def without_rows(self) -> "Roster":
-        return Roster(self.id_column)
-
 
 class _Finite(Plain):
     def __init__(self, positive: bool = False) -> None:
@@ -98,6 +95,7 @@ _CODE = OneOf(
         vectors=Maybe(floats("levels", "_")),
         rare_share=_Finite(),
         n_hashed=Plain(int).otherwise(0),
+        n_rare=Plain(int).otherwise(0),
     ),
     text=Record(TextCode, words=_Texts("words"), weights=floats("_"), axes=floats("_", "_")),
     vector=Record(VectorCode, centre=floats("_"), spread=_Finite(positive=True)),
