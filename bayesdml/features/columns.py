@@ -59,7 +59,8 @@ class Ranges:
             # A common value, such as 0, is one among the distinct ones, and may be far from the rest.
             low = np.minimum(_quantile(values, 0.01), _quantile(ordered, 0.01))
             high = np.maximum(_quantile(values, 0.99), _quantile(ordered, 0.99))
-            found = np.array([low / 2 + high / 2, high - low, _TINY_SHARE * _quantile(sizes, 0.1)])
+            width, tiny = high - low, _TINY_SHARE * _quantile(sizes, 0.1)
+            found = _rounded(np.array([low / 2 + high / 2, width, tiny]), np.array([width, width, tiny]))
         centre, width, tiny = np.where(is_known & np.isfinite(found).all(axis=0), found, 0)
         nth = min(_SLIPS, len(rows) - 1)
         with np.errstate(over="ignore", divide="ignore"):
@@ -99,6 +100,12 @@ class Ranges:
             )
             n_tiny = ((values != 0) & (np.abs(values) < self.tiny[:, None])).sum(axis=1)
         return np.flatnonzero((2 * n_far > counts) | ((2 * n_tiny > counts) & (n_tiny >= _FEWEST_TINY)))
+
+
+def _rounded(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """To about 2% of the scales, since a quantile may be one row's value."""
+    steps = np.ldexp(1 / 64, np.frexp(scales)[1])
+    return np.round(values / steps) * steps
 
 
 def _reach(n_values: int | np.ndarray) -> float | np.ndarray:

@@ -199,7 +199,7 @@ def test_ordered_levels_keep_their_order():
 
 
 def test_many_levels_stay_narrow_and_use_the_labels_only_if_they_tell():
-    shops = RNG.integers(300, size=6000)
+    shops = RNG.integers(150, size=6000)
     frame, noise = pd.DataFrame({"shop": [f"s{shop}" for shop in shops]}), RNG.integers(3, size=6000)
     labels = np.where(RNG.random(6000) < 0.7, shops % 3, noise)
     X = encoded(fitted(frame[:3000], labels=labels[:3000])[0], frame)[0]
@@ -349,7 +349,7 @@ def test_a_date_carries_its_weekday():
         (RNG.choice([-1e308, 0, 1e-320, 1, 1e308], N), "c", "amount", ""),
         ([None] * N, "c", "ignore", ""),
         (["same"] * N, "c", "ignore", ""),
-        (["call back", *[""] * (N - 1)], "c", "ignore", ""),
+        (["call back", *[""] * (N - 1)], "c", "ignore", "fewer than 10 values"),
     ],
 )
 def test_what_a_column_is_taken_for(column, name, kind, said):

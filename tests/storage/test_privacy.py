@@ -32,6 +32,9 @@ def planted(seed):
             "size": rng.normal(size=N) + 3 * kind,
             "income": np.where(rng.random(N) < 0.1, np.nan, rng.lognormal(8, 2, N)),
             "dirty": np.where(np.arange(N) == 7, "see zq3", rng.normal(size=N).astype(str)),
+            "lone": np.where(np.arange(N) == 5, rng.normal(), np.nan),
+            "lone unit": np.where(np.arange(N) < 3, [f"{row} zqs" for row in range(N)], ""),
+            "lone vector": [rng.normal(size=2) if row == 9 else None for row in range(N)],
             "town": with_rare(["Ayr", "Bath"], "town"),
             "grade": pd.Categorical(with_rare(["low", "mid"], "g"), ["low", "mid", "g zq1", "g zq2"], True),
             "email": [f"zq{row // 3}@example.org" for row in rng.permutation(N)],
@@ -47,8 +50,8 @@ def assert_tells_of_nobody(content, frame):
     assert not [
         codec for codec in ("utf-8", "utf-32-le") if "zq".encode(codec) in content and _named(content, codec)
     ]
-    numbers = frame[["size", "income"]].to_numpy().ravel()
-    numbers = np.r_[numbers, frame["dirty"].drop(7).astype(float)]
+    numbers = frame[["size", "income", "lone"]].to_numpy().ravel()
+    numbers = np.r_[numbers, frame["dirty"].drop(7).astype(float), frame["lone vector"][9]]
     for number in numbers[~np.isnan(numbers)]:
         forms = repr(float(number)).encode(), number.tobytes(), number.tobytes()[::-1]
         assert not any(form in content for form in forms), number
@@ -86,10 +89,27 @@ def test_planted_values_are_in_no_file_or_shared_pickle_and_answers_stay(seed, k
         assert_tells_of_nobody(path.read_bytes(), frame)
 
 
+def test_only_a_level_of_ten_rows_has_class_shares():
+    who = np.repeat(np.arange(60), [9, 10] * 30)
+    frame = pd.DataFrame(
+        {"who": [f"p{each}" for each in who], "x": np.random.default_rng(0).normal(size=570)}
+    )
+    features = LMNN(column_types={"who": "category"}).fit(frame, who < 30).encode(frame)
+    assert features[:, 16:-1].any(axis=1).tolist() == (who % 2 == 1).tolist()
+    assert len(np.unique(features[:, :16], axis=0)) > 58  # and each still has a direction of its own
+
+
 def test_the_weights_of_text_do_not_spell_out_a_rare_word():
     texts = np.array([f"call back {row % 5}" for row in range(100)], dtype=object)
     named = np.where(np.arange(100) < 9, texts + " Wyszynsky", texts)
     np.testing.assert_array_equal(TextCode.fit(named).weights, TextCode.fit(texts).weights)
+
+
+def test_the_usual_range_does_not_end_at_one_rows_value():
+    rows, labels = blobs(101, 2)
+    ranges = LMNN().fit(rows, labels)._columns_.ranges
+    ends = ranges.centre + np.outer([-0.5, 0.5], ranges.width)
+    assert np.abs(rows[:, None] - ends).min() > 1e-6
 
 
 @pytest.mark.parametrize("n_rare", [9, 10])

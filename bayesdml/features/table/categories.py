@@ -52,7 +52,7 @@ class CategoryCode:
         sizes = _levels(found, np.bincount(codes))
         has_many = len(sizes) > MOST_ONE_HOT
         n_hashed = _RANDOM_WIDTH if has_many and len(order) <= 2 else 0
-        levels = tuple(sizes)
+        levels = tuple(level for level in sizes if sizes[level] >= FEWEST_SHARING or not n_hashed)
         rows = cls(levels, None, 0.0).positions(values)
         vectors = None
         if has_many:
@@ -160,7 +160,7 @@ def _class_shares(rows: np.ndarray, labels: np.ndarray, n_levels: int) -> np.nda
     Shares are shrunk by how much the levels truly differ, and there are none unless they clearly do.
     """
     used = (rows >= 0) & (labels >= 0)
-    used[used] = np.bincount(rows[used])[rows[used]] >= 4
+    used[used] = np.bincount(rows[used])[rows[used]] >= FEWEST_SHARING
     nothing = np.empty((n_levels, 0))
     if not used.any():
         return nothing

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.features.table import giveaways
-from bayesdml.features.table.categories import MOST_ONE_HOT, CategoryCode
+from bayesdml.features.table.categories import FEWEST_SHARING, MOST_ONE_HOT, CategoryCode
 from bayesdml.features.table.cells import as_texts, is_placeholder, spread_sample
 from bayesdml.features.table.codes import Code, DateCode, NumberCode, VectorCode, deviation
 from bayesdml.features.table.messages import Places, TableLog, counted, listed, quoted
@@ -81,13 +81,15 @@ class ColumnFitter:
         name = reading.name
         if given == "ignore":
             return Column(name, "ignore", Notation(), None, 0, "as asked")
-        if reading.notation.holds == VECTORS:
-            vector = VectorCode.fit(reading.values)
-            return Column(
-                name, "vector", reading.notation, vector, int(vector.blanks(reading.values).sum()), ""
-            )
-        values, missing = reading.values, _missing(reading.values)
+        values = reading.values
+        missing = _missing(values[:, 0] if reading.notation.holds == VECTORS else values)
         left_out = Column(name, "ignore", Notation(), None, int(missing.sum()), "")
+        # So few cells teach nothing, and their centre and unit would stand in the model's file.
+        if 0 < (~missing).sum() < min(FEWEST_SHARING, missing.sum()):
+            self.log.warn(f"left out column {quoted(name)}, which has fewer than {FEWEST_SHARING} values.")
+            return replace(left_out, note="nearly empty")
+        if reading.notation.holds == VECTORS:
+            return Column(name, "vector", reading.notation, VectorCode.fit(values), left_out.n_missing, "")
         if missing.all() or (not missing.any() and (values == values[0]).all()):
             return replace(left_out, note="empty" if missing.all() else "constant")
         kind = given or _kind(reading, missing)
@@ -159,7 +161,8 @@ class ColumnFitter:
             n_classes = None if self.is_alone or self.classes is None else len(self.classes)
             return kind, TextCode.fit(values, n_classes), ""
         category = CategoryCode.fit(values, self.labels, reading.levels or ())
-        return kind, category, counted(len(set(category.levels) - {""}), "level")
+        noun = "common level" if category.n_hashed else "level"
+        return kind, category, counted(len(set(category.levels) - {""}), noun)
 
     def _doubt_words(self, name: str, texts: np.ndarray) -> None:
         found, counts = np.unique(spread_sample(texts, _JUDGED_CELLS), return_counts=True)
@@ -241,6 +244,7 @@ class TableEncoder:
     """Each column's features stand side by side, in the order of the columns."""
 
     columns: tuple[Column, ...]
+    may_hold_rare_values: bool = False  # as those from files of formats 1 to 3 do
 
     @property
     def sources(self) -> np.ndarray:

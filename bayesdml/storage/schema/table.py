@@ -122,7 +122,9 @@ COLUMNS = _Columns(
     count=Plain(int, "columns"),
     names=Maybe(names("columns")),
     order=Maybe(Items(Plain(str))),
-    encoder=Maybe(Record(TableEncoder, columns=Items(_COLUMN))),
+    encoder=Maybe(
+        Record(TableEncoder, columns=Items(_COLUMN), may_hold_rare_values=Plain(bool).otherwise(True))
+    ),
     ranges=Maybe(
         Record(Ranges, centre=floats("numbers"), width=floats("numbers"), tiny=floats("numbers"))
     ).otherwise(None),
