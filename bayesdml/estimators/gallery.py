@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from bayesdml._checks import check_integer, check_number
 from bayesdml._types import TableLike
 from bayesdml.estimators.base import Matching
-from bayesdml.evidence.reading import as_labels
+from bayesdml.evidence.reading import as_labels, is_nameless
 from bayesdml.features.columns import EncodedRows
 from bayesdml.queries.distances import Predictive
 from bayesdml.queries.identities import Identities
@@ -222,7 +222,7 @@ def read_identities(labels: ArrayLike | None, n_rows: int) -> np.ndarray:
     values = np.repeat(values, n_rows) if values.ndim == 0 else values.copy()
     if values.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"G has {n_rows} rows but labels has the shape {values.shape}; give one per row.")
-    if (missing := pd.isna(values.ravel())).any():
+    if (missing := is_nameless(values.ravel())).any():
         raise ValueError(
             f"labels is missing at row {missing.argmax()}. Name that row's identity, or drop it."
         )

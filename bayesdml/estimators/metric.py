@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from functools import lru_cache
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from pandas.api.types import is_list_like
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from bayesdml._checks import check_flag, check_number
 from bayesdml._findings import UnavailableError
@@ -17,8 +19,9 @@ from bayesdml.estimators.base import Estimator, Matching
 from bayesdml.estimators.gallery import Gallery
 from bayesdml.estimators.validation import read_features, read_pairs, read_rows
 from bayesdml.evaluation import map_at_r
-from bayesdml.evidence.reading import as_labels, is_marked, read_labels
+from bayesdml.evidence.reading import read_labels, scored_labels
 from bayesdml.features.columns import EncodedRows
+from bayesdml.features.table.reading import stacked
 from bayesdml.fitting import held_out
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.blocks import blocks
@@ -50,13 +53,27 @@ class EncodedRowMetric:
     metric: "MetricLearner"
 
     def __call__(self, u: ArrayLike, v: ArrayLike, squared: bool = False) -> float:
-        return float(self.metric.pair_distance(np.array([[u, v]], dtype=object))[0] ** (2 if squared else 1))
+        rows = (
+            tuple(tuple(cell) if is_list_like(cell) else cell for cell in np.asarray(row, dtype=object))
+            for row in (u, v)
+        )
+        first, second = (_mapped_row(self.metric, row) for row in rows)
+        return float(np.linalg.norm(first - second) ** (2 if squared else 1))
+
+
+@lru_cache(maxsize=2**14)
+def _mapped_row(metric: "MetricLearner", cells: tuple[object, ...]) -> np.ndarray:
+    """A neighbour search asks about each row many times, and reading one takes a millisecond or two."""
+    row = np.fromiter(cells, dtype=object)
+    return metric._map_features(read_pairs(metric, np.array([[row, row]]))[0])[0]
 
 
 class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """A learned linear map, `components_`, of shape (n_components, n_encoded)."""
 
     _KEEPS_ROWS = False
+    # With routing on, Pipeline.score always passes a sample_weight, and fails if its last step knows of none.
+    __metadata_request__score: ClassVar = {"sample_weight": None}
     components_: np.ndarray
 
     @property
@@ -95,9 +112,9 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
 
         It is MAP@R among these rows, as in `bayesdml.evaluation.map_at_r`. Unlabelled rows are left out.
         """
-        mapped, labels = self._mapped(X), column_or_1d(as_labels(y))
+        mapped, unlabeled = self._mapped(X), vars(self).get("unlabeled", "auto")
+        labels, known = scored_labels(y, unlabeled, getattr(self, "classes_", ()))
         check_consistent_length(mapped, labels)
-        known = ~is_marked(labels, vars(self).get("unlabeled"))
         return map_at_r(mapped[known], labels[known])
 
     def get_mahalanobis_matrix(self) -> np.ndarray:
@@ -195,7 +212,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         check_is_fitted(self)
         rows = read_rows(self, X, "X")
         mapped = self._matched(rows.features)
-        labels = read_labels(y, len(mapped), vars(self).get("unlabeled"))[1]
+        labels = read_labels(y, len(mapped), vars(self).get("unlabeled", "auto"))[1]
         try:
             self._matching_.matcher = learn(held_out.of_new_rows(mapped, labels, self._cells(rows.seen)))
         except UnavailableError as error:
@@ -244,6 +261,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         if "_columns_" not in vars(self):
             check_is_fitted(self)
         columns = self._columns_
+        X = stacked(X) if columns.are_plain else X
         if columns.count > 1 and _is_vector(X, columns.count):
             X = X.to_frame().T.infer_objects() if isinstance(X, pd.Series) else np.asarray(X)[None]
         return read_rows(self, X, name)

@@ -235,8 +235,6 @@ def read_trusted(trusted: ArrayLike | None, labels: np.ndarray) -> np.ndarray:
     given = np.asarray([] if trusted is None else trusted)
     if not given.size:
         return np.zeros(len(labels), dtype=bool)
-    if given.ndim == 1 and given.dtype.kind in "iu" and given.shape != labels.shape:
-        given = np.isin(np.arange(len(labels)), read_indices(given[:, None], len(labels), 1, "trusted"))
     if given.shape != labels.shape or pd.api.types.infer_dtype(given, skipna=False) != "boolean":
         raise ValueError(
             f"trusted must be a boolean mask of {len(labels)} rows; got shape {given.shape} and dtype "

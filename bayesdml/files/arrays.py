@@ -135,7 +135,8 @@ def _to_numpy(column: "pyarrow.Array", pandas_type: str = "") -> np.ndarray:
             return cells
     # NumPy's dates reach far beyond Python's. Its integers have no null, and its floats would round ids.
     is_exact = types.is_floating(kind) or (types.is_integer(kind) and not column.null_count)
-    if is_exact or types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
+    is_naive = types.is_timestamp(kind) and kind.tz is None  # NumPy's times would lose a zone
+    if is_exact or is_naive or types.is_date(kind) or types.is_duration(kind):
         return column.to_numpy(zero_copy_only=False)
     try:
         return np.fromiter(column.to_pylist(), dtype=object, count=len(column))

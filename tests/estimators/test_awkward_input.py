@@ -226,7 +226,7 @@ def test_bad_data_is_named(estimator, rows, labels, message):
         ({"triplets": [[0, -1, 2]]}, "out of range"),
         ({"triplets": [[0, 1]]}, r"shape \(n, 3\)"),
         ({"triplets": [[0, 1, 2]], "y": Y}, "pass one"),
-        ({"y": Y, "trusted": [500]}, "out of range"),
+        ({"y": Y, "trusted": [5]}, r"positions with np\.isin"),
         ({"y": Y, "trusted": Y % 2}, r"astype\(bool\)"),
         ({"y": Y, "trusted": [True]}, "boolean mask of 120"),
     ],

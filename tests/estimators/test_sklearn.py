@@ -4,10 +4,12 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 from toys import blobs
 
@@ -51,6 +53,17 @@ def test_a_grid_search_reaches_the_backends_options_in_a_pipeline():
     search = GridSearchCV(pipeline, grid, cv=2).fit(*blobs(n_features=8))
     assert search.best_params_["metric__n_components"] == 2 and search.best_score_ > 0.95
     assert search.best_estimator_["metric"].inference.smoothing in (0.1, 1.0)
+
+
+@pytest.mark.parametrize("metric", [BLMNN("map"), LMNN(), DDML(2, diversity=0.1, prior_precision=0.01)])
+def test_a_pipeline_is_scored_with_metadata_routing_on(metric):
+    X, y = blobs(60)
+    with config_context(enable_metadata_routing=True):
+        pipeline = Pipeline(
+            [("scale", StandardScaler()), ("metric", clone(metric).set_fit_request(groups=True))]
+        )
+        search = GridSearchCV(pipeline, {"metric__n_components": [2]}, cv=GroupKFold(2), error_score="raise")
+        assert search.fit(X, y, groups=np.arange(60) // 6).best_score_ > 0.5
 
 
 @pytest.mark.slow

@@ -90,5 +90,7 @@ def test_a_name_is_the_same_as_a_number_and_as_text(numbers, data):
 def test_names_that_differ_stay_apart_and_blanks_are_nobody():
     assert find_names(["07", "007", "p1"], np.array(["007", "7", "P1"])).tolist() == [1, -1, -1]
     assert len(set(read_groups(["a", "a", "", " ", "", None], 6))) == 5
+    with pytest.raises(ValueError, match="labels is missing at row 1"):
+        LMNN().fit(X, Y).gallery(X[:2], ["one", ""])
     with pytest.raises(ValueError, match="Answer 1 has no annotator"):
         BLMNN().fit(X, answers=LongAnswers([0, 1], ["one", " "], [0, 1]))

@@ -149,14 +149,15 @@ def test_checked_rows_undo_an_error_that_most_annotators_share(habit):
     X, y = blobs(300)
     seen = y, np.take(habit, y), np.take(habit, y)
     answers = np.column_stack([flip_labels(each, 0.1, random_state=at) for at, each in enumerate(seen)])
-    model = BLMNN("map").fit(X, y, answers=answers, trusted=np.arange(40))
+    model = BLMNN("map").fit(X, y, answers=answers, trusted=np.arange(len(X)) < 40)
     assert np.mean(model.inferred_labels_ != y) < 0.03
 
 
 def test_checking_only_the_suspects_does_not_turn_the_classes_round():
     X, y = blobs(400, 4, 2, separation=2)
     given = flip_labels(y, 0.2, random_state=0)
-    model = BLMNN("map").fit(X, y, answers=given[:, None], trusted=np.flatnonzero(given != y)[:40])
+    checked = np.isin(np.arange(len(X)), np.flatnonzero(given != y)[:40])
+    model = BLMNN("map").fit(X, y, answers=given[:, None], trusted=checked)
     assert np.mean(model.inferred_labels_ == y) > 0.95
 
 
@@ -164,7 +165,8 @@ def test_suspects_that_are_found_right_do_not_clear_the_others():
     X, y = blobs(600, separation=4)
     given = flip_labels(y, 0.2, random_state=0)
     found_right, others = np.split(np.flatnonzero(given != y), [20])
-    assert BLMNN("map").fit(X, given, trusted=found_right).mislabel_proba_[others].mean() > 0.85
+    checked = np.isin(np.arange(len(X)), found_right)
+    assert BLMNN("map").fit(X, given, trusted=checked).mislabel_proba_[others].mean() > 0.85
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])

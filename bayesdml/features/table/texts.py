@@ -33,20 +33,21 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text[:_LONGEST_TEXT]).casefold())
 
 
-def _ngrams(texts: np.ndarray) -> sparse.csr_matrix:
+def _ngrams(texts: np.ndarray) -> sparse.csr_array:
     """Count (n, buckets) each text's hashed runs of up to three characters. Each word is cut up only once."""
     counter = CountVectorizer(analyzer=words_of)
     words = counter.fit_transform([*texts, "x"])[:-1]  # it refuses texts without any word
     hasher = HashingVectorizer(
         analyzer="char_wb", ngram_range=(1, 3), n_features=_BUCKETS, alternate_sign=False, norm=None
     )
-    return words @ hasher.transform(counter.get_feature_names_out())
+    # scikit-learn gives sparse matrices or arrays, as it is configured.
+    return sparse.csr_array(words @ hasher.transform(counter.get_feature_names_out()))
 
 
-def _folded(rows: sparse.csr_matrix) -> sparse.csr_matrix:
+def _folded(rows: sparse.csr_array) -> sparse.csr_array:
     """Add up the buckets with alternating signs, which keeps distances on average."""
     turn, place = np.divmod(np.arange(_BUCKETS), _FOLDED)
-    return rows @ sparse.csr_matrix(((-1.0) ** turn, (np.arange(_BUCKETS), place)))
+    return rows @ sparse.csr_array(((-1.0) ** turn, (np.arange(_BUCKETS), place)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +70,10 @@ class TextCode:
         """
         # Sorted, so that the order of the rows does not matter.
         counts = _ngrams(np.sort(spread_sample(values[values != ""], _JUDGED_TEXTS)))
-        if np.count_nonzero(counts.getnnz(axis=1)) < 2:
+        if np.count_nonzero(counts.sum(axis=1)) < 2:
             return None
         # A rare run weighs as much as an absent one, or the weights would spell out a row's own words.
-        n_texts = np.maximum(counts.getnnz(axis=0), FEWEST_SHARING - 1)
+        n_texts = np.maximum((counts != 0).sum(axis=0), FEWEST_SHARING - 1)
         idf = 1 + np.log((1 + max(counts.shape[0], FEWEST_SHARING)) / (1 + n_texts))
         folded = _folded(normalize(counts @ sparse.diags_array(idf)))
         variances, axes = np.linalg.eigh((folded.T @ folded).toarray())
@@ -99,7 +100,7 @@ class TextCode:
             features[block] = self._weighted(found[block]) @ self.axes
         return features[codes]
 
-    def _weighted(self, texts: np.ndarray) -> sparse.csr_matrix:
+    def _weighted(self, texts: np.ndarray) -> sparse.csr_array:
         if self.words:
             counts = CountVectorizer(analyzer=words_of, vocabulary=self.words).transform(texts)
             return normalize(counts @ sparse.diags_array(self.weights))
