@@ -8,8 +8,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import euclidean_distances
 
+from bayesdml._findings import Finding
 from bayesdml._types import Features
 from bayesdml.features.scaling import Scorer, scaled, snapped
+from bayesdml.features.screening import Relations
 from bayesdml.features.space import Mapped
 from bayesdml.models.base import Likelihood
 from bayesdml.models.likelihoods import Hinge, Softmax
@@ -64,7 +66,7 @@ class Evidence(ABC):
     # Independent observations have a true likelihood, so their posterior needs no calibration by refits.
     is_independent: ClassVar[bool] = False
     # Copies and extreme rows have been dealt with already.
-    is_screened: ClassVar[bool] = False
+    is_screened: bool = False
     # What it is made of, and how many of those a fit needs for its error bars to mean anything.
     noun: ClassVar[str] = "rows"
     fewest: ClassVar[int] = 30
@@ -85,6 +87,12 @@ class Evidence(ABC):
         """Return it for a fit that will predict classes."""
         return self
 
+    def screened(
+        self, rows: np.ndarray, relations: Relations, seed: int
+    ) -> tuple["Evidence", tuple[Finding, ...]]:
+        """Return what is left to learn from, given the working rows (n, D) and how they are related."""
+        return self, ()
+
     @property
     def study(self) -> Study | None:
         return None
@@ -96,7 +104,7 @@ class Evidence(ABC):
 
     @property
     def suits_wide_metrics(self) -> bool:
-        """Whether the softmax's fast path can take it, and so every column of wide rows."""
+        """Whether the fast path should give it every column of wide rows."""
         return True
 
     @property

@@ -22,7 +22,7 @@ CLASS_MEAN_SCALE = 3.0
 POOL_ROWS = 600  # a pass takes time in proportion to this
 _CLASSMATES = 20  # rows of a class that are dealt together, so that with many classes they still meet
 # Rows of known classes repeat each other, so more add time and next to nothing that new rows need.
-_MOST_ROWS = 6000
+MOST_POOLED = 6000
 # Triplets that share an anchor are far from independent, so together they count as this many.
 _ANCHOR_WEIGHT = 5.0
 # Beside a prior mean from the classes they count for less, and no more in all than this many anchors' do.
@@ -206,7 +206,7 @@ def pools_of_classes(classes: Classes, rng: np.random.Generator, weight: float |
     # Each class is spread evenly over the pools, a bundle at a time.
     n_bundles = np.maximum(np.bincount(codes) // _CLASSMATES, 1)[codes]
     turn = (rank % n_bundles + rng.random(codes.max() + 1)[codes]) / n_bundles
-    rows = rows[np.argsort(turn, kind="stable")[:_MOST_ROWS]]
+    rows = rows[np.argsort(turn, kind="stable")[:MOST_POOLED]]
     weight = weight or weight_beside_classes(len(rows))
     units, pools = np.arange(len(classes.labels)) if classes.groups is None else classes.groups, []
     for pool in np.array_split(rows, -(-len(rows) // POOL_ROWS)):

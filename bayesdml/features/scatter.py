@@ -50,9 +50,16 @@ def class_root(
 
 
 def roots(
-    rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, n_general: int | None
+    rows: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    n_general: int | None,
+    shrinkages: Sequence[float] = (_CLASS_SHRINKAGE,),
 ) -> list[np.ndarray]:
-    """Return the roots of the general matrix and of the classes' own, each at the rows' total variance."""
+    """Return the roots of the general matrix, then of the classes' own at each shrinkage.
+
+    Each keeps the rows' total variance.
+    """
     membership = sparse.csr_array((weights, (labels, np.arange(len(rows)))))
     sizes, total = membership.sum(axis=1), weights.sum()
     means = (membership @ rows) / np.maximum(sizes, 1e-300)[:, None]
@@ -70,13 +77,16 @@ def roots(
 
     general = whitening(within[:n_general, :n_general], _GENERAL_SHRINKAGE)
     general = np.pad(general, ((0, len(within) - len(general)), (0, 0)))
-    # Each axis of the whitened class means counts by the share of its variance that lies between them.
-    white = whitening(within, _CLASS_SHRINKAGE)
-    _, spreads, axes = np.linalg.svd(offsets[sizes > 0] @ white, full_matrices=False)
-    special = white @ (axes.T * (spreads / np.sqrt(1 + spreads**2)))
+
+    def special(shrinkage: float) -> np.ndarray:
+        """Each axis of the whitened class means counts by the share of its variance that is between them."""
+        white = whitening(within, shrinkage)
+        _, spreads, axes = np.linalg.svd(offsets[sizes > 0] @ white, full_matrices=False)
+        return white @ (axes.T * (spreads / np.sqrt(1 + spreads**2)))
+
     return [
         root * np.sqrt(variance / max(np.sum(root * (within @ root)) + np.sum((offsets @ root) ** 2), 1e-300))
-        for root in (general, special)
+        for root in (general, *map(special, shrinkages))
     ]
 
 

@@ -278,7 +278,7 @@ def _power(whole: Fit, shares: np.ndarray, variances: list[float]) -> float:
     """
     is_near_mean = "choices" in whole.problem.model.prior.fast_paths
     n_entries, n_trials = packed_size(whole.space.n_dims), np.count_nonzero(whole.problem.triplets.weights)
-    if is_near_mean and whole.labels is None and n_entries > _ENTRIES_TO_FIT_A_MATCH * n_trials:
+    if is_near_mean and whole.judged_pairs is not None and n_entries > _ENTRIES_TO_FIT_A_MATCH * n_trials:
         return -0.5
     if np.ptp(np.log(shares)) < 0.3 or min(variances) <= 0:
         return 1.0

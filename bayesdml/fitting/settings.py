@@ -95,9 +95,11 @@ class Settings(Options):
         has_fast_path = (
             evidence.is_independent and evidence.suits_wide_metrics and "choices" in likelihood.fast_paths
         )
-        prior = self._prior(
-            likelihood, is_for_embeddings or (is_wide and has_fast_path and is_auto(self.prior_mean))
+        is_pooled = likelihood.takes_pools and not evidence.is_independent
+        stays_near_mean = (
+            is_for_embeddings or is_pooled or (is_wide and has_fast_path and is_auto(self.prior_mean))
         )
+        prior = self._prior(likelihood, stays_near_mean)
         prior = prior.for_components(self.n_components) if self.n_components else prior
         model = Model(prior, likelihood, is_angular=kernel.is_angular)
 

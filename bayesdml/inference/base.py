@@ -11,6 +11,7 @@ from bayesdml.inference.choices import ChoicePath
 from bayesdml.inference.hinge import HingePath
 from bayesdml.inference.paths import Path
 from bayesdml.inference.problem import Problem
+from bayesdml.inference.regression_pass import RegressionPass
 from bayesdml.models.model import Model
 from bayesdml.numerics.devices import running_jax
 from bayesdml.posterior.base import PointEstimate, Posterior
@@ -22,7 +23,12 @@ def check_draws(n_draws: int, model: Model, n_dims: int) -> None:
 
 
 # By the name that a prior and a likelihood both declare.
-_PATHS = {None: Path(), "hinge": HingePath(), "choices": ChoicePath()}
+_PATHS = {
+    None: Path(),
+    "hinge": HingePath(),
+    "choices": ChoicePath(),
+    "regression": ChoicePath(RegressionPass),
+}
 
 
 def path_of(model: Model) -> Path:

@@ -5,14 +5,15 @@ A batch maps each of its rows once, so a pass costs O(N D^2 + N b D) for N ancho
 
 import copy
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.special import entr
 
+from bayesdml.models.priors import USUAL_SPREAD
 from bayesdml.numerics import devices
-from bayesdml.numerics.comparisons import CHOSEN, Pools, Trials
+from bayesdml.numerics.comparisons import CHOSEN, Outcomes, Pools, Trials
 from bayesdml.numerics.symmetric import SHORTEST, row_dot
 
 _BATCHES_AT_ONCE = 8  # each returns a (D, D) matrix
@@ -51,6 +52,14 @@ class Batch:
         distances += norms[self.second]
         return distances
 
+    def softmax(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the offered options' shares, in place of the logits, and the log of each line's total."""
+        logits -= _UNOFFERED * (self.roles == 0)
+        logits -= (peaks := logits.max(axis=1))[:, None]
+        shares = np.exp(np.maximum(logits, -60, out=logits), out=logits)  # smaller ones are slow denormals
+        shares /= (totals := shares.sum(axis=1))[:, None]
+        return shares, peaks + np.log(totals, dtype=float)
+
     def crossed(self, slopes: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return, for each row, the sum of the slopes times the second rows of the pairs that it leads."""
         if not self.is_pool:
@@ -64,6 +73,12 @@ class Batch:
         return np.bincount(np.append(self.first, self.second), np.append(*sums), len(self.rows))
 
 
+def drawn_options(shares: np.ndarray, rng: np.random.Generator, count: int) -> list[np.ndarray]:
+    """Draw a position on each line, in proportion to its shares, `count` times."""
+    below = np.cumsum(shares, axis=1)
+    return [(below < rng.random((len(below), 1)) * below[:, -1:]).sum(axis=1) for _ in range(count)]
+
+
 class _Choices(NamedTuple):
     """Each option's probability without lapses. For each trial, the chosen option's probability without and
     with them."""
@@ -74,15 +89,24 @@ class _Choices(NamedTuple):
 
 
 class ChoicePass:
-    def __init__(self, rows: np.ndarray, comparisons: Pools | Trials, is_angular: bool) -> None:
-        self.rows, self.batches, self.is_angular = (
-            rows,
-            [Batch(*each) for each in comparisons.batches()],
-            is_angular,
-        )
+    BATCH: ClassVar[type[Batch]] = Batch
+    THIRD_SITE: ClassVar[str] = "threshold"  # the likelihood's name for the last of the scalars
+    SHARPENING = np.array([2, 0, 0])  # the curvature in the matrix grows as these powers of the scalars
+
+    def __init__(self, rows: np.ndarray, comparisons: Pools | Outcomes | Trials, is_angular: bool) -> None:
+        self.rows, self.is_angular = rows, is_angular
+        self.batches = [self.BATCH(*each) for each in comparisons.batches()]
         self.dtype = np.float32 if is_angular else devices.float_type(rows)
         self.has_threshold = comparisons.are_lone_pairs
         self.total_weight = float(comparisons.weights.sum())
+
+    @property
+    def reads_third(self) -> bool:
+        return self.has_threshold
+
+    @property
+    def first_spread(self) -> float:
+        return USUAL_SPREAD
 
     def _measured(self, batch: Batch, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the batch's rows, at unit length if it is their angles that count, and their distances."""
@@ -98,13 +122,9 @@ class ChoicePass:
         logits = distances * self.dtype(-scalars.scale)
         if self.has_threshold:
             logits = np.column_stack([np.full(len(logits), -scalars.threshold, self.dtype), logits])
-        logits -= _UNOFFERED * (batch.roles == 0)
-        logits -= logits.max(axis=1, keepdims=True)
         chosen = logits[batch.anchors, batch.options].astype(float)
-        shares = np.exp(np.maximum(logits, -60, out=logits), out=logits)  # smaller ones are slow denormals
-        totals = shares.sum(axis=1)
-        shares /= totals[:, None]
-        attentive = np.exp(np.maximum(chosen, -600)) / totals[batch.anchors]
+        shares, log_totals = batch.softmax(logits)
+        attentive = np.exp(np.maximum(chosen - log_totals[batch.anchors], -600))
         proba = (1 - scalars.lapse_rate) * attentive + scalars.lapse_rate * batch.chance
         return _Choices(shares, attentive, proba)
 
@@ -190,8 +210,7 @@ class ChoicePass:
             anchors, best = np.arange(len(shares)), shares.argmax(axis=1)
             weights, top = np.bincount(batch.anchors, attended, len(shares)), shares[anchors, best]
             shares[anchors, best] = 0
-            below = np.cumsum(shares, axis=1)
-            one, other = ((below < rng.random((len(below), 1)) * below[:, -1:]).sum(axis=1) for _ in range(2))
+            one, other = drawn_options(shares, rng, 2)
             first, second = (np.broadcast_to(each, distances.shape) for each in (batch.first, batch.second))
             # The threshold, before the pairs, has no difference.
             at = np.array([best, one, one, other]) - self.has_threshold

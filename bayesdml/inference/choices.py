@@ -23,7 +23,7 @@ from bayesdml.inference.mode import ModeOptions, descend
 from bayesdml.inference.paths import LaplaceOptions, Path
 from bayesdml.inference.problem import Problem
 from bayesdml.models.base import THRESHOLD_LOG_SD, USUAL_THRESHOLD
-from bayesdml.models.likelihoods import ATTENTIVE_ANSWERS, Logistic
+from bayesdml.models.likelihoods import ATTENTIVE_ANSWERS
 from bayesdml.models.model import Model
 from bayesdml.models.priors import SCALE_LOG_SD, SPREAD_LOG_SD, USUAL_SPREAD, NearMean
 from bayesdml.numerics.comparisons import Pools, Trials
@@ -63,20 +63,18 @@ class ModeSearch:
     predictive: np.ndarray | None = None
 
     @classmethod
-    def at_prior_mean(cls, problem: Problem) -> "ModeSearch":
+    def at_prior_mean(cls, problem: Problem, kind: type[ChoicePass] = ChoicePass) -> "ModeSearch":
         prior, likelihood = problem.model.prior, problem.model.likelihood
-        assert isinstance(prior, NearMean) and isinstance(likelihood, Logistic)
+        assert isinstance(prior, NearMean)
         sample, root = problem.rows[:: -(-len(problem.rows) // _SAMPLE)], tapered_factor(problem.prior_mean).T
         root = root @ np.linalg.eigh(root.T @ (sample.T @ sample) @ root)[1]
-        lapse_rate = (
-            _FIRST_LAPSE_RATE if likelihood.lapse_rate is None else max(likelihood.lapse_rate, 1e-300)
-        )
+        fixed_rate = likelihood.get_params().get("lapse_rate", 0.0)
+        lapse_rate = _FIRST_LAPSE_RATE if fixed_rate is None else max(fixed_rate, 1e-300)
         scalars = np.array([np.log(prior.scale or 1), logit(lapse_rate), np.log(USUAL_THRESHOLD)])
-        choices = ChoicePass(problem.rows, problem.trials, problem.model.is_angular)
-        is_free = np.array([prior.scale is None, likelihood.lapse_rate is None, choices.has_threshold])
-        return cls(
-            problem, choices, sample, root, 0 * root, scalars, is_free, prior.spread or USUAL_SPREAD, Report()
-        )
+        choices = kind(problem.rows, problem.trials, problem.model.is_angular)
+        is_free = np.array([prior.scale is None, fixed_rate is None, choices.reads_third])
+        spread = prior.spread or choices.first_spread
+        return cls(problem, choices, sample, root, 0 * root, scalars, is_free, spread, Report())
 
     @property
     def _turn(self) -> np.ndarray:
@@ -180,13 +178,13 @@ class ModeSearch:
             loss, of_matrix, of_scalars = self.choices.loss(root @ root.T, now)
             half = axes.T @ (of_matrix.astype(dtype) @ root)
             # A larger scale narrows the posterior, which the evidence charges for.
-            narrowing = leverages * np.exp(2 * (scalars[0] - first[0]))
+            narrowing = leverages * np.exp(self.choices.SHARPENING @ (scalars - first))
             energy, pulls = _scalar_priors(scalars)
             energy += (
                 thinning * np.log1p(narrowing).sum() / 2 + precision * np.sum(deviation**2, dtype=float) / 2
             )
             pulls += of_scalars * _stretches(now)
-            pulls[0] += self._n_effective(narrowing)
+            pulls += self.choices.SHARPENING * self._n_effective(narrowing) / 2
             of_entries = packing.pack(steps * (half + half.T + precision * deviation))
             return loss + energy, np.append(scalar_steps * pulls, of_entries)
 
@@ -222,7 +220,8 @@ class ModeSearch:
     def point(self) -> PointEstimate:
         scalars, unit = self._predicting, self._unit
         sites = {"spread": self.spread, "scale": np.exp(self.scalars[0])}
-        sites |= {name: getattr(scalars, name) for name in compress(Scalars._fields[1:], self.is_free[1:])}
+        others = {"lapse_rate": scalars.lapse_rate, self.choices.THIRD_SITE: scalars.threshold}
+        sites |= dict(compress(others.items(), self.is_free[1:]))
         if self._has_temperature:
             sites["temperature"] = (1 if self.choices.is_angular else unit) / scalars.scale
         held = {name: np.full((1, 1), value) for name, value in sites.items()}
@@ -271,8 +270,11 @@ _ROUGHER = 10  # two refits differ by far more than that leaves undone
 
 
 class ChoicePath(Path):
+    def __init__(self, kind: type[ChoicePass] = ChoicePass) -> None:
+        self.kind = kind
+
     def mode(self, problem: Problem, options: ModeOptions = ModeOptions()) -> PointEstimate:  # noqa: B008
-        return _settled(problem, options).point()
+        return _settled(problem, self.kind, options).point()
 
     def unused_options(self, runs_chains: bool) -> tuple[str, ...]:
         return "smoothing", "max_dense_dims", "correct"
@@ -281,11 +283,11 @@ class ChoicePath(Path):
         """It takes a few (D, D) matrices, whatever the options."""
 
     def laplace(self, problem: Problem, options: LaplaceOptions, key: Key) -> Posterior:
-        return _settled(problem, options.mode).gaussian()
+        return _settled(problem, self.kind, options.mode).gaussian()
 
 
-def _settled(problem: Problem, options: ModeOptions) -> ModeSearch:
-    search, prior, choices = ModeSearch.at_prior_mean(problem), problem.model.prior, problem.trials
+def _settled(problem: Problem, kind: type[ChoicePass], options: ModeOptions) -> ModeSearch:
+    search, prior, choices = ModeSearch.at_prior_mean(problem, kind), problem.model.prior, problem.trials
     assert isinstance(prior, NearMean)
     if is_refit := prior.spread is not None:
         options = options._replace(tol=_ROUGHER * options.tol)

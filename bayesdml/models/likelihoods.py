@@ -10,12 +10,21 @@ from scipy.special import log_expit
 from bayesdml._checks import check_number
 from bayesdml._findings import UnavailableError
 from bayesdml._types import Array
-from bayesdml.models.base import Likelihood, Sites, TwoWay, near_and_far, sample_threshold
+from bayesdml.models.base import (
+    THRESHOLD_LOG_SD,
+    USUAL_THRESHOLD,
+    Likelihood,
+    Sites,
+    TwoWay,
+    near_and_far,
+    sample_threshold,
+)
 from bayesdml.models.people import with_odds
-from bayesdml.numerics.comparisons import CHOSEN, Pools, Trials
+from bayesdml.numerics.comparisons import CHOSEN, Outcomes, Pools, Trials
 
 # The lapse rate is Beta(1, 9): a tenth on average, and under 30% nineteen times in twenty.
 ATTENTIVE_ANSWERS = 9.0
+TARGET_FREEDOM = 4.0  # the usual choice for robust regression: a target's pull falls beyond two scales
 
 
 def margin(near: Array, far: Array) -> Array:
@@ -161,6 +170,28 @@ class Softmax(Logistic):
             lapse, count = self.lapses(None), jnp.maximum(is_offered.sum(axis=2, keepdims=True), 1)
             logs = jnp.log(lapse / count + (1 - lapse) * jnp.exp(logs))
         return jnp.where(is_chosen, logs, 0).sum(axis=2) / jnp.maximum(is_chosen.sum(axis=2), 1)
+
+
+class KernelRegression(Likelihood):
+    """A row's target has a Student's t around the mean of the others', weighted by softmax(-distances).
+
+    That mean is the Nadaraya-Watson estimate. The "precision" is learned, in units of the targets' variance.
+    """
+
+    site, takes_pools = "target", True
+    FAST_PATHS = ("regression",)
+
+    def of_pools(self, distances: Array, outcomes: Outcomes) -> Array:
+        """Return each row's log likelihood (p, a), from (p, a, a)."""
+        import jax
+        import numpyro
+        import numpyro.distributions as dist
+
+        # A threshold's prior suits it too: 19 times in 20 the scale is then between 0.13 and 2.5.
+        precision = numpyro.sample("precision", dist.LogNormal(np.log(USUAL_THRESHOLD), THRESHOLD_LOG_SD))
+        shares = jax.nn.softmax(jax.numpy.where(outcomes.is_neighbour, -distances, -1e30))
+        expected = (shares * outcomes.values[:, None]).sum(axis=2)
+        return dist.StudentT(TARGET_FREEDOM, expected, precision**-0.5).log_prob(outcomes.values)
 
 
 def drawn(sites: Sites, name: str) -> np.ndarray:

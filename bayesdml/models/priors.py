@@ -88,7 +88,7 @@ class NearMean(Prior):
     """
 
     settings_read, raw_sites = ("prior_mean",), ("deviation",)
-    FAST_PATHS = ("choices",)
+    FAST_PATHS = ("choices", "regression")
 
     def __init__(self, spread: float | None = None, scale: float | None = None) -> None:
         self.spread, self.scale = spread, scale

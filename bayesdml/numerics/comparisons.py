@@ -1,4 +1,4 @@
-"""The layouts in which evidence reaches a model: triplets, pools and trials, and sums over pairs of rows."""
+"""The layouts in which evidence reaches a model: triplets, pools, outcomes and trials."""
 
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -182,11 +182,7 @@ class Pools(NamedTuple):
         return self
 
     def log_likelihood(self, metric: Metric, rows: Array, likelihood: Any) -> Array:
-        mapped = rows @ as_matrix(metric)
-        norms, dots = (mapped * rows).sum(axis=1), mapped[self.anchors] @ rows[self.options].mT
-        return likelihood.of_pools(
-            norms[self.anchors][:, :, None] + norms[self.options][:, None] - 2 * dots, self
-        )
+        return likelihood.of_pools(_in_pools(metric, rows, self.anchors, self.options), self)
 
     def batches(self) -> Iterator[tuple[np.ndarray, ...]]:
         """Yield each pool's anchors (a, 1), options (b,), roles (a, b) and weights (a,), without padding."""
@@ -199,6 +195,65 @@ class Pools(NamedTuple):
         """Held-out anchors choose among held-out options, which the others are not offered."""
         is_held = held_out(np.arange(n_rows), share, rng)
         return self.among(~is_held), self.among(is_held)
+
+
+class Outcomes(NamedTuple):
+    """Pools of rows with a number each. A row's neighbours are those of its pool in other units.
+
+    Attributes
+    ----------
+    anchors : (p, a) row positions
+    units : (p, a), a number that related rows share
+    values : (p, a), standardised
+    weights : (p, a); a row of weight 0 is padding, and nobody's neighbour
+    """
+
+    anchors: np.ndarray
+    units: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+
+    def take(self, chosen: np.ndarray | slice) -> "Outcomes":
+        return Outcomes(*(part[chosen] for part in self))
+
+    @property
+    def is_pooled(self) -> bool:
+        return True
+
+    @property
+    def are_lone_pairs(self) -> bool:
+        return False
+
+    @property
+    def share_rows(self) -> bool:
+        return True
+
+    @property
+    def is_neighbour(self) -> np.ndarray:
+        """A mask (..., a, a)."""
+        return (self.units[..., None] != self.units[..., None, :]) & (self.weights[..., None, :] > 0)
+
+    def pairs_at(self, flat: np.ndarray) -> np.ndarray:
+        return np.column_stack([self.anchors.flat[flat], np.roll(self.anchors, 1, axis=1).flat[flat]])
+
+    def as_observed(self, on_pairs: bool, xp: ModuleType = np) -> "Outcomes":
+        return self
+
+    def log_likelihood(self, metric: Metric, rows: Array, likelihood: Any) -> Array:
+        return likelihood.of_pools(_in_pools(metric, rows, self.anchors, self.anchors), self)
+
+    def batches(self) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield what `Pools` does, and the values (a,)."""
+        for at, weights in enumerate(self.weights):
+            pool = Outcomes(*(part[at, weights > 0] for part in self))
+            yield pool.anchors[:, None], pool.anchors, pool.is_neighbour, pool.weights, pool.values
+
+
+def _in_pools(metric: Metric, rows: Array, anchors: Array, options: Array) -> Array:
+    """Return the squared distances (p, a, b)."""
+    mapped = rows @ as_matrix(metric)
+    norms, dots = (mapped * rows).sum(axis=1), mapped[anchors] @ rows[options].mT
+    return norms[anchors][:, :, None] + norms[options][:, None] - 2 * dots
 
 
 PERSON = "person"  # the covariate that numbers who gave each answer
