@@ -50,6 +50,8 @@ def test_an_array_is_checked_also_by_a_saved_model_which_keeps_no_cell(tmp_path)
         for rows in (X * [1, 0.01, 1], X[:1] + np.array([0, 1000, 0])):
             with pytest.warns(UserWarning, match="column '1' lie far outside"):
                 each.transform(rows)
+        with pytest.raises(ValueError, match="column '1' lie far outside"):
+            each.transform(X * [1, 1000, 1])
     with pytest.raises(ValueError, match="pairs: the values"):
         model.pair_distance(np.stack([X, 1000 * X], axis=1))
     with np.load(tmp_path / "model.npz") as arrays:

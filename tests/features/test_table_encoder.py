@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import sklearn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -303,6 +304,24 @@ def test_times_that_lose_their_zone_are_read_in_the_fits(zone, form):
     elsewhere = zoned.assign(signup=zoned.signup.dt.tz_convert("Asia/Tokyo"))
     for same in (clocks, clocks.astype(str), zoned.astype(str), elsewhere):
         np.testing.assert_allclose(encoded(encoder, same)[0], encoded(encoder, zoned)[0], atol=1e-6)
+
+
+def test_an_offset_in_text_is_kept_by_a_saved_model(tmp_path):
+    clocks = pd.DataFrame(
+        {"signup": FRAME.signup + pd.Timedelta(hours=9), "x": LABELS + RNG.random(N) * 2}
+    ).astype(str)
+    zoned = clocks.assign(signup=clocks.signup + "-03:30")
+    LMNN().fit(zoned, LABELS).save(tmp_path / "model.npz")
+    model = load(tmp_path / "model.npz")
+    np.testing.assert_array_equal(model.encode(clocks), model.encode(zoned))
+
+
+def test_text_is_read_whichever_sparse_interface_scikit_learn_has():
+    if "sparse_interface" not in sklearn.get_config():
+        pytest.skip("This scikit-learn has one.")
+    with sklearn.config_context(sparse_interface="sparray"):
+        found = features(FRAME)
+    np.testing.assert_allclose(found, features(FRAME), atol=1e-6)
 
 
 def test_names_are_text_among_matches_or_many_small_classes():

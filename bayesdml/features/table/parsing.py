@@ -215,7 +215,7 @@ def _offset(parts: dict[str, str]) -> str:
 
 def to_utc(times: np.ndarray, zone: str | None) -> np.ndarray:
     """Convert the times on a zone's clocks. One that they show twice, or skip, is taken for winter time."""
-    if zone is None:
+    if not zone:
         return times
     clocks = datetime.datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
     local = pd.DatetimeIndex(times).tz_localize(clocks, np.zeros(len(times), bool), pd.Timedelta(hours=1))

@@ -107,6 +107,7 @@ _NOTATION = Record(
     unit=Maybe(Plain(str)),
     order=Maybe(Plain(str)),
     length=Maybe(Plain(int)),
+    zone=Maybe(Plain(str)),
 )
 _COLUMN = Record(
     Column,
@@ -126,7 +127,13 @@ COLUMNS = _Columns(
         Record(TableEncoder, columns=Items(_COLUMN), may_hold_rare_values=Plain(bool).otherwise(True))
     ),
     ranges=Maybe(
-        Record(Ranges, centre=floats("numbers"), width=floats("numbers"), tiny=floats("numbers"))
+        Record(
+            Ranges,
+            centre=floats("numbers"),
+            width=floats("numbers"),
+            tiny=floats("numbers"),
+            limits=Maybe(floats("2", "numbers")),
+        )
     ).otherwise(None),
 )
 
