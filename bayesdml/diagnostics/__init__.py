@@ -15,6 +15,7 @@ _HOMES = {
     "plot_distances": "diagnostics.plots",
     "plot_learning_curve": "diagnostics.plots",
     "plot_metric": "diagnostics.plots",
+    "plot_relevance": "diagnostics.plots",
 }
 __all__ = [
     "check_coverage",
@@ -27,6 +28,7 @@ __all__ = [
     "plot_items",
     "plot_learning_curve",
     "plot_metric",
+    "plot_relevance",
 ]
 __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 
@@ -38,5 +40,6 @@ if TYPE_CHECKING:
         plot_distances,
         plot_learning_curve,
         plot_metric,
+        plot_relevance,
     )
     from bayesdml.diagnostics.study_plots import plot_answers, plot_items

@@ -1,21 +1,22 @@
 """A fit as ArviZ data: an InferenceData on ArviZ 0.23, and a DataTree on 1.x."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from bayesdml import __version__
 from bayesdml._checks import check_memory
-from bayesdml._findings import Finding, announce
 from bayesdml._types import Features
 from bayesdml.fitting.result import Fit
 from bayesdml.inference.base import path_of
-from bayesdml.numerics.symmetric import quadratic_form, unpack
-from bayesdml.posterior.base import Draws
-from bayesdml.queries.answers import DRAWS, first_chances, has_answers, observations, under_draws
-from bayesdml.queries.distances import Predictive, under_each
+from bayesdml.numerics.symmetric import unpack
+from bayesdml.posterior.base import Draws, FactorDraws, Posterior
+from bayesdml.posterior.metrics import DRAWS, RootSpread
+from bayesdml.queries.answers import first_chances, has_answers, observations, under_draws
+from bayesdml.queries.distances import Predictive
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -23,11 +24,8 @@ if TYPE_CHECKING:
 Group = dict[str, np.ndarray]
 _PRIOR_DRAWS = 1000  # enough for a plot, which is what they are for
 _OF_ANSWERS = {"answer": ["judgement"], "weight": ["judgement"]}
-_OVERWEIGHT = Finding(
-    "warning",
-    "With a triplet_weight above 1, arviz.loo takes only a part of each answer out of the fit, and flatters "
-    "it. Compare such fits by score, on held-out judgements.",
-)
+# ArviZ 1.x cannot smooth the weights of an answer that is as likely under every draw, as between equal items.
+_JITTER = 1e-10
 
 
 class Request(NamedTuple):
@@ -36,65 +34,63 @@ class Request(NamedTuple):
     pairs: tuple[Features, Features] | None
     matrix: bool
     pointwise: bool
+    is_raw: bool
     feature_names: np.ndarray | None
 
 
 def to_arviz(fit: Fit, request: Request) -> "DataTree":
-    """Return the posterior and what goes with it. Distances have the mean and spread of `predict_distance`.
-
-    Markov chains keep their order and are rescaled pair by pair, which changes neither R-hat nor ESS. Any
-    other posterior gives one chain of independent draws, for which ArviZ leaves R-hat undefined.
-    """
+    """Markov chains keep their order. Any other posterior gives one chain of independent draws."""
     rng, own = np.random.default_rng(fit.seed), fit.posterior
+    shown = own if request.is_raw else fit.reported
     chains, pointwise = own.chains(), request.pointwise and has_answers(fit)
-    # Calibration's Gaussian is in step with nothing else, so it is the source only if nothing else is drawn.
-    source, draws = Predictive(fit), None
-    if chains is not None or own.hyperparameters or pointwise:
-        draws = own.as_draws(DRAWS, rng)
-        source = source.under(draws)
-    elif request.matrix:
-        check_memory("The matrix's draws", DRAWS * source.posterior.mean.size, "Use posterior_.sample")
-        draws = source.posterior.as_draws(DRAWS, rng)
-    # What the user's own code did with the prior cannot be seen from here.
-    prior = (
-        path_of(fit.problem.model).prior(fit.problem, _PRIOR_DRAWS, fit.seed)
-        if fit.settings.is_built_in
-        else None
-    )
-    groups: dict[str, Group] = {
-        "posterior": dict((draws and draws.hyperparameters) or {}),
-        "prior": dict((prior and prior.hyperparameters) or {}),
-    }
-    dims, coords = _labels(fit, request)
-    if taken := groups["posterior"].keys() & dims.keys() & {"distance", "matrix"}:
-        raise ValueError(f"Your model has a site named {min(taken)!r}, as this export would too. Rename it.")
-
-    if request.pairs is not None:
-        n_draws = DRAWS if draws is None else math.prod(draws.shape)
-        check_memory("The distances' draws", n_draws * request.pairs[0].shape[0], "Pass fewer pairs")
-        a = np.concatenate([block for _, block in fit.space.differences(*request.pairs)])
-        groups["posterior"]["distance"] = _as_predicted(
-            Predictive(fit), a, _deviations(source, draws, a, rng)
+    if isinstance(shown, RootSpread) and not pointwise:  # too many numbers to hold at once
+        draws, sites = None, _sites_of(own, rng)
+        shape = next(iter(sites.values())).shape[:2] if sites else chains.shape if chains else (1, DRAWS)
+        roots = (
+            map(shown.roots_at, shown.normals_of(chains, rng))
+            if chains
+            else shown.roots(math.prod(shape), rng)
         )
-        if prior is not None:
-            unfitted = source.under(prior)
-            centre = quadratic_form(unfitted.uncertain_part(a), prior.mean)
-            own_draws = prior if isinstance(prior, Draws) else None
-            groups["prior"]["distance"] = np.maximum(centre + _deviations(unfitted, own_draws, a, rng), 0)
-    if request.matrix:
-        assert draws is not None
-        groups["posterior"]["matrix"] = _matrices(draws, fit.space.projection)
+        parts: Iterable[Draws] = (
+            FactorDraws(factors=each[None], isotropy=np.zeros((1, len(each)))) for each in roots
+        )
+    else:
+        draws = shown.as_draws(DRAWS, rng)
+        parts, sites, shape = [draws], dict(draws.hyperparameters or {}), draws.shape
+    dims, coords = _labels(fit, request)
+    if taken := sites.keys() & dims.keys() & {"distance", "matrix"}:
+        raise ValueError(f"Your model has a site named {min(taken)!r}, as this export would too. Rename it.")
+    # The backend's own draws are of the whole matrix, whatever `n_components` leaves out.
+    predictive = Predictive(replace(fit, kept=None) if request.is_raw else fit)
+    groups = {"posterior": sites | _variables(predictive, request, parts, shape)}
     if not groups["posterior"]:
         raise ValueError("This model has no hyperparameters to export. Pass pairs A and B, or matrix=True.")
+    # What the user's own code did with the prior cannot be seen from here.
+    has_prior = shown is own and fit.settings.is_built_in
+    unfitted = path_of(fit.problem.model).prior(fit.problem, _PRIOR_DRAWS, fit.seed) if has_prior else None
+    if prior := None if unfitted is None else unfitted.as_draws(_PRIOR_DRAWS, rng):
+        distances = _variables(predictive, request._replace(matrix=False), [prior], prior.shape)
+        groups["prior"] = (prior.hyperparameters or {}) | distances
     if chains is not None:
         groups["sample_stats"] = {name: np.array(value) for name, value in own.report.sample_stats.items()}
-
-    data = from_groups({name: group for name, group in groups.items() if group}, dims, coords)
+    notes = {"spread": _description(fit, shown is own)}
+    if shown is not own:
+        notes["prior"] = "Absent, as these draws are not its update. spread='backend' has it."
+    answers: dict[str, Group] = {}
     if pointwise:
         assert draws is not None
-        announce([_OVERWEIGHT] * (fit.settings.power > 1))
-        answers = _answers(fit, draws, None if prior is None else prior.as_draws(_PRIOR_DRAWS, rng), rng)
-        # Built apart, since ArviZ gives a name the same dimensions in every group, the user's sites included.
+        answers = _answers(fit, predictive.uncertain_part(fit.problem.rows), draws, prior, rng)
+        is_whole = (observations(fit)[0].weights == 1).all()
+        if chains is not None and fit.settings.power == 1 and is_whole:
+            answers["log_likelihood"] = {"answer": _log_likelihood(fit, chains, rng)}
+            groups["log_prior"] = _log_priors(fit, chains)
+        else:
+            notes["log_likelihood"] = (
+                "Absent, as arviz.loo needs Markov chains, and answers that each count once. Compare such "
+                "fits by score, on held-out judgements."
+            )
+    data = from_groups({name: group for name, group in groups.items() if group}, dims, coords)
+    if answers:  # built apart, since ArviZ gives a name the same dimensions in every group
         others = from_groups(answers, _OF_ANSWERS)
         data.extend(others) if hasattr(data, "extend") else data.update(others.children)
     data["posterior"].attrs.update(
@@ -102,16 +98,55 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
         inference_library_version=__version__,
         model=str(fit.problem.model),
         draws="independent; R-hat and ESS say nothing about the fit" if chains is None else "Markov chains",
-        calibrated=int(fit.calibrated is not None),  # netCDF has no booleans
+        calibrated=int(_is_calibrated(fit, shown is own)),  # netCDF has no booleans
+        **notes,
     )
     return data
+
+
+def _is_calibrated(fit: Fit, is_own: bool) -> bool:
+    return not is_own and fit.settled().calibrated is not None
+
+
+def _description(fit: Fit, is_own: bool) -> str:
+    if _is_calibrated(fit, is_own):
+        return "How the metric varies between training sets, calibrated by refits."
+    return (
+        "The backend's own posterior." if is_own else "The backend's posterior, with each draw made a metric."
+    )
+
+
+def _sites_of(posterior: Posterior, rng: np.random.Generator) -> Group:
+    """Return the hyperparameters' draws, where one that is held has the same value in each."""
+    if isinstance(posterior, Draws):
+        return dict(posterior.as_draws(DRAWS, rng).hyperparameters or {})
+    return {name: np.repeat(site, DRAWS, axis=1) for name, site in (posterior.hyperparameters or {}).items()}
+
+
+def _variables(
+    predictive: Predictive, request: Request, parts: Iterable[Draws], shape: tuple[int, ...]
+) -> Group:
+    """Return the distances and matrices that are asked for, from draws that come in parts."""
+    makers: dict[str, Callable[[Draws], np.ndarray]] = {}
+    if request.pairs is not None:
+        check_memory("The distances' draws", math.prod(shape) * request.pairs[0].shape[0], "Pass fewer pairs")
+        pairs = [each for _, each in predictive.between(*request.pairs)]
+        makers["distance"] = lambda draws: np.hstack([each.drawn(draws.lengths) for each in pairs])
+    if request.matrix:
+        axes = predictive.uncertain_part(predictive.space.projection.T)
+        check_memory(
+            "The matrix's draws", math.prod(shape) * len(axes) ** 2, "Take fewer from posterior_.sample"
+        )
+        makers["matrix"] = lambda draws: axes @ unpack(draws.packed.reshape(len(draws.mass), -1)) @ axes.T
+    found = [[make(draws) for make in makers.values()] for draws in parts] if makers else []
+    stacked = (np.concatenate(each) for each in zip(*found, strict=True))
+    return {name: each.reshape(*shape, *each.shape[1:]) for name, each in zip(makers, stacked, strict=True)}
 
 
 def _labels(fit: Fit, request: Request) -> tuple[dict[str, list[str]], dict[str, list]]:
     """Return the dimensions of those variables that are our own, and their coordinates."""
     dims = {"distance": ["pair"]} if request.pairs is not None else {}
     dims |= {"matrix": ["feature", "other_feature"]} if request.matrix else {}
-    dims |= {"relevance": ["feature"]} if fit.problem.model.prior.weighs_columns else {}
     names = request.feature_names
     coords = {} if names is None else {"feature": list(names), "other_feature": list(names)}
     if fit.study is not None and fit.study.people is not None:
@@ -120,32 +155,9 @@ def _labels(fit: Fit, request: Request) -> tuple[dict[str, list[str]], dict[str,
     return dims, coords
 
 
-def _deviations(
-    source: Predictive, draws: Draws | None, a: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Return the distances' deviations (chain, draw, pair) from their mean, under these draws or new ones."""
-    a = source.uncertain_part(a)
-    if draws is None:
-        return np.concatenate([under_each(matrices, a) for _, matrices in source.deviations(DRAWS, rng)])[
-            None
-        ]
-    return draws.deviations(a).T.reshape(*draws.shape, -1)
-
-
-def _as_predicted(predictive: Predictive, a: np.ndarray, deviations: np.ndarray) -> np.ndarray:
-    deviations -= deviations.mean(axis=(0, 1))
-    deviations *= predictive.std(a) / np.maximum(np.sqrt(np.mean(deviations**2, axis=(0, 1))), 1e-150)
-    return np.maximum(predictive.centre(a) + deviations, 0)
-
-
-def _matrices(draws: Draws, projection: np.ndarray) -> np.ndarray:
-    n_numbers = math.prod(draws.shape) * projection.shape[1] ** 2
-    check_memory("The matrix's draws", n_numbers, "Take fewer from posterior_.sample")
-    axes = projection[: len(draws.mean)]
-    return axes.T @ unpack(draws.packed) @ axes
-
-
-def _answers(fit: Fit, posterior: Draws, prior: Draws | None, rng: np.random.Generator) -> dict[str, Group]:
+def _answers(
+    fit: Fit, rows: np.ndarray, posterior: Draws, prior: Draws | None, rng: np.random.Generator
+) -> dict[str, Group]:
     """A two-way answer is 1 if it names the option that comes first in X, or calls a pair similar.
 
     A rating is its level. A ranking's answer is its first pick, and its log likelihood that of all of them.
@@ -161,18 +173,33 @@ def _answers(fit: Fit, posterior: Draws, prior: Draws | None, rng: np.random.Gen
     for name, draws in (("posterior", posterior), ("prior", prior)):
         if draws is None:
             continue
-        shape = (*draws.shape, len(at))
-        simulated, own = np.empty(shape, possible.dtype), np.empty(shape if draws is posterior else 0)
-        for block, part in under_draws(draws, fit.problem.rows, trials):
+        simulated = np.empty((*draws.shape, len(at)), possible.dtype)
+        for block, part in under_draws(draws, rows, trials):
             below = first_chances(likelihood, *part)[:-1].cumsum(axis=0)[..., at]
             simulated.reshape(-1, len(at))[block] = possible[
                 (below < rng.random(below.shape[1:])).sum(axis=0)
             ]
-            if draws is posterior:
-                own.reshape(-1, len(at))[block] = (likelihood.under_draws(*part) * trials.weights)[:, at]
         groups[f"{name}_predictive"] = {"answer": simulated}
-        groups |= {"log_likelihood": {"answer": own}} if draws is posterior else {}
     return groups
+
+
+def _log_likelihood(fit: Fit, chains: Draws, rng: np.random.Generator) -> np.ndarray:
+    (trials, at), likelihood = observations(fit), fit.problem.model.likelihood
+    values = np.empty((len(chains.mass), len(at)))
+    for block, part in under_draws(chains, fit.problem.rows, trials):
+        values[block] = likelihood.under_draws(*part)[:, at]
+    is_constant = np.ptp(values, axis=0) < _JITTER
+    values[:, is_constant] += _JITTER * rng.standard_normal((len(values), is_constant.sum()))
+    return values.reshape(*chains.shape, -1)
+
+
+def _log_priors(fit: Fit, chains: Draws) -> Group:
+    from bayesdml.inference.latent import log_priors  # it loads NumPyro
+
+    try:
+        return log_priors(fit.problem, chains)
+    except ValueError:  # a model file does not hold the user's function
+        return {}
 
 
 def from_groups(groups: dict[str, Group], dims: dict | None = None, coords: dict | None = None) -> "DataTree":

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 import pandas as pd
+from scipy.stats import mode
 
 from bayesdml._types import Features
 from bayesdml.diagnostics.verdict import check_answers, judge
-from bayesdml.evaluation import knn_accuracy
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.fitting import stages
@@ -24,6 +24,7 @@ from bayesdml.numerics import neighbours, splits
 from bayesdml.numerics.comparisons import Trials
 from bayesdml.queries.answers import log_chances
 from bayesdml.queries.distances import DistanceDistribution, Predictive
+from bayesdml.queries.search import Search
 
 
 @contextmanager
@@ -52,17 +53,19 @@ def stopwatch() -> Iterator[dict[str, float]]:
 
 
 _VOTERS = 3  # as in the BLMNN paper
+_SOFT_VOTERS, _VOTE_DRAWS = 10, 200  # three would give probabilities in steps of a third
 _SUREST = 1e-3  # a few thousand draws cannot tell a smaller probability from 0
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """What to fit on, the rows whose distances are compared, and the held-out figures of a fit."""
+    """What to fit on, the rows whose distances are compared, and a fit's figures on each held-out case."""
 
     X: Features
     evidence: Evidence
     queries: Features
-    score: Callable[[Fit], dict[str, float]]
+    score: Callable[[Fit], dict[str, np.ndarray]]
+    weights: np.ndarray
     groups: np.ndarray | None = None
 
     def pairs(
@@ -99,30 +102,39 @@ def split_labels(
     scored = held_out & (codes >= 0)
     training, tests, truth = X[~held_out], X[scored], codes[scored]
 
-    def score(fit: Fit) -> dict[str, float]:
+    def score(fit: Fit) -> dict[str, np.ndarray]:
         assert fit.labels is not None and fit.labels.verdicts is not None and fit.rows is not None
-        predictive, queries = Predictive(fit), fit.space.embed(tests)
-        votes = predictive.mapped(fit.rows), fit.labels.verdicts.inferred, predictive.mapped(queries)
-        return {"accuracy": knn_accuracy(*votes, truth, _VOTERS)}
+        search, queries = Search(Predictive(fit), fit.rows, fit.seed), fit.space.embed(tests)
+        inferred, n_classes = fit.labels.verdicts.inferred, len(fit.labels.classes)
+        k = min(_SOFT_VOTERS, len(inferred))
+        nearest = search.nearest(queries, k)[1]
+        chances, candidates = np.ones(nearest.shape), nearest
+        if fit.posterior.has_spread:
+            chances, candidates = search.membership(queries, k, min(3 * k, len(inferred)), _VOTE_DRAWS)
+        # One more vote is shared among the classes, so that none is ruled out.
+        proba = ((chances * (inferred[candidates] == truth[:, None])).sum(axis=1) + 1 / n_classes) / (k + 1)
+        return {
+            "accuracy": mode(inferred[nearest[:, :_VOTERS]], axis=1).mode == truth,
+            "log_loss": -np.log(proba),
+        }
 
     kept = None if groups is None else np.unique(groups[~held_out], return_inverse=True)[1]
-    return Split(training, evidence.subset(np.flatnonzero(~held_out)), tests, score, kept)
+    return Split(
+        training, evidence.subset(np.flatnonzero(~held_out)), tests, score, np.ones(len(truth)), kept
+    )
 
 
 def split_judgements(X: Features, evidence: Judgements, share: float, rng: np.random.Generator) -> Split:
-    order = rng.permutation(np.flatnonzero(evidence.trials.weights))
-    count = round(share * len(order))
-    if not 0 < count < len(order):
+    evidence = evidence.take(np.flatnonzero(evidence.trials.weights))
+    is_held = splits.held_out(np.arange(evidence.count), share, rng)
+    if is_held.all() or not is_held.any():
         raise ValueError(
-            f"test_size={share} leaves none of the {len(order)} judgements on one side; change it."
+            f"test_size={share} leaves none of the {len(is_held)} judgements on one side; change it."
         )
-    tests = evidence.trials.take(order[:count])
+    tests = evidence.trials.take(is_held)
 
-    def score(fit: Fit) -> dict[str, float]:
-        figures = _scores(fit, fit.space.embed(X), tests)
-        return {name: float(np.average(values, weights=tests.weights)) for name, values in figures.items()}
-
-    return Split(X, evidence.take(np.sort(order[count:])), X, score)
+    training = evidence.take(np.flatnonzero(~is_held))
+    return Split(X, training, X, lambda fit: _scores(fit, fit.space.embed(X), tests), tests.weights)
 
 
 def _scores(fit: Fit, rows: np.ndarray, trials: Trials) -> dict[str, np.ndarray]:
@@ -140,15 +152,13 @@ def _scores(fit: Fit, rows: np.ndarray, trials: Trials) -> dict[str, np.ndarray]
 
 def _chances_of_order(fit: Fit, rows: np.ndarray, trials: Trials) -> np.ndarray:
     """Return the probability (t,) that the distances are in the order of each answer."""
-    predictive = Predictive(fit)
-    if trials.pairs.shape[1] == 1:  # the hinge learns no threshold to call a pair by
+    if trials.are_lone_pairs:  # the hinge learns no threshold to call a pair by
         return np.full(len(trials.weights), np.nan)
-    everyone, chosen = np.arange(len(trials.weights)), trials.answers[:, 0]
-    a, b = (np.subtract(*rows[trials.pairs[everyone, at].T]) for at in (chosen, 1 - chosen))
-    lead = predictive.centre(b) - predictive.centre(a)
-    if not fit.posterior.has_spread:
-        return np.clip(np.heaviside(lead, 0.5), _SUREST, 1 - _SUREST)
-    closer = fit.posterior.prob_below(predictive.uncertain_part(a), predictive.uncertain_part(b), lead)
+    predictive, everyone, chosen = Predictive(fit), np.arange(len(trials.weights)), trials.answers[:, 0]
+    sides = (rows[trials.pairs[everyone, at].T] for at in (chosen, 1 - chosen))
+    closer = predictive.prob_below(
+        *(predictive.pairs(first - second, second.view) for first, second in sides)
+    )
     return np.clip(closer, _SUREST, 1 - _SUREST)
 
 
@@ -157,7 +167,7 @@ Record = dict[str, float | str | bool]
 _FIGURES = ["r_hat", "ess", "divergences", "pareto_k"]
 _COLUMNS = [
     *("seconds", "accuracy", "mean_error", "width_ratio", *_FIGURES, "problems"),
-    *("compile_seconds", "run_seconds", "ess_per_second", "log_loss", "model", "other_model"),
+    *("compile_seconds", "run_seconds", "ess_per_second", "log_loss", "log_loss_se", "model", "other_model"),
 ]
 _BEST_REFERENCES = ("nuts", "gibbs", "svi", "laplace")
 _PLOTTED_PAIRS = 20  # more do not fit in a figure
@@ -179,16 +189,24 @@ def compare_backends(
     pairs = split.pairs(shared.mapped.space.embed, n_pairs, rng)
     records: dict[tuple[str, int], Record] = {}
     results: dict[tuple[str, int], Fit] = {}
+    losses: dict[tuple[str, int], np.ndarray] = {}
     for name, backend in named.items():
         for run, seed in enumerate(seeds):
             try:
                 with stopwatch() as times:
                     plan = replace(settings, inference=backend).resolved(split.X, split.evidence)
                     fit = stages.finish(plan, replace(shared, seed=seed))
-                records[name, run] = _record(fit, times, pairs) | split.score(fit)
-                results[name, run] = fit
+                scores = split.score(fit)
+                means = {key: float(np.average(each, weights=split.weights)) for key, each in scores.items()}
+                records[name, run] = _record(fit, times, pairs) | means
+                results[name, run], losses[name, run] = fit, scores["log_loss"]
             except (ValueError, FloatingPointError, MemoryError) as error:
                 records[name, run] = {"problems": str(error)}
+    best = min(losses, key=lambda key: np.nan_to_num(split.weights @ losses[key], nan=np.inf), default=None)
+    for key, own in losses.items():
+        gaps = own if key == best or best is None else own - losses[best]
+        variance = np.average((gaps - np.average(gaps, weights=split.weights)) ** 2, weights=split.weights)
+        records[key]["log_loss_se"] = float(np.sqrt(variance / max(split.weights.sum() - 1, 1)))
     return _tabulate(records, results, pairs, reference or _best_reference(named, results)), results
 
 

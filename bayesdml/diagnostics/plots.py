@@ -98,9 +98,9 @@ def plot_metric(model: BaseEstimator, *, max_features: int = 20, ax: Axes | None
         )
     posterior, projection = model.posterior_.working, model.posterior_.projection
     # The features' spread, as far as the working space holds it.
-    space, rows = model._result().space, model._result().training_rows("plot_metric")
+    space, variances = model._result().space, model._result().axis_variances
     inverse = np.linalg.pinv(space.projection / (unit := _column_norms(space.projection)))
-    spread = np.sqrt(np.maximum(row_dot(inverse @ np.atleast_2d(np.cov(rows.T)), inverse), 0)) / unit
+    spread = np.sqrt(inverse**2 @ variances) / unit
     axes = (projection * spread).T
     weight = row_dot(axes @ posterior.mean, axes)
     shown = np.sort(np.argsort(-weight)[: check_integer("max_features", max_features)])
@@ -132,6 +132,29 @@ def plot_metric(model: BaseEstimator, *, max_features: int = 20, ax: Axes | None
 def _column_norms(matrix: np.ndarray) -> np.ndarray:
     norms = np.linalg.norm(matrix, axis=0)
     return np.where(norms > 0, norms, 1)
+
+
+def plot_relevance(model: BaseEstimator, *, max_columns: int = 20, ax: Axes | None = None) -> Axes:
+    """Draw `feature_relevance_` with its 90% intervals, for the `max_columns` that matter most.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from bayesdml import BLMNN
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> plot_relevance(BLMNN().fit(X, y)).get_yticklabels()[0].get_text()
+    'petal length (cm)'
+    """
+    table = fitted_metric(model).feature_relevance_.nlargest(
+        check_integer("max_columns", max_columns), "relevance"
+    )
+    ax, positions = new_axes(ax, 6.4, 1.2 + 0.25 * len(table)), np.arange(len(table))
+    ax.axvline(0, color="0.7", linewidth=0.8)
+    (points,) = ax.plot(table["relevance"], positions, "o", markersize=4)
+    ax.hlines(positions, table["lower"], table["upper"], color=points.get_color())
+    ax.set_yticks(positions, list(map(str, table.index)), parse_math=False)
+    ax.set(xlabel="share of what separates, with 90% interval", ylim=(len(table) - 0.5, -0.5))
+    return ax
 
 
 def plot_learning_curve(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:

@@ -18,7 +18,7 @@ from bayesdml.inference.problem import Problem
 from bayesdml.numerics.comparisons import Trials, some_differences
 from bayesdml.numerics.symmetric import quadratic_form, tapered_factor
 from bayesdml.posterior.base import Posterior
-from bayesdml.queries.answers import equal_draws, has_answers, thinned, under_draws
+from bayesdml.queries.answers import has_answers, thinned, under_draws
 
 _DRAWS = 4000  # Pareto k is then good to about 0.1
 # Beyond this the weights are degenerate however good the fit, so k would cost much and tell nothing.
@@ -37,8 +37,8 @@ class Verdict:
     ----------
     diagnostics : named figures, such as "r_hat", "ess", "divergences" and "pareto_k". "taper_shift" is
         how many standard deviations tapering moves a distance by, at the upper decile, and "indefinite" is
-        the share of draws with a negative eigenvalue. "held_out_learned" and "held_out_plain" score held-out
-        retrieval from 0 to 1, under a refit and under the plain distance on the scaled columns.
+        the share of the backend's own draws with a negative eigenvalue. "held_out_learned" and
+        "held_out_plain" score held-out retrieval from 0 to 1, under a refit and under the plain distance.
         "held_out_gain" is the nats by which a wide metric predicts held-out choices better than guessing,
         and "spread_error" and "scale_error" are the standard errors of the logs of what those chose.
     problems : reasons not to trust the fit, each with its remedy
@@ -150,8 +150,8 @@ def _tapering(fit: Fit) -> Verdict:
     if shift <= _MOST_TAPER_SHIFT:
         return Verdict(figures, (), ())
     finding = (
-        f"Tapering matters here: {indefinite:.0%} of the posterior is indefinite, and zeroing the mean's "
-        f"negative eigenvalues moves one distance in ten by {shift:.1f} standard deviations or more"
+        f"Tapering matters here: {indefinite:.0%} of the backend's draws are indefinite, and zeroing the "
+        f"mean's negative eigenvalues moves one distance in ten by {shift:.1f} standard deviations or more"
     )
     remedy = "prior='low_rank' is positive semi-definite by construction."
     if fit.calibrated is not None:
@@ -215,7 +215,7 @@ def _gain_over_no_metric(fit: Fit) -> tuple[float, float]:
     trials, likelihood = fit.problem.trials, fit.problem.model.likelihood
     if likelihood.ignores_order:
         trials = trials.take(np.random.default_rng(fit.seed).permutation(len(trials.weights))[:_TRIALS])
-    draws = thinned(equal_draws(fit), _ANSWER_DRAWS)
+    draws = thinned(fit.posterior.as_draws(_ANSWER_DRAWS, np.random.default_rng(fit.seed)), _ANSWER_DRAWS)
     values = np.empty((2, math.prod(draws.shape), len(trials.weights)))
     for block, (distances, seen, sites) in under_draws(draws, fit.problem.rows, trials):
         level = np.broadcast_to(distances.mean(axis=(1, 2), keepdims=True), distances.shape)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesdml._checks import check_flag
+from bayesdml._checks import check_choice, check_flag
 from bayesdml._types import TableLike
 from bayesdml.diagnostics.arviz_data import Request, to_arviz
 from bayesdml.diagnostics.verdict import Verdict, diagnose
@@ -14,7 +14,7 @@ from bayesdml.estimators.label_results import LabelResults
 from bayesdml.estimators.learning import BLMNNSettings, learning
 from bayesdml.estimators.queries import StudyQueries
 from bayesdml.inference.problem import Problem
-from bayesdml.queries.relevance import feature_relevance
+from bayesdml.queries.relevance import relevance
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -200,12 +200,15 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
 
     @property
     def feature_relevance_(self) -> pd.DataFrame:
-        """Under the horseshoe, each column's share of the mean squared distance, with a central 90% interval.
+        """Each column's share of what separates unlike rows from alike ones, with a central 90% interval.
 
-        Its columns are `relevance`, and unless the fit is a point estimate, `lower` and `upper`. They are the
-        backend's own, which calibration does not widen.
+        Its columns are `relevance`, `lower` and `upper`. The shares sum to 1. That of noise is near 0, and a
+        column that serves to cancel another's noise may have a negative one.
         """
-        return feature_relevance(self._result(), self._columns_)
+        found, columns = relevance(self._result(), self._columns_), self._columns_
+        names = columns.order if columns.names is None else columns.names
+        index = pd.Index(range(columns.count) if names is None else names, name="column")
+        return pd.DataFrame(found.T, index, ["relevance", "lower", "upper"], copy=True)
 
     def to_arviz(
         self,
@@ -214,19 +217,26 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
         *,
         matrix: bool = False,
         pointwise: bool = True,
+        spread: str = "reported",
     ) -> "DataTree":
-        """Return the posterior with its hyperparameters, and the model's own prior, as ArviZ data.
+        """Return the distribution over metrics, with its hyperparameters, as ArviZ data.
+
+        The attributes of `posterior` say what it is, and why any group is absent. `prior` stands only beside
+        a posterior that is its update.
 
         Parameters
         ----------
         A, B : (n, n_features) or None
             Add "distance", the squared distances from A[i] to B[i], with dimensions (chain, draw, pair).
         matrix : bool
-            Add "matrix", the untapered draws (chain, draw, n_features, n_features).
+            Add "matrix", the same draws (chain, draw, n_features, n_features) of the metric.
         pointwise : bool
-            After a fit on judgements with a likelihood of answers, add the groups `log_likelihood`,
-            `observed_data`, `prior_predictive` and `posterior_predictive`, for `arviz.loo`, `arviz.compare`
-            and predictive checks. They take 9 bytes for each judgement and draw.
+            After a fit on judgements with a likelihood of answers, add `observed_data` and the predictive
+            groups. Markov chains of the untempered posterior add `log_likelihood` and `log_prior` too, for
+            `arviz.loo`, `arviz.compare` and `arviz.psense`. They take 9 bytes for each judgement and draw.
+        spread : {"reported", "backend"}
+            "reported" is what every query describes. "backend" is the backend's own posterior, uncalibrated
+            and perhaps indefinite.
         """
         self._uncertain()
         if (A is None) != (B is None):
@@ -235,7 +245,8 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
         pairs = None if first is None else (first, second)
         names = self._columns_.encoded_names if self._fit_.space.is_linear else None
         wanted = check_flag("matrix", matrix), check_flag("pointwise", pointwise)
-        return to_arviz(self._fit_.settled(), Request(pairs, *wanted, names))
+        is_raw = check_choice("spread", spread, ("reported", "backend")) == "backend"
+        return to_arviz(self._fit_, Request(pairs, *wanted, is_raw, names))
 
     def diagnose(self) -> Verdict:
         """Return a short verdict on the fit, with every warning that it gave and the remedy for each."""

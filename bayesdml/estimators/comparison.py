@@ -75,9 +75,10 @@ def compare_inference(
         - seconds : the backend's time, the sum of compile_seconds and run_seconds
         - accuracy : the share of held-out judgements predicted, or of held-out labels that a 3-NN vote of the
           training rows' inferred labels gets
-        - log_loss : of the held-out judgements, and NaN on labels, which the metric gives no probability. It
-          is minus `score` under a likelihood of answers, and else scores `prob_closer`, kept within 0.001 of
-          certainty.
+        - log_loss : of the held-out labels, under a vote of ten neighbours, averaged over the backend's
+          draws. Of judgements, it is minus `score` under a likelihood of answers, and else scores
+          `prob_closer`, kept within 0.001 of certainty.
+        - log_loss_se : the standard error of its paired difference to the best row, and there of its own
         - mean_error : the median gap to the reference's mean distance, in its standard deviations
         - width_ratio : the median ratio of standard deviations to the reference's
         - r_hat, ess : the worst of what chains were judged by and of these distances;

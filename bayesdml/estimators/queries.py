@@ -88,7 +88,7 @@ class PosteriorQueries(MetricLearner):
         return self._predictive_.mapped(self._fit_.space.embed(rows))
 
     def _std(self, A: Features, B: Features) -> np.ndarray:
-        return np.concatenate([self._predictive_.std(a) for _, a in self._fit_.space.differences(A, B)])
+        return np.concatenate([self._predictive_.std(pairs) for _, pairs in self._predictive_.between(A, B)])
 
     @property
     def calibrated_(self) -> bool:
@@ -97,10 +97,10 @@ class PosteriorQueries(MetricLearner):
 
     @property
     def posterior_(self) -> MatrixPosterior:
-        """The untapered distribution of the (n_features, n_features) matrix: `mean`, `sample`, `moments`."""
+        """The distribution of the (n_features, n_features) matrix: `mean`, `sample`, `moments`."""
         predictive = self._uncertain()
         return MatrixPosterior(
-            predictive.posterior, predictive.space.projection[: len(predictive.posterior.mean)]
+            predictive.posterior, predictive.uncertain_part(predictive.space.projection.T).T
         )
 
     def predict_distance(
@@ -212,7 +212,7 @@ class StudyQueries(PosteriorQueries):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the first columns of the map (n, width), and of its draws."""
         rows = self._read_rows(X, "X")
-        fit, points = self._fit_.settled(), self._map_features(rows)[:, :width]
+        fit, points = self._fit_, self._map_features(rows)[:, :width]
         draws = embedding_offsets(fit, fit.space.embed(rows), n_draws, width, as_generator(random_state))
         draws += points
         return points, draws

@@ -91,6 +91,12 @@ class Landmarks(FeatureMap):
     def __call__(self, X: np.ndarray) -> np.ndarray:
         return np.hstack([X, similarities(X, self.landmarks, self.gamma)])
 
+    def gradients(self, X: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """Return the gradient (n, width) in each row of its features' product with a direction."""
+        own, others = np.split(directions, [X.shape[1]], axis=1)
+        others = others * similarities(X, self.landmarks, self.gamma)
+        return own + 2 * self.gamma * (others @ self.landmarks - others.sum(axis=1, keepdims=True) * X)
+
     @property
     def n_landmarks(self) -> int:
         return len(self.landmarks)

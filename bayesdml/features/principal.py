@@ -24,6 +24,7 @@ _SEARCHED_DIMS = (
     200  # the others hardly change which rows are near, and the label model is no better for them
 )
 _DIRECT_PCA_SIDE = 1500  # an exact decomposition then takes under a second
+_MOST_WEIGHED_FEATURES = 2000  # recovering their weights then takes a few seconds
 _NEGLIGIBLE_VARIANCE = 1e-12  # of the first axis's: rounding error
 
 
@@ -206,3 +207,22 @@ def with_useful_axes(
     new, leaving = (new * np.maximum(gains, 1)[:, None])[held], leaving[: held.sum()]
     spare = axes[n_dims:] if from_columns else np.delete(axes[n_dims:], entering[held], axis=0)
     return np.vstack([np.delete(leading, leaving, axis=0), new, leading[np.sort(leaving)], spare])
+
+
+def loadings_of(projection: np.ndarray) -> np.ndarray:
+    """Return the map (n_features, K) from a working row back to the features.
+
+    The axes are orthogonal among the weighted columns. If they are fewer than the columns, only an inverse
+    under those same weights leads back into the span of the training rows.
+    """
+    norms = np.linalg.norm(projection, axis=0)
+    used = norms > 0
+    axes, weights = projection[:, used] / norms[used], np.ones(used.sum())
+    if len(axes) < used.sum() <= _MOST_WEIGHED_FEATURES:
+        overlaps = (axes.T @ axes) ** 2
+        typical = len(axes) / used.sum()
+        found = typical + np.linalg.lstsq(overlaps, 1 - typical * overlaps.sum(axis=1))[0]
+        weights = found if (found > 0).all() else weights
+    loadings = np.zeros(projection.T.shape)
+    loadings[used] = np.linalg.solve((axes * weights) @ axes.T, axes * weights).T / norms[used, None]
+    return loadings

@@ -10,7 +10,13 @@ from bayesdml._findings import Finding
 from bayesdml._types import Features
 from bayesdml.evidence.base import Design, Evidence
 from bayesdml.features import scaling
-from bayesdml.features.principal import full_width, in_neighbour_units, principal_space, variance_held
+from bayesdml.features.principal import (
+    full_width,
+    in_neighbour_units,
+    loadings_of,
+    principal_space,
+    variance_held,
+)
 from bayesdml.features.screening import Relations, rows_at
 from bayesdml.features.space import Kernel, Mapped, WorkingSpace
 from bayesdml.fitting.result import Options, Plan, Prepared
@@ -26,7 +32,6 @@ _PAPER_EPSILON = 0.01  # section V-B of the paper
 # The first guess at the squared distance between two rows, in log odds: most answers are then sure.
 _USUAL_DISTANCE = 4.0
 _TYPICAL_ROWS = 5000  # they fix a mean distance to a few percent
-_MOST_WEIGHED_FEATURES = 2000  # recovering their weights then takes a few seconds
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,7 +105,7 @@ class MetricPlan(Plan):
             prior = prior.without_shift(space.n_dims)
         if prior.weighs_columns:
             self._require_every_column(space)
-            prior = prior.placed(rows, _loadings(space))
+            prior = prior.placed(rows, loadings_of(space.projection)[:, : space.n_dims])
         model = replace(self.model, prior=prior)
         model, compared, comparisons = evidence.posed(model, rows, prepared.comparisons, self.design)
         mean = self._prior_mean(space, prepared.class_mean)
@@ -115,7 +120,10 @@ class MetricPlan(Plan):
     def _prior_mean(self, space: WorkingSpace, class_mean: np.ndarray | None) -> np.ndarray:
         identity, own = np.eye(space.n_dims), self.backend.default_prior_mean
         if np.ndim(self.prior_mean):
-            loadings, matrix = _loadings(space), np.asarray(self.prior_mean, dtype=float)
+            loadings, matrix = (
+                loadings_of(space.projection)[:, : space.n_dims],
+                np.asarray(self.prior_mean, dtype=float),
+            )
             if len(matrix) != len(loadings):
                 raise ValueError(
                     f"prior_mean has the shape {matrix.shape}, but the metric acts on {len(loadings)} "
@@ -174,22 +182,3 @@ def _typical_distance(rows: np.ndarray, matrix: np.ndarray) -> float:
     if not distance > 0:
         raise ValueError("prior_mean puts the rows of X at distance 0; give a matrix that tells them apart.")
     return distance
-
-
-def _loadings(space: WorkingSpace) -> np.ndarray:
-    """Return the map (n_features, D) from a working row back to the features.
-
-    The axes are orthogonal among the weighted columns. If they are fewer than the columns, only an inverse
-    under those same weights leads back into the span of the training rows.
-    """
-    norms = np.linalg.norm(space.projection, axis=0)
-    used = norms > 0
-    axes, weights = space.projection[:, used] / norms[used], np.ones(used.sum())
-    if len(axes) < used.sum() <= _MOST_WEIGHED_FEATURES:
-        overlaps = (axes.T @ axes) ** 2
-        typical = len(axes) / used.sum()
-        found = typical + np.linalg.lstsq(overlaps, 1 - typical * overlaps.sum(axis=1))[0]
-        weights = found if (found > 0).all() else weights
-    loadings = np.zeros(space.projection.T.shape)
-    loadings[used] = np.linalg.solve((axes * weights) @ axes.T, axes * weights).T / norms[used, None]
-    return loadings[:, : space.n_dims]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from bayesdml.models.model import Model
 from bayesdml.numerics import devices
 from bayesdml.numerics.comparisons import Comparisons
 from bayesdml.posterior.base import ChainEnds, Posterior
+from bayesdml.posterior.gaussian import StructuredGaussian
+from bayesdml.posterior.metrics import as_metrics
 
 _SAME_AXES = 0.05  # their unit is measured on a sample of the rows
 
@@ -149,6 +152,7 @@ class Fit:
     seen : (n, n_columns) or None, the cells of a mixed table that have values
     judged_pairs : (t, 3) or None, the two rows of each similar or dissimilar pair, and 1 if it is similar
     study : after a fit on judgements
+    kept_variances, kept_relevance : (K,) and (3, n_columns), which stand in for the rows once they are gone
     """
 
     settings: Options
@@ -167,6 +171,8 @@ class Fit:
     seen: np.ndarray | None = None
     judged_pairs: np.ndarray | None = None
     study: Study | None = None
+    kept_variances: np.ndarray | None = None
+    kept_relevance: np.ndarray | None = None
 
     def frozen(self) -> "Fit":
         """Make the arrays that users can reach read-only, since later answers depend on them."""
@@ -187,6 +193,25 @@ class Fit:
             return replace(self, calibrated=outcome, pending=None).frozen()
         announce([outcome] if is_news and not silently else [])
         return replace(self, findings=(*self.findings, outcome), pending=None)
+
+    @cached_property
+    def reported(self) -> Posterior:
+        """The one distribution over (D, D) metrics that every query describes, as seen through `kept`."""
+        if self.pending is not None:
+            return self.settled().reported
+        shown, own = self.calibrated or self.posterior, self.posterior
+        if shown is not own and isinstance(shown, StructuredGaussian) and own.hyperparameters:
+            # Refits say nothing of the other sites, so those are held at their means.
+            held = {name: site.mean((0, 1), keepdims=True) for name, site in own.hyperparameters.items()}
+            shown = replace(shown, hyperparameters=held)
+        return as_metrics(shown, self.factor, self.kept, self.seed)
+
+    @cached_property
+    def axis_variances(self) -> np.ndarray:
+        """The training rows' mean square (K,) along each working axis."""
+        if self.rows is not None:
+            return np.einsum("nk,nk->k", self.rows, self.rows, dtype=float) / len(self.rows)
+        return np.ones(len(self.space.projection)) if self.kept_variances is None else self.kept_variances
 
     @property
     def components(self) -> np.ndarray:
@@ -211,14 +236,16 @@ class Fit:
         if self.pending is not None:
             return self.settled().without_rows()
         posterior, problem = self.posterior.without_rows(), self.problem
-        if self.calibrated is None and self.posterior.has_spread and not posterior.has_spread:
+        if self.calibrated is None and posterior is not self.posterior:
             raise ValueError(
                 "This backend's error bars are computed from the training rows, which the file would have "
                 "to hold. Save with rows=True (--keep-rows), or refit with calibrate=True."
             )
         problem = replace(problem, rows=problem.rows[:0].copy(), triplets=problem.triplets.take(np.arange(0)))
         labels = self.labels and self.labels.without_rows()
-        light = replace(self, rows=None, groups=None, seen=None, judged_pairs=None)
+        light = replace(
+            self, rows=None, groups=None, seen=None, judged_pairs=None, kept_variances=self.axis_variances
+        )
         return replace(light, problem=problem, posterior=posterior, labels=labels)
 
 

@@ -6,8 +6,9 @@ X -> screening -> feature map -> labels -> comparisons -> model -> backend -> po
 import pickle
 import zlib
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from bayesdml.features.scaling import checked_moments, snapped
 from bayesdml.features.screening import Relations, clipped, exact_copies, find_extremes, near_copies, rows_at
 from bayesdml.features.space import Mapped, through
 from bayesdml.fitting.calibration import calibrate
-from bayesdml.fitting.result import Fit, Options, Plan, Prepared, WarmStart
+from bayesdml.fitting.result import Fit, Plan, Prepared, WarmStart
 from bayesdml.inference.base import Solver
 from bayesdml.inference.problem import Problem
 from bayesdml.labels.learners import VOTERS
@@ -218,13 +219,20 @@ def fit_together(
         return fit(plan, X, evidence, seed, start, groups)
 
 
-def _fingerprint(settings: Options, X: Features, evidence: object) -> int:
-    plain = {
-        name: value
-        for name, value in vars(settings).items()
-        if isinstance(value, str | int | float | None) and name != "progress"
-    }
-    checksum = zlib.crc32(repr((X.shape, plain)).encode() + pickle.dumps(evidence))
+def _described(setting: Any) -> object:
+    """Return what is equal in every process for equal settings. A function is known by its name."""
+    if hasattr(setting, "get_params"):
+        return type(setting).__name__, {
+            name: _described(each) for name, each in setting.get_params(deep=False).items()
+        }
+    if callable(setting):
+        return getattr(setting, "__qualname__", type(setting).__qualname__)
+    return np.asarray(setting).tolist()
+
+
+def _fingerprint(settings: Any, X: Features, evidence: object) -> int:
+    own = [_described(getattr(settings, each.name)) for each in fields(settings) if each.name != "progress"]
+    checksum = zlib.crc32(repr((X.shape, own)).encode() + pickle.dumps(evidence))
     for array in (X,) if isinstance(X, np.ndarray) else (X.data, X.indices, X.indptr):
         checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
     return checksum

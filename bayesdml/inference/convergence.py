@@ -1,13 +1,13 @@
 """Whether draws can be trusted: the mixing of chains, and Pareto k for importance weights."""
 
 import numpy as np
-from scipy.special import ndtri, softmax
-from scipy.stats import rankdata
+from scipy.special import softmax
 
 from bayesdml.inference.problem import Problem
 from bayesdml.models.people import with_odds
 from bayesdml.numerics.comparisons import some_differences
 from bayesdml.posterior.base import Draws, Report
+from bayesdml.posterior.metrics import normal_scores
 
 # Below these a mean is off by over a tenth of a standard deviation, or the chains visibly disagree.
 MOST_R_HAT, LEAST_ESS = 1.05, 100
@@ -48,18 +48,13 @@ def mixing(values: np.ndarray) -> tuple[float, float]:
 
     if not np.ptp(values, axis=1).all():
         return np.inf, 0.0  # a chain never moved
-    scores, half = _normal_scores(values), values.shape[1] // 2
-    folded = _normal_scores(np.abs(values - np.median(values, axis=(0, 1))))
+    scores, half = normal_scores(values), values.shape[1] // 2
+    folded = normal_scores(np.abs(values - np.median(values, axis=(0, 1))))
     r_hat = np.fmax(split_gelman_rubin(scores), split_gelman_rubin(folded))
     ess = effective_sample_size(np.concatenate([scores[:, :half], scores[:, -half:]]))
     # Antithetic chains can push the estimate through infinity, so it is capped, as Stan's is.
     count = values.shape[0] * values.shape[1]
     return float(r_hat.max()), float(1 / max((1 / ess).max(), 1 / (count * np.log10(count))))
-
-
-def _normal_scores(values: np.ndarray) -> np.ndarray:
-    ranks = rankdata(values.reshape(-1, values.shape[2]), axis=0)
-    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(values.shape)
 
 
 def chain_report(

@@ -193,13 +193,15 @@ def _forward(model: Model, args: ModelArgs, key: Key) -> tuple[Sites, jax.Array]
         if site["type"] == "param":
             raise ValueError(f"The model's {name!r} is a numpyro.param; give it a prior with numpyro.sample.")
         if site["type"] == "sample" and site["is_observed"]:
-            log_weight += site["fn"].log_prob(site["value"]).sum()
+            log_weight += _log_prob(site)
         elif site["type"] == "sample":
             if site["fn"].support.is_discrete:
                 raise ValueError(
                     f"The site {name!r} is discrete, but the backends need gradients. Sum it out."
                 )
             sites[name] = biject_to(site["fn"].support).inv(site["value"])
+            if site["scale"] is not None:  # the draw is from the unscaled distribution
+                log_weight += _log_prob(site) - site["fn"].log_prob(site["value"]).sum()
     return sites, log_weight
 
 
@@ -242,6 +244,28 @@ def log_density(problem: Problem, z: np.ndarray) -> np.ndarray:
     return np.asarray(_each(_log_density, problem, z))
 
 
+def log_priors(problem: Problem, chains: Draws) -> dict[str, np.ndarray]:
+    """Return the log prior density (chain, draw) of each hyperparameter that a posterior keeps.
+
+    In a hierarchy these are the priors whose power it makes sense to change.
+    """
+    kept, args = chains.hyperparameters or {}, problem.model_args
+
+    def of_draw(sites: Sites) -> Sites:
+        model = handlers.substitute(handlers.seed(problem.model.metric, 0), sites)
+        trace = handlers.trace(model).get_trace(*args)
+        return {name: _log_prob(trace[name]) for name in sites if trace.get(name, {}).get("type") == "sample"}
+
+    flat = {name: site.reshape(-1, *site.shape[2:]) for name, site in kept.items()}
+    with devices.precision(np.float64):
+        found = jax.jit(alone(jax.vmap(of_draw)))(flat) if flat else {}
+        return {name: np.asarray(each).reshape(chains.shape) for name, each in found.items()}
+
+
+def _log_prob(site: dict) -> jax.Array:
+    return jnp.sum(site["fn"].log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"]))
+
+
 def forward_draws(problem: Problem, n: int, key: Key) -> np.ndarray:
     """Return vectors (n, size) from the latent sites' own distributions, whatever factors weigh them."""
     return np.asarray(_each(_unweighted_vector, problem, jax.random.split(key, n)))
@@ -276,7 +300,9 @@ def inspect_prior(problem: Problem) -> tuple[bool, bool]:
 
     def look(args: ModelArgs, key: Key) -> None:
         trace: Mapping[str, dict] = handlers.trace(handlers.seed(problem.model, key)).get_trace(*args)
-        factors.update(name for name, site in trace.items() if site.get("is_observed"))
+        factors.update(
+            name for name, site in trace.items() if site.get("is_observed") or site.get("scale") is not None
+        )
 
     factors: set[str] = set()
     try:

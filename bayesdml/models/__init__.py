@@ -14,6 +14,7 @@ _HOMES = {
     "blmnn_augmented": "models.blmnn",
     "blmnn_integrated": "models.blmnn",
     "ddml_model": "models.ddml",
+    "metric_factor": "models.registry",
     "omega": "models.diversity",
     "omega_bound": "models.diversity",
     "omega_log_det": "models.diversity",
@@ -32,6 +33,7 @@ __all__ = [
     "blmnn_augmented",
     "blmnn_integrated",
     "ddml_model",
+    "metric_factor",
     "omega",
     "omega_bound",
     "omega_log_det",
@@ -47,5 +49,6 @@ if TYPE_CHECKING:
     from bayesdml.models.diversity import omega, omega_bound, omega_log_det
     from bayesdml.models.likelihoods import Hinge, Logistic
     from bayesdml.models.priors import Gaussian, Horseshoe, LowRank
+    from bayesdml.models.registry import metric_factor
     from bayesdml.numerics.comparisons import Triplets
     from bayesdml.numerics.symmetric import pack, unpack

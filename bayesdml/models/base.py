@@ -71,6 +71,12 @@ class Prior(ModelPart):
         """Draw the matrix, or the factor that stands for it."""
         return self(rows, mean, variance)
 
+    def factor(self, rows: Array, mean: Array) -> Array:
+        """Draw L (k, D), where the matrix is L' L."""
+        raise ValueError(
+            f"{self!r} gives no factor, as its draws may be indefinite. Use LowRank or Horseshoe."
+        )
+
     def draw_size(self, n_dims: int) -> int:
         """Return how many numbers a posterior keeps for each draw."""
         return packed_size(n_dims)

@@ -1,8 +1,8 @@
 """The paper's model as plain NumPyro functions, with and without the latent scales.
 
-Both take rows (n, D), `Triplets`, a prior mean (D, D) and a prior variance. The site "gamma" is the matrix
-packed into D (D + 1) / 2 numbers. With u = 1 + d(anchor, target) - d(anchor, impostor), a triplet of weight
-w has the likelihood exp(-2 w max(u, 0)), which at w = 1 is Eq. 3 of Wang and Tan (2018).
+Both take rows (n, D), `Triplets`, a prior mean (D, D) and a prior variance, and return the matrix. The site
+"gamma" is that packed into D (D + 1) / 2 numbers. With u = 1 + d(anchor, target) - d(anchor, impostor), a
+triplet of weight w has the likelihood exp(-2 w max(u, 0)), which at w = 1 is Eq. 3 of Wang and Tan (2018).
 """
 
 from typing import NamedTuple
@@ -24,7 +24,7 @@ def blmnn_integrated(
     prior_mean: Array,
     prior_variance: float,
     subsample_size: int | None = None,
-) -> None:
+) -> Array:
     """The model with the scales integrated out. Its one latent site is "gamma", of shape (D (D + 1) / 2,).
 
     Parameters
@@ -45,10 +45,10 @@ def blmnn_integrated(
     >>> round(float(log_density(blmnn_integrated, arguments, {}, {"gamma": np.ones(1)})[0]), 3)
     -0.919
     """
-    PAPER_MODEL(rows, triplets, prior_mean, prior_variance, subsample_size)
+    return PAPER_MODEL(rows, triplets, prior_mean, prior_variance, subsample_size)
 
 
-def blmnn_augmented(rows: Array, triplets: Triplets, prior_mean: Array, prior_variance: float) -> None:
+def blmnn_augmented(rows: Array, triplets: Triplets, prior_mean: Array, prior_variance: float) -> Array:
     """The model with a Polson-Scott scale "lambda" for each triplet (Eq. 4), in the order of weights.ravel().
 
     The scale of a triplet of weight 0 keeps its prior. The density is unbounded as a scale goes to 0, so it
@@ -73,6 +73,7 @@ def blmnn_augmented(rows: Array, triplets: Triplets, prior_mean: Array, prior_va
     with numpyro.plate("triplet", len(u)):
         scale = numpyro.sample("lambda", dist.Gamma(0.5, 0.5))
         numpyro.factor("hinge", -u - u**2 / (2 * scale))
+    return matrix
 
 
 class Tangent(NamedTuple):

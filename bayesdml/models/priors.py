@@ -182,6 +182,12 @@ class LowRank(Prior):
         is_own = type(self).__call__ is LowRank.__call__
         return self._factored(rows, mean) if is_own else self(rows, mean, variance)
 
+    def factor(self, rows: Array, mean: Array) -> Array:
+        """Draw L (k, D), where the matrix is L' L."""
+        factor, isotropy, _ = self._factored(rows, mean)
+        xp = factor.__array_namespace__()
+        return factor if isotropy is None else xp.concat([factor, isotropy**0.5 * xp.eye(len(mean))])
+
     def _factored(self, rows: Array, mean: Array) -> Factored:
         import jax
 
@@ -239,7 +245,7 @@ class Horseshoe(Prior):
     """A weight for each standardised column, most of them near zero, and no interactions between columns.
 
     The distance is the sum of (b_j x_j)^2, where b_j ~ Normal(0, t l_j), l_j is half-Cauchy, and t is learned
-    through the "scale". `BLMNN.feature_relevance_` reports each column's share of the distance.
+    through the "scale".
 
     Examples
     --------
@@ -267,16 +273,19 @@ class Horseshoe(Prior):
         return placed
 
     def __call__(self, rows: Array, mean: Array, variance: float) -> Array:
+        return as_matrix(Factored(self.factor(rows, mean)))
+
+    def factor(self, rows: Array, mean: Array) -> Array:
+        """Draw L (n_columns, D), where the matrix is L' L."""
         import numpyro
         import numpyro.distributions as dist
 
         columns = np.eye(len(mean)) if self.columns is None else self.columns.copy()
-        count, varies = len(columns), columns.any(axis=1)
+        count = len(columns)
         # Centred, since backends work on logarithms: there the evidence pins `size`, and no funnel forms.
         overall = sample_scale(log_sd=2 * SCALE_LOG_SD) ** 0.5
         local = numpyro.sample("local", dist.HalfCauchy(overall).expand([count]).to_event())
-        weights = numpyro.sample("size", dist.HalfNormal(local).to_event()) ** 2 * varies
-        numpyro.deterministic("relevance", weights / weights.sum())
+        sizes = numpyro.sample("size", dist.HalfNormal(local).to_event())
         # The squares of n half-Cauchy numbers sum to about n^2, and padded rows are zero.
         typical = mean.trace() / len(mean) * (rows**2).sum() / rows.any(axis=1).sum() / count**2
-        return typical * (columns.T * weights) @ columns
+        return typical**0.5 * sizes[:, None] * columns

@@ -7,11 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from bayesdml._checks import check_integer
 from bayesdml._types import Array
 from bayesdml.models.base import Likelihood, ModelPart, Prior, TwoWay
 from bayesdml.models.likelihoods import Hinge, Logistic, Softmax
 from bayesdml.models.priors import Gaussian, Horseshoe, LowRank
 from bayesdml.numerics.comparisons import Trials
+from bayesdml.numerics.symmetric import Factored, as_matrix
 
 
 class _UserFunction(ModelPart):
@@ -126,3 +128,33 @@ def _resolve(
         f"{name} must be one of 'auto', {', '.join(map(repr, known))}, a {name} from bayesdml.models, or a "
         f"NumPyro function of ({', '.join(takes)}); got {value!r}."
     )
+
+
+def metric_factor(name: str, n_features: int, prior: str | Prior = "low_rank") -> Array:
+    """Sample a built-in prior in your own NumPyro model, and return L (k, n_features), where M = L' L.
+
+    Its sites are named "name/scale" and so on, and the site `name` is M. The prior suits standardised
+    columns: it puts two rows at a squared distance of about 2, with a scale that is learned.
+
+    Parameters
+    ----------
+    name : str
+    n_features : int
+    prior : "low_rank", "horseshoe", LowRank or Horseshoe
+        A Gaussian prior is refused, since its draws have no such factor.
+
+    Examples
+    --------
+    >>> from numpyro import handlers
+    >>> from bayesdml.models import LowRank
+    >>> handlers.seed(metric_factor, 0)("metric", 5, prior=LowRank(rank=2)).shape
+    (2, 5)
+    """
+    import jax.numpy as jnp
+    import numpyro
+
+    identity, resolved = jnp.eye(check_integer("n_features", n_features)), resolve_prior(prior)
+    with numpyro.handlers.scope(prefix=name):
+        factor = resolved.factor(identity * n_features**0.5, identity / n_features)
+    numpyro.deterministic(name, as_matrix(Factored(factor)))
+    return factor

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from bayesdml._types import Features
 from bayesdml.numerics.blocks import blocks
@@ -18,6 +17,7 @@ from bayesdml.numerics.symmetric import (
     principal_factor,
     quadratic_form,
     row_dot,
+    tapered_factor,
     unpack,
     with_fixed_signs,
 )
@@ -81,18 +81,14 @@ class Posterior:
         """Return the variance (n,) of a' A a (Eq. 15)."""
         return self.covariance(a, a)
 
-    def quantiles(self, a: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """Return quantiles (len(levels), n) of a's deviation. Gaussian unless overridden."""
-        return ndtri(levels)[:, None] * np.sqrt(np.maximum(self.variance(a), 0))
+    def roots(self, n: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Yield roots R (m, _, D) of n independent draws R' R, a few at a time. They must be metrics."""
+        for block in blocks(n, self.mean.size):
+            yield np.array([tapered_factor(each) for each in self.sample(block.stop - block.start, rng)])
 
-    def prob_below(self, a: np.ndarray, b: np.ndarray, bound: np.ndarray) -> np.ndarray:
-        """Return the probability (n,) that a's deviation minus b's is below the bound; a tie counts half."""
-        variance = self.variance(a) + self.variance(b) - 2 * self.covariance(a, b)
-        return ndtr(bound / np.sqrt(np.maximum(variance, 1e-200)))
-
-    def _joint_covariance(self, a: np.ndarray) -> np.ndarray | None:
-        """Return the covariance (q, m, m) within sets of differences (q, m, D), if normal and cheap."""
-        return None
+    def _joint_covariance(self, a: np.ndarray) -> np.ndarray:
+        """Return the covariance (q, m, m) within sets of differences (q, m, D)."""
+        raise NotImplementedError
 
     def chains(self) -> "Draws | None":
         """Return its Markov chains, if that is what it is made of."""
@@ -167,43 +163,55 @@ class Draws(Posterior):
         return self.packed.shape[:2]
 
     @cached_property
-    def _mass(self) -> np.ndarray:
+    def mass(self) -> np.ndarray:
+        """Each draw's probability, (chain * draw,)."""
         count = math.prod(self.shape)
         return np.full(count, 1 / count) if self.weights is None else self.weights.ravel()
 
     @cached_property
     def _centred(self) -> np.ndarray:
-        flat = self.packed.reshape(len(self._mass), -1)
-        return flat - self._mass @ flat
+        flat = self.packed.reshape(len(self.mass), -1)
+        return flat - self.mass @ flat
 
     @cached_property
     def mean(self) -> np.ndarray:  # type: ignore[override]
         """The (weighted) mean matrix, (D, D)."""
-        return unpack(self._mass @ self.packed.reshape(len(self._mass), -1))
+        return unpack(self.mass @ self.packed.reshape(len(self.mass), -1))
 
     def deviations(self, a: np.ndarray) -> np.ndarray:
         """Return a' (A - mean) a for every draw in order, (n, chain * draw), for rows of a (n, D)."""
-        result = np.empty((len(a), len(self._mass)))
+        result = np.empty((len(a), len(self.mass)))
         for block in blocks(len(a), self._centred.shape[1] // 4):
             result[block] = pack_outer(a[block]) @ self._centred.T
         return result
 
+    def lengths(self, a: np.ndarray) -> np.ndarray:
+        """Return a' A a for every draw in order, (chain * draw, n)."""
+        return quadratic_form(a, self.mean) + self.deviations(a).T
+
     def distances(self, a: np.ndarray) -> np.ndarray:
         """Return a' A a for every draw, (chain, draw, n)."""
-        return (quadratic_form(a, self.mean)[:, None] + self.deviations(a)).T.reshape(*self.shape, -1)
+        return self.lengths(a).reshape(*self.shape, -1)
 
     def between(self, rows: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         """Return the squared distances (chain * draw, u) within pairs (u, 2) of the rows (n, D)."""
         parts = (np.subtract(*rows[pairs[part].T]) for part in blocks(len(pairs), rows.shape[1]))
-        return np.hstack([self.distances(a).reshape(len(self._mass), -1) for a in parts])
+        return np.hstack([self.lengths(a) for a in parts])
 
     def chains(self) -> "Draws | None":
         """Return itself if it has no weights, and so is Markov chains."""
         return self if self.weights is None else None
 
+    def are_metrics(self) -> bool:
+        """Return whether every draw is positive semi-definite."""
+        flat = self.packed.reshape(len(self.mass), -1)
+        spectra = (np.linalg.eigvalsh(unpack(flat[part])) for part in blocks(*flat.shape))
+        # Rounding leaves a matrix of low rank with tiny eigenvalues of either sign.
+        return all((values[:, 0] >= -1e-9 * values[:, -1]).all() for values in spectra)
+
     def as_draws(self, n: int, rng: np.random.Generator) -> "Draws":
         """Return itself if its draws count equally, or else n of them, chosen by weight."""
-        return self.at(rng.choice(len(self._mass), n, p=self._mass)) if np.ptp(self._mass) else self
+        return self.at(rng.choice(len(self.mass), n, p=self.mass)) if np.ptp(self.mass) else self
 
     def at(self, flat: np.ndarray) -> "Draws":
         """Return the draws at these positions in the order of `deviations`, as independent ones."""
@@ -215,36 +223,34 @@ class Draws(Posterior):
         return {"packed": self.packed[chosen]}
 
     def _blocks(self, a: np.ndarray) -> Iterator[slice]:
-        return blocks(len(a), len(self._mass))
+        return blocks(len(a), len(self.mass))
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Return n of the draws (n, D, D), chosen at random with replacement."""
-        return self.mean + unpack(self._centred[rng.choice(len(self._mass), n, p=self._mass)])
+        return self.mean + unpack(self._centred[rng.choice(len(self.mass), n, p=self.mass)])
 
     def covariance(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """Return the covariance (n,) of a' A a and b' A b, for rows of a and b (n, D)."""
         result = np.empty(len(a))
         for block in self._blocks(a):
             left = self.deviations(a[block])
-            result[block] = (left * (left if b is a else self.deviations(b[block]))) @ self._mass
+            result[block] = (left * (left if b is a else self.deviations(b[block]))) @ self.mass
         return result
 
     def quantiles(self, a: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """Return the draws' own quantiles (len(levels), n) of a's deviation."""
-        weights = None if self.weights is None else self._mass
-        parts = [
-            np.quantile(self.deviations(a[block]), levels, axis=1, weights=weights, method="inverted_cdf")
-            for block in self._blocks(a)
-        ]
-        return np.concatenate(parts, axis=1)
+        return np.hstack(
+            [self.quantiles_of(self.deviations(a[block]).T, levels) for block in self._blocks(a)]
+        )
+
+    def quantiles_of(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        weights = None if self.weights is None else self.mass
+        return np.quantile(values, levels, axis=0, weights=weights, method="inverted_cdf")
 
     def prob_below(self, a: np.ndarray, b: np.ndarray, bound: np.ndarray) -> np.ndarray:
         """Return the share (n,) of draws in which a's deviation minus b's is below the bound."""
-        result = np.empty(len(a))
-        for block in self._blocks(a):
-            slack = bound[block, None] - (self.deviations(a[block]) - self.deviations(b[block]))
-            result[block] = np.heaviside(slack, 0.5) @ self._mass
-        return np.minimum(result, 1)
+        slack = (bound[at, None] - self.deviations(a[at]) + self.deviations(b[at]) for at in self._blocks(a))
+        return np.minimum(np.concatenate([np.heaviside(each, 0.5) @ self.mass for each in slack]), 1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -261,7 +267,7 @@ class FactorDraws(Draws):
     def __getattr__(self, name: str) -> np.ndarray:
         if name != "packed":
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return pack(self._matrices(np.arange(len(self._mass)))).reshape(*self.shape, -1)
+        return pack(self._matrices(np.arange(len(self.mass)))).reshape(*self.shape, -1)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -269,16 +275,16 @@ class FactorDraws(Draws):
 
     @cached_property
     def mean(self) -> np.ndarray:  # type: ignore[override]
-        weighted = self.factors * np.sqrt(self._mass).reshape(*self.shape, 1, 1)
+        weighted = self.factors * np.sqrt(self.mass).reshape(*self.shape, 1, 1)
         stacked = weighted.reshape(-1, weighted.shape[-1])
-        return stacked.T @ stacked + self._mass @ self.isotropy.ravel() * np.eye(stacked.shape[1])
+        return stacked.T @ stacked + self.mass @ self.isotropy.ravel() * np.eye(stacked.shape[1])
 
     def deviations(self, a: np.ndarray) -> np.ndarray:
         stacked, result = self.factors.reshape(-1, a.shape[1]), np.outer(row_dot(a, a), self.isotropy)
         for block in blocks(len(a), len(stacked) // 8):
-            mapped = (a[block] @ stacked.T).reshape(-1, len(self._mass), self.factors.shape[2])
+            mapped = (a[block] @ stacked.T).reshape(-1, len(self.mass), self.factors.shape[2])
             result[block] += row_dot(mapped, mapped)
-        return result - (result @ self._mass)[:, None]
+        return result - (result @ self.mass)[:, None]
 
     def between(self, rows: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         """Map each row once, and not each pair: many items without features have as many axes."""
@@ -289,7 +295,19 @@ class FactorDraws(Draws):
         return result + np.outer(self.isotropy, squared_distances(rows, pairs))
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        return self._matrices(rng.choice(len(self._mass), n, p=self._mass))
+        return self._matrices(rng.choice(len(self.mass), n, p=self.mass))
+
+    def roots(self, n: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        if self.isotropy.any():
+            return super().roots(n, rng)
+        chosen, flat = (
+            rng.choice(len(self.mass), n, p=self.mass),
+            self.factors.reshape(-1, *self.factors.shape[2:]),
+        )
+        return (flat[chosen[block]] for block in blocks(n, flat[0].size))
+
+    def are_metrics(self) -> bool:
+        return True
 
     def _at(self, chosen: tuple[np.ndarray, ...]) -> dict[str, Any]:
         return {"factors": self.factors[chosen], "isotropy": self.isotropy[chosen]}

@@ -1,6 +1,7 @@
 """Gaussian posteriors: with any covariance, with one whose cost stays at D^2, and Algorithm 1's."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -117,8 +118,11 @@ class StructuredGaussian(Posterior):
 
     def variance(self, a: np.ndarray) -> np.ndarray:
         a = self._turned(a)
-        of_squares = 2 * self.entry_variance + self.diagonal_factor @ self.diagonal_factor.T
-        return quadratic_form(a * a, of_squares) + self._shifted(a) ** 2
+        return quadratic_form(a * a, self._of_squares) + self._shifted(a) ** 2
+
+    @cached_property
+    def _of_squares(self) -> np.ndarray:
+        return 2 * self.entry_variance + self.diagonal_factor @ self.diagonal_factor.T
 
     def _joint_covariance(self, a: np.ndarray) -> np.ndarray:
         a = self._turned(a)

@@ -18,6 +18,7 @@ from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.comparisons import PERSON, Trials, is_grouped, weighted_distances
 from bayesdml.numerics.symmetric import tapered_factor
 from bayesdml.posterior.base import Draws, FactorDraws
+from bayesdml.posterior.metrics import DRAWS
 from bayesdml.queries.distances import Predictive
 
 _FEWEST_STRANGERS = 800  # a probability is then good to about 0.01
@@ -87,13 +88,11 @@ def people_table(fit: Fit, draws: Draws) -> pd.DataFrame:
     return table
 
 
-# Taken from a posterior that is not already draws of equal weight. A probability is then good to 0.01.
-DRAWS = 2000
 _MOST_KEPT_DISTANCES = 2**24  # 128 MB
 
 
 def equal_draws(fit: Fit) -> Draws:
-    return fit.posterior.as_draws(DRAWS, np.random.default_rng(fit.seed))
+    return fit.reported.as_draws(DRAWS, np.random.default_rng(fit.seed))
 
 
 def prob_chosen(fit: Fit, Q: Features, options: Sequence[Features], person: object = None) -> np.ndarray:
@@ -124,7 +123,7 @@ def log_chances(
         trials = trials._replace(
             covariates={PERSON: np.full(len(trials.pairs), n_people)} | trials.covariates
         )
-    rows, total = Predictive(fit).under(draws).uncertain_part(rows), np.full(len(trials.pairs), -np.inf)
+    rows, total = Predictive(fit).uncertain_part(rows), np.full(len(trials.pairs), -np.inf)
     for _, part in under_draws(draws, rows, trials):
         values = likelihood.under_draws(*part)
         peak = np.maximum(values.max(axis=0), -1e300)

@@ -1,35 +1,35 @@
-"""Distances and maps under a posterior, in the user's own features.
+"""Distances and maps under a fit's one distribution over metrics, in the user's own features.
 
-A draw of a squared distance is its value under the tapered mean, plus the posterior's deviation from its
-own mean, cut off at zero. Every query is built on this one definition. Under `kernel="angular"` a draw
-also changes the rows' lengths. A distance allows for that; between a query's distances it largely cancels.
+Where that is a set of draws, they are counted. Otherwise distances have its exact means and covariances, and
+are taken as jointly log-normal. Squared chords under `kernel="angular"` lie between 0 and 4, so there it is
+their log odds, and the covariances hold to first order.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
+from scipy.special import expit, ndtr, ndtri
 
 from bayesdml._checks import as_generator, check_integer, check_memory, check_number
 from bayesdml._types import Features, RandomState
 from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.symmetric import angle_terms, quadratic_form, row_dot, tapered_factor
-from bayesdml.posterior.base import FactorDraws, Posterior
+from bayesdml.numerics.symmetric import SHORTEST, angle_terms, quadratic_form, row_dot
+from bayesdml.posterior.base import Draws, Posterior
 
 _COPY_LIMIT = 2**22  # numbers: 32 MB
 _KEPT_DRAWS = 2**23  # numbers: 64 MB, which hold the default draws in the default dimensions
-_COPY_GAP = 1e-3  # in working units, where neighbours are about 1 apart
 _JITTER = 1e-8  # of a variance; repeated rows make a covariance singular
+_TINY = 1e-100
 
-
-def are_copies(a: np.ndarray) -> np.ndarray:
-    """Whether differences (..., K) are nil. A draw may be indefinite, but no row is nearer than a copy."""
-    return row_dot(a, a) < _COPY_GAP**2
+# From differences (n, D) to their squared lengths (draws, n) under some metrics.
+Lengths = Callable[[np.ndarray], np.ndarray]
 
 
 def under_each(matrices: np.ndarray, a: np.ndarray) -> np.ndarray:
@@ -38,40 +38,75 @@ def under_each(matrices: np.ndarray, a: np.ndarray) -> np.ndarray:
     return np.concatenate([row_dot(a[part] @ matrices, a[part]) for part in parts], axis=1)
 
 
+def under_roots(roots: np.ndarray, a: np.ndarray) -> np.ndarray:
+    """As `under_each`, for the roots (m, r, D) of the matrices."""
+    mapped = (a[part] @ roots.mT for part in blocks(len(a), roots[..., 0].size))
+    return np.concatenate([row_dot(each, each) for each in mapped], axis=1)
+
+
+class Pairs(NamedTuple):
+    """Their squared distances `mean` (n,), differences (n, D) and, where angles count, second rows (n, D)."""
+
+    mean: np.ndarray
+    offsets: np.ndarray
+    ends: np.ndarray | None
+
+    def take(self, chosen: slice) -> "Pairs":
+        return Pairs(
+            self.mean[chosen], self.offsets[chosen], None if self.ends is None else self.ends[chosen]
+        )
+
+    def drawn(self, lengths: Lengths) -> np.ndarray:
+        """Return the squared distances (draws, n). Angles are between rows at length 1 under each draw."""
+        if self.ends is None:
+            return lengths(self.offsets)
+        first, second = lengths(self.ends + self.offsets), lengths(self.ends)
+        u, v = (np.maximum(each, SHORTEST) ** -0.5 for each in (first, second))
+        return np.maximum(lengths(self.offsets) * u * v + (first * u - second * v) * (u - v), 0)
+
+    def terms(self) -> list[tuple[int, np.ndarray]]:
+        """Return signs and vectors a, where a change E in the metric moves the distances by their a'Ea."""
+        if self.ends is None:
+            return [(1, self.offsets)]
+        return list(zip((1, -1), angle_terms(self.offsets, self.ends, self.mean), strict=True))
+
+    def scores(self, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and standard deviation of the distances on the scale where they are normal."""
+        mean = np.maximum(self.mean, _TINY)
+        room = np.ones(len(mean)) if self.ends is None else np.maximum(1 - mean / 4, 1e-12)
+        spread = np.log1p(np.maximum(variance, 0) / (mean * room) ** 2)
+        return np.log(mean / room) - (room - 0.5) * spread, np.sqrt(spread)
+
+    def of_scores(self, scores: np.ndarray) -> np.ndarray:
+        distances = np.exp(scores) if self.ends is None else 4 * expit(scores - np.log(4))
+        return distances * (self.mean > 0)
+
+
 class Predictive:
-    """The point metric and the posterior, both acting on rows of the working space.
+    """The point metric and the distribution around it, both acting on rows of the working space.
 
     Attributes
     ----------
     space : maps the user's features to K working axes
-    factor : (n_components, D), the tapered mean's root on the first D working axes
+    factor : (n_components, D), the point metric's root on the first D of them
     """
 
-    def __init__(self, fit: Fit) -> None:
-        self._fit, self.space, self.factor = fit, fit.space, fit.factor
+    def __init__(self, fit: Fit, space: WorkingSpace | None = None) -> None:
+        self._fit, self.space, self.factor = fit, space or fit.space, fit.factor
         self.is_angular = fit.problem.model.is_angular
-
-    def under(self, posterior: Posterior) -> "Predictive":
-        """Return the same metric with another distribution over the first D axes."""
-        return Predictive(replace(self._fit, posterior=posterior, calibrated=None, pending=None))
+        self._last_draws: dict[tuple[int, int], list[np.ndarray]] = {}
 
     def of_working_rows(self) -> "Predictive":
         width = len(self.space.projection)
-        return Predictive(replace(self._fit, space=WorkingSpace(np.zeros(width), np.eye(width), width)))
-
-    @cached_property
-    def _settled(self) -> Fit:
-        return self._fit.settled()
+        return Predictive(self._fit, WorkingSpace(np.zeros(width), np.eye(width), width))
 
     @property
     def posterior(self) -> Posterior:
-        """The calibrated spread over all K axes where there is one, or the backend's over the first D."""
-        return self._settled.calibrated or self._settled.posterior
+        return self._fit.reported
 
-    @property
-    def kept(self) -> np.ndarray | None:
-        """(D, D) or None, drops what `n_components` leaves out before the posterior sees a difference."""
-        return self._settled.kept if self._settled.calibrated is None else None
+    @cached_property
+    def _draws(self) -> Draws | None:
+        return self.posterior if isinstance(self.posterior, Draws) else None
 
     def mapped(self, rows: np.ndarray) -> np.ndarray:
         return rows[:, : self.factor.shape[1]] @ self.factor.T
@@ -81,32 +116,73 @@ class Predictive:
         return row_dot(mapped, mapped)
 
     def uncertain_part(self, a: np.ndarray) -> np.ndarray:
-        a = a[..., : len(self.posterior.mean)]
-        return a if self.kept is None else a @ self.kept.T
+        """Return what the distribution sees of rows (..., K): D axes, less what `n_components` leaves out."""
+        a = a[..., : self.factor.shape[1]]
+        return a if self._fit.kept is None else a @ self._fit.kept.T
 
-    def std(self, a: np.ndarray, b: np.ndarray | None = None) -> np.ndarray:
-        """Of a' A a, less b' A b if there is a b."""
+    def pairs(self, offsets: np.ndarray, ends: Callable[[], np.ndarray]) -> Pairs:
+        """From differences (n, K) and their second rows, which only angles need."""
+        second = self.uncertain_part(ends()) if self.is_angular else None
+        return Pairs(self.centre(offsets), self.uncertain_part(offsets), second)
+
+    def between(self, A: Features, B: Features) -> Iterator[tuple[slice, Pairs]]:
+        """Yield blocks of the pairs of A[i] and B[i], which are in the user's features."""
+        for block, offsets in self.space.differences(A, B):
+            yield block, self.pairs(offsets, partial(self.space.embed, B[block]))
+
+    def _counted(self, statistic: Callable[..., np.ndarray], *pairs: Pairs) -> np.ndarray:
+        """Apply it to the distances (draws, n) of each set of pairs, a block at a time."""
+        draws = self._draws
+        assert draws is not None
+        parts = blocks(len(pairs[0].mean), len(draws.mass))
+        found = ([each.take(part).drawn(draws.lengths) for each in pairs] for part in parts)
+        return np.concatenate([statistic(draws.mass, *each) for each in found], axis=-1)
+
+    def _covariance(self, first: Pairs, second: Pairs) -> np.ndarray:
+        if first is second and first.ends is None:
+            return self.posterior.variance(first.offsets)
+        terms = [s * t * self.posterior.covariance(a, b) for s, a in first.terms() for t, b in second.terms()]
+        return np.sum(terms, axis=0)
+
+    def std(self, pairs: Pairs | np.ndarray) -> np.ndarray:
+        if isinstance(pairs, np.ndarray):  # the matcher's differences
+            pairs = Pairs(self.centre(pairs), self.uncertain_part(pairs), None)
         if not self.posterior.has_spread:
-            return np.zeros(len(a))
-        variance = self.posterior.variance(a := self.uncertain_part(a))
-        if b is not None:
-            b = self.uncertain_part(b)
-            variance = variance + self.posterior.variance(b) - 2 * self.posterior.covariance(a, b)
-        return np.sqrt(np.maximum(variance, 0))
+            return np.zeros(len(pairs.mean))
+        if self._draws is not None:
+            return self._counted(lambda mass, drawn: np.sqrt(mass @ (drawn - mass @ drawn) ** 2), pairs)
+        return np.sqrt(np.maximum(self._covariance(pairs, pairs), 0))
 
-    def deviations(self, n: int, rng: np.random.Generator) -> Iterator[tuple[slice, np.ndarray]]:
-        """Yield n draws of A - mean, a few at a time."""
-        for chunk in blocks(n, self.posterior.mean.size):
-            yield chunk, self.posterior.sample(chunk.stop - chunk.start, rng) - self.posterior.mean
+    def quantiles(self, pairs: Pairs, std: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Return them (len(levels), n), given the pairs' `std`."""
+        if (draws := self._draws) is not None:
+            return self._counted(lambda _, drawn: draws.quantiles_of(drawn, levels), pairs)
+        centre, spread = pairs.scores(std**2)
+        return pairs.of_scores(centre + np.outer(ndtri(levels), spread))
 
-    @cached_property
-    def _last_draws(self) -> dict[tuple[int, int], list[np.ndarray]]:
-        return {}
+    def prob_below(self, first: Pairs, second: Pairs) -> np.ndarray:
+        """Return the probability (n,) that the first distance is the smaller. A tie counts half."""
+        if not self.posterior.has_spread:
+            return np.heaviside(second.mean - first.mean, 0.5)
+        if self._draws is not None:
+            return self._counted(
+                lambda mass, a, b: (0.5 + mass @ np.sign(b - a) / 2).clip(0, 1), first, second
+            )
+        u, v = self.std(first), self.std(second)
+        (a, s), (b, t) = first.scores(u**2), second.scores(v**2)
+        correlation = np.minimum(self._covariance(first, second) / np.maximum(u * v, _TINY), 1)
+        return ndtr((b - a) / np.sqrt((s - t) ** 2 + 2 * s * t * (1 - correlation) + _TINY))
+
+    def prob_closer(self, Q: Features, A: Features, B: Features) -> np.ndarray:
+        both = zip(self.between(Q, A), self.between(Q, B), strict=True)
+        return np.concatenate([self.prob_below(first, second) for (_, first), (_, second) in both])
 
     def repeated_deviations(self, n: int, seed: int) -> Iterable[np.ndarray]:
-        """Return the same n draws at every call, a few at a time. Drawing them costs more than one query."""
-        draws = (matrices for _, matrices in self.deviations(n, np.random.default_rng(seed)))
-        if n * self.posterior.mean.size > _KEPT_DRAWS:
+        """Return the same n draws of A - mean at every call, a few at a time: they cost more than a query."""
+        posterior, rng = self.posterior, np.random.default_rng(seed)
+        sizes = (chunk.stop - chunk.start for chunk in blocks(n, posterior.mean.size))
+        draws = (posterior.sample(size, rng) - posterior.mean for size in sizes)
+        if n * posterior.mean.size > _KEPT_DRAWS:
             return draws
         if (kept := self._last_draws.get((n, seed))) is None:
             for stale in list(self._last_draws)[:-1]:  # a classifier and neighbor_proba may take turns
@@ -114,26 +190,20 @@ class Predictive:
             kept = self._last_draws[n, seed] = list(draws)
         return kept
 
-    @cached_property
+    @property
     def has_joint_covariance(self) -> bool:
-        return self.posterior._joint_covariance(np.zeros((1, 1, len(self.posterior.mean)))) is not None
+        return self._draws is None
 
-    def joint_deviations(self, a: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """Return draws (q, m, n) for sets of differences (q, m, K), from standard normal noise (m, n)."""
-        covariance = self.posterior._joint_covariance(self.uncertain_part(a))
-        assert covariance is not None
+    def joint_scores(self, pairs: Pairs, noise: np.ndarray) -> np.ndarray:
+        """Return draws (q, m, n) of `Pairs.scores`, for q sets of m pairs, from normal noise (m, n)."""
+        (signs, terms), m = zip(*pairs.terms(), strict=True), len(noise)
+        stacked = np.concatenate([each.reshape(-1, m, each.shape[1]) for each in terms], axis=1)
+        combining = np.kron(signs, np.eye(m))
+        covariance = combining @ self.posterior._joint_covariance(stacked) @ combining.T
         variances = np.einsum("qmm->qm", covariance)
-        variances += _JITTER * variances + 1e-100
-        return np.linalg.cholesky(covariance) @ noise
-
-    def prob_closer(self, Q: Features, A: Features, B: Features) -> np.ndarray:
-        result = np.empty(Q.shape[0])
-        for (block, a), (_, b) in zip(*(self.space.differences(Q, X) for X in (A, B)), strict=True):
-            lead = self.centre(b) - self.centre(a)
-            result[block] = self.posterior.prob_below(self.uncertain_part(a), self.uncertain_part(b), lead)
-            a_is_copy, b_is_copy = are_copies(a), are_copies(b)
-            np.copyto(result[block], a_is_copy, where=a_is_copy != b_is_copy)
-        return result
+        centre, spread = (each.reshape(-1, m, 1) for each in pairs.scores(variances.ravel()))
+        variances += _JITTER * np.abs(variances).max(axis=1, keepdims=True) + _TINY
+        return centre + spread / np.sqrt(variances)[..., None] * (np.linalg.cholesky(covariance) @ noise)
 
 
 class DistanceDistribution:
@@ -156,34 +226,18 @@ class DistanceDistribution:
             self._pairs = (A.copy(), B.copy()) if A.size <= _COPY_LIMIT else (A, B)
         shape = (A.shape[0], B.shape[0]) if all_pairs else (A.shape[0],)
         self.mean, self.std = np.empty(shape), np.empty(shape)
-        for block, distances, a, b in self._terms():
-            self.mean.reshape(-1)[block], self.std.reshape(-1)[block] = distances, predictive.std(a, b)
+        for block, pairs in self._blocks():
+            self.mean.reshape(-1)[block], self.std.reshape(-1)[block] = pairs.mean, predictive.std(pairs)
 
-    def _differences(self) -> Iterator[tuple[slice, np.ndarray]]:
+    def _blocks(self) -> Iterator[tuple[slice, Pairs]]:
         """Yield blocks of the pairs, which are numbered as in `mean.ravel()`."""
         A, B = self._pairs
         if self.mean.ndim == 1:
-            yield from self._predictive.space.differences(A, B)
+            yield from self._predictive.between(A, B)
             return
         for block in blocks(self.mean.size, A.shape[1]):
             first, second = np.divmod(np.arange(block.start, block.stop), len(B))
-            yield block, A[first] - B[second]
-
-    def _terms(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray | None]]:
-        """Yield a block, its distances, and a and b, where they deviate as a' A a - b' A b does."""
-        predictive, B = self._predictive, self._pairs[1]
-        for block, a in self._differences():
-            distances = predictive.centre(a)
-            if not predictive.is_angular:
-                yield block, distances, a, None
-            elif self.mean.ndim == 1:
-                yield block, distances, *angle_terms(a, predictive.space.embed(B[block]), distances)
-            else:
-                yield (
-                    block,
-                    distances,
-                    *angle_terms(a, B[np.arange(block.start, block.stop) % len(B)], distances),
-                )
+            yield block, self._predictive.pairs(A[first] - B[second], partial(B.take, second, axis=0))
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -196,38 +250,29 @@ class DistanceDistribution:
         """Return the lower and upper ends, each (n,), of the central interval with this probability."""
         probability = check_number("probability", probability, 0, 1)
         levels, ends = np.array([1 - probability, 1 + probability]) / 2, np.empty((2, self.mean.size))
-        if self._predictive.is_angular:
-            ends = np.outer(ndtri(levels), self.std)
-        else:
-            for block, a in self._differences():
-                ends[:, block] = self._predictive.posterior.quantiles(
-                    self._predictive.uncertain_part(a), levels
-                )
-        lower, upper = np.maximum(self.mean + ends.reshape(2, *self.mean.shape), 0)
+        for block, pairs in self._blocks():
+            ends[:, block] = self._predictive.quantiles(pairs, self.std.reshape(-1)[block], levels)
+        lower, upper = ends.reshape(2, *self.mean.shape)
         return lower, upper
 
     def sample(self, n: int = 1, random_state: RandomState = None) -> np.ndarray:
         """Return draws (n, n_pairs). Each row uses one metric, so the pairs are jointly distributed."""
-        draws = np.empty((check_integer("n", n), self.mean.size))
-        uncertain = self._predictive.uncertain_part
-        for chunk, matrices in self._predictive.deviations(n, as_generator(random_state)):
-            for block, _, a, b in self._terms():
-                draws[chunk, block] = under_each(matrices, uncertain(a))
-                if b is not None:
-                    draws[chunk, block] -= under_each(matrices, uncertain(b))
-        draws = draws.reshape(n, *self.mean.shape)
-        draws += self.mean
-        return np.maximum(draws, 0, out=draws)
+        draws, done = np.empty((check_integer("n", n), self.mean.size)), 0
+        for roots in self._predictive.posterior.roots(n, as_generator(random_state)):
+            for block, pairs in self._blocks():
+                draws[done : done + len(roots), block] = pairs.drawn(partial(under_roots, roots))
+            done += len(roots)
+        return draws.reshape(n, *self.mean.shape)
 
 
 @dataclass(frozen=True, eq=False)
 class MatrixPosterior:
-    """The untapered posterior over the matrix, in the user's own features: `BLMNN.posterior_`.
+    """The distribution of the matrix, in the user's own features: `BLMNN.posterior_`.
 
     Attributes
     ----------
-    working : the same distribution in the working space, over (K, K) matrices
-    projection : (K, n_features); the matrix is projection.T @ A @ projection for A from `working`
+    working : the same distribution in the working space, over (D, D) matrices
+    projection : (D, n_features); the matrix is projection.T @ A @ projection for A from `working`
     """
 
     working: Posterior
@@ -239,12 +284,12 @@ class MatrixPosterior:
         return self.projection.T @ self.working.mean @ self.projection
 
     def sample(self, n: int = 1, random_state: RandomState = None) -> np.ndarray:
-        """Return draws (n, n_features, n_features). They are symmetric, and may be indefinite."""
+        """Return draws (n, n_features, n_features). Each is positive semi-definite."""
         draws = self.working.sample(check_integer("n", n), as_generator(random_state))
         return self.projection.T @ draws @ self.projection
 
     def moments(self, differences: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean and variance, each (n,), of Eq. 15 for differences of rows (n, n_features)."""
+        """Return the mean and variance, each (n,), of a' M a for differences of rows (n, n_features)."""
         differences = np.asarray(differences, dtype=float)
         if differences.shape[1:] != self.projection.shape[1:] or not np.isfinite(differences).all():
             raise ValueError(
@@ -259,27 +304,16 @@ def embedding_offsets(fit: Fit, rows: np.ndarray, n: int, width: int, rng: np.ra
     """Return how n draws move the working rows from their places in the map, (n, rows, width).
 
     Distances fix a map only up to rotation, so each is turned onto the mean's by orthogonal Procrustes. That
-    is done on the training rows where there are any, so that a row's draws do not depend on its company.
+    is done on the training rows' spread, so that a row's draws do not depend on its company.
     """
     check_memory("The draws", n * len(rows) * width, "Ask for fewer draws or rows, or set n_components")
-    predictive, anchors = Predictive(fit), rows if fit.rows is None else fit.rows
-    target = predictive.uncertain_part(anchors).T @ predictive.mapped(anchors)
+    predictive, axes = Predictive(fit), np.diag(np.sqrt(fit.axis_variances))
+    target = predictive.uncertain_part(axes).T @ predictive.mapped(axes)
     uncertain, result = predictive.uncertain_part(rows), np.empty((n, len(rows), width))
-    for draw, root in zip(result, _roots(predictive, n, rng), strict=True):
+    for draw, root in zip(result, chain.from_iterable(fit.reported.roots(n, rng)), strict=True):
         left, _, right = np.linalg.svd(root @ target, full_matrices=False)
         draw[...] = uncertain @ (root.T @ (left @ right[:, :width]))
+        if predictive.is_angular:
+            draw /= np.sqrt(np.maximum(under_roots(root[None], uncertain).T, SHORTEST))
     result -= predictive.mapped(rows)[:, :width]
     return result
-
-
-def _roots(predictive: Predictive, n: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    posterior = predictive.posterior
-    if isinstance(posterior, FactorDraws) and not posterior.isotropy.any():
-        factors = posterior.factors.reshape(-1, *posterior.factors.shape[2:])
-        mass = None if posterior.weights is None else posterior.weights.ravel()
-        yield from (factors[at] for at in rng.choice(len(factors), n, p=mass))
-        return
-    spare = len(posterior.mean) - predictive.factor.shape[1]
-    centre = np.pad(predictive.factor.T @ predictive.factor, (0, spare))
-    for _, deviations in predictive.deviations(n, rng):
-        yield from map(tapered_factor, centre + deviations)

@@ -58,7 +58,7 @@ def most_informative(fit: Fit, pairs: np.ndarray, n: int, person: object = None)
     who = {} if person is None else {PERSON: np.full(len(pairs), number_of(fit, person))}
     trials = Trials(pairs, np.zeros((len(pairs), 1), int), np.ones(len(pairs)), who)
     likelihood, draws = likelihood_for(fit, trials), thinned(equal_draws(fit), _DRAWS)
-    rows = Predictive(fit).under(draws).uncertain_part(fit.training_rows("suggest_questions"))
+    rows = Predictive(fit).uncertain_part(fit.training_rows("suggest_questions"))
     parts = [
         first_chances(likelihood, *part).astype(np.float32) for _, part in under_draws(draws, rows, trials)
     ]

@@ -12,8 +12,8 @@ from bayesdml.fitting.result import Fit
 from bayesdml.labels.learners import VOTERS
 from bayesdml.numerics import index, neighbours
 from bayesdml.numerics.blocks import blocks
-from bayesdml.numerics.symmetric import row_dot
-from bayesdml.queries.distances import Predictive, are_copies, under_each
+from bayesdml.numerics.symmetric import SHORTEST, row_dot
+from bayesdml.queries.distances import Predictive, under_each
 
 _RUNNERS_UP = 20  # a draw seldom lifts a row from further down than this, or than three times k
 _SPARE = 10  # further candidates from an index, among which full precision settles near ties
@@ -123,16 +123,11 @@ class Search:
         self, queries: np.ndarray, squared: np.ndarray, candidates: np.ndarray, n_draws: int
     ) -> Iterator[np.ndarray]:
         """Yield orders (draws, q, pool), for as many draws at once as fit a block."""
-        parts = blocks(len(queries), candidates.shape[1] * queries.shape[1])
-        copies = [are_copies(self.rows[candidates[part]] - queries[part, None]) for part in parts]
-        squared = np.where(np.concatenate(copies), -np.inf, squared)
-        draw = (
-            self._drawn_jointly
-            if self._draws_jointly(candidates.shape[1], n_draws)
-            else self._drawn_by_matrices
-        )
-        for draws in draw(queries, candidates, n_draws):
-            yield np.argsort(squared + draws, axis=2, kind="stable")
+        if self._draws_jointly(candidates.shape[1], n_draws):
+            yield np.argsort(self._drawn_jointly(queries, candidates, n_draws), axis=2, kind="stable")
+            return
+        for draws in self._drawn_by_matrices(queries, squared, candidates, n_draws):
+            yield np.argsort(draws, axis=2, kind="stable")
 
     def _draws_jointly(self, pool: int, n_draws: int) -> bool:
         """The number of queries has no say, so that a query's answer does not depend on its company."""
@@ -140,22 +135,20 @@ class Search:
         is_faster = len(self.predictive.posterior.mean) > _WIDE and pool**2 <= _PAIRS_PER_DRAW * n_draws
         return is_faster and self.predictive.has_joint_covariance
 
-    def _drawn_jointly(
-        self, queries: np.ndarray, candidates: np.ndarray, n_draws: int
-    ) -> Iterator[np.ndarray]:
-        """Yield all the deviations (draws, q, pool) at once, from the candidates' covariance."""
+    def _drawn_jointly(self, queries: np.ndarray, candidates: np.ndarray, n_draws: int) -> np.ndarray:
+        """Return what rises with the distances (draws, q, pool), from the candidates' covariance."""
         assert self.predictive is not None
-        noise = np.random.default_rng(self.seed).standard_normal((candidates.shape[1], n_draws))
-        parts = [
-            self.predictive.joint_deviations(self.rows[candidates[part]] - queries[part, None], noise)
-            for part in blocks(len(queries), candidates.shape[1] ** 2 * queries.shape[1])
-        ]
-        yield np.concatenate(parts).transpose(2, 0, 1)
+        noise, parts = np.random.default_rng(self.seed).standard_normal((candidates.shape[1], n_draws)), []
+        for part in blocks(len(queries), candidates.shape[1] ** 2 * queries.shape[1]):
+            ends = self.rows[candidates[part].ravel()]
+            pairs = self.predictive.pairs(queries[part].repeat(len(noise), axis=0) - ends, ends.view)
+            parts.append(self.predictive.joint_scores(pairs, noise))
+        return np.concatenate(parts).transpose(2, 0, 1)
 
     def _drawn_by_matrices(
-        self, queries: np.ndarray, candidates: np.ndarray, n_draws: int
+        self, queries: np.ndarray, squared: np.ndarray, candidates: np.ndarray, n_draws: int
     ) -> Iterator[np.ndarray]:
-        """Yield deviations (draws, q, pool) without the query's own term, q' A q, which changes no order."""
+        """Yield distances (draws, q, pool) but for the query's own length, which changes no order."""
         assert self.predictive is not None
         needed, position = np.unique(candidates, return_inverse=True)
         queries, rows = map(self.predictive.uncertain_part, (queries, self.rows[needed]))
@@ -164,14 +157,18 @@ class Search:
             for chunk in blocks(len(drawn), max(candidates.size, (len(rows) + len(queries)) * width)):
                 matrices = drawn[chunk]
                 if own is None:
-                    draws = row_dot(rows @ matrices, rows)[:, position]
+                    longer = row_dot(rows @ matrices, rows)[:, position]
                 else:
-                    draws = own[done : done + len(matrices), candidates]
-                pulled, done = queries @ matrices, done + len(matrices)
+                    longer = own[done : done + len(matrices), candidates]
+                pulled, done, crossed = queries @ matrices, done + len(matrices), np.empty(longer.shape)
                 for block in blocks(len(queries), candidates.shape[1] * width):
-                    crossed = rows[position[block]] @ pulled[:, block].transpose(1, 2, 0)
-                    draws[:, block] -= 2 * crossed.transpose(2, 0, 1)
-                yield draws
+                    crossed[:, block] = (
+                        rows[position[block]] @ pulled[:, block].transpose(1, 2, 0)
+                    ).transpose(2, 0, 1)
+                if self.predictive.is_angular:
+                    yield (squared / 2 - 1 - crossed) / np.sqrt(np.maximum(1 + longer, SHORTEST))
+                else:
+                    yield squared + longer - 2 * crossed
 
     def _own(self, n_draws: int) -> np.ndarray | None:
         """Return r' A r (draws, n) for every stored row r, unless they are too many."""

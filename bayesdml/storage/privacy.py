@@ -1,14 +1,16 @@
 """What a model leaves behind when it is shared: its rows, and any value that only a few of them have."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from bayesdml._findings import Finding
+from bayesdml._findings import Finding, UnavailableError
 from bayesdml.features.columns import Columns
 from bayesdml.features.table.categories import FEWEST_SHARING, CategoryCode
 from bayesdml.fitting.result import Fit
 from bayesdml.labels.result import LabelFit
+from bayesdml.queries.relevance import relevance
 from bayesdml.storage.schema.model import Fitted
 from bayesdml.storage.schema.table import Roster
 
@@ -46,6 +48,8 @@ def without_rows(fitted: Fitted) -> Fitted:
         findings = [each for each in fit.findings if each.is_problem]
         if len(findings) < len(fit.findings):
             findings.append(_NOTES_LEFT_OUT)
+        with suppress(UnavailableError):  # as for an older file that had no rows
+            fit = replace(fit, kept_relevance=relevance(fit, fitted.columns))
         fit = replace(fit, labels=labels, findings=tuple(findings)).without_rows()
     return Fitted(_sealed(fitted.columns), fit, Roster(fitted.roster.id_column), fitted.matcher)
 

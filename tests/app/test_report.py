@@ -144,8 +144,8 @@ def test_values_are_shown_only_on_request(mixed):
 
 def test_the_column_that_parts_the_classes_comes_first(mixed):
     page = Page(render(mixed))
-    shares = {text(row[0]): [int(text(cell)[:-1]) for cell in row[1:3]] for row in page.rows("columns")}
-    assert next(iter(shares)) == "<u>petal" and shares["<u>petal"][0] > 95 > shares["<u>petal"][1]
+    shares = {text(row[0]): int(text(row[1])[:-1]) for row in page.rows("columns")}
+    assert next(iter(shares)) == "<u>petal" and shares["<u>petal"] > 95
     np.testing.assert_allclose(np.sum(list(shares.values()), axis=0), 100, atol=2)
     assert "Left out: same (constant)" in text(page.root)
 

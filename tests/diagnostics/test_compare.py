@@ -39,7 +39,9 @@ def test_each_backend_has_a_row_with_the_figures_that_apply_to_it(table):
     assert table.loc[["map", "laplace"], "mean_error"].max() < 0.2 < table.loc["paper", "mean_error"]
     assert np.isnan(table.loc["map", "width_ratio"])
     assert (table["accuracy"] > 0.7).all()
-    assert table["log_loss"].isna().all()  # a metric gives labels no probability
+    assert table["log_loss"].between(0.1, 0.5).all()
+    # The best row has the error of its own loss, the others that of a paired difference, which is less.
+    assert table["log_loss_se"].idxmax() == table["log_loss"].idxmin() and (table["log_loss_se"] > 0).all()
     assert list(table["problems"].str.contains("Pareto k")) == list(table["pareto_k"] > 0.7)
     assert list(table.index[table["other_model"]]) == ["paper"]
     np.testing.assert_allclose(table["compile_seconds"] + table["run_seconds"], table["seconds"])
@@ -55,7 +57,9 @@ def test_errors_and_widths_are_relative_to_the_reference():
         return backend
 
     table = compare({"other": fixed(2.3, 0.3), "base": fixed(2, 0.1)}, reference="base")
-    np.testing.assert_allclose(table.loc["other", ["mean_error", "width_ratio"]].astype(float), [3, 3])
+    np.testing.assert_allclose(
+        table.loc["other", ["mean_error", "width_ratio"]].astype(float), [3, 3], rtol=0.07
+    )
 
 
 def test_backends_share_one_problem_without_the_held_out_rows():

@@ -43,7 +43,8 @@ def test_arviz_summarises_plots_and_stores_the_data(inference, tmp_path):
     data = fitted(inference).to_arviz(A, B)
     summary = az.summary(data, round_to=6)
     assert list(summary.index) == ["distance[0]", "distance[1]", "distance[2]"]
-    np.testing.assert_allclose(summary["mean"], fitted(inference).predict_distance(A, B).mean, rtol=0.01)
+    gaps = summary["mean"] - fitted(inference).predict_distance(A, B).mean
+    assert (gaps.abs() < 4.5 * summary["sd"] / np.sqrt(summary["ess_bulk"])).all()
     if inference == "laplace":
         assert summary["r_hat"].isna().all()
         assert "sample_stats" not in data
@@ -55,35 +56,36 @@ def test_arviz_summarises_plots_and_stores_the_data(inference, tmp_path):
     assert len(plt.get_fignums()) == 2
     data.to_netcdf(tmp_path / "fit.nc")
     stored = az.from_netcdf(tmp_path / "fit.nc")
-    for group in ("posterior", "prior"):
-        np.testing.assert_array_equal(stored[group]["distance"], data[group]["distance"])
+    np.testing.assert_array_equal(stored["posterior"]["distance"], data["posterior"]["distance"])
     assert stored["posterior"].attrs["draws"] == data["posterior"].attrs["draws"]
 
 
 @pytest.mark.parametrize("n_components", [None, 1])
-def test_calibration_stretches_the_real_chains(n_components):
+def test_calibrated_chains_keep_their_shape_and_the_backends_can_be_had(n_components):
     model = fitted(GIBBS, n_components=n_components)
-    own = BLMNN(
-        lambda problem, key: model.backend_posterior_, calibrate=False, n_components=n_components, **SMALL
+    reported, own = (model.to_arviz(A, B, spread=spread) for spread in ("reported", "backend"))
+    assert reported["posterior"]["distance"].shape == own["posterior"]["distance"].shape
+    assert "prior" in own and "prior" not in reported and "update" in reported["posterior"].attrs["prior"]
+    assert [each["posterior"].attrs["calibrated"] for each in (reported, own)] == [1, 0]
+    np.testing.assert_array_equal(reported["sample_stats"]["lp"], own["sample_stats"]["lp"])
+    np.testing.assert_allclose(
+        reported["posterior"]["distance"].std(axis=(0, 1)), model.predict_distance(A, B).std, 0.15
     )
-    real, stretched = (fit.to_arviz(A, B)["posterior"]["distance"].values for fit in (own.fit(X, y), model))
-    for pair in range(3):
-        uncut = stretched[..., pair] > 0
-        assert np.corrcoef(real[..., pair][uncut], stretched[..., pair][uncut])[0, 1] == pytest.approx(1)
-    assert not np.allclose(real.std(axis=(0, 1)), stretched.std(axis=(0, 1)), rtol=0.05)
+    with pytest.raises(ValueError, match="spread must be one of"):
+        model.to_arviz(A, B, spread="raw")
 
 
 def test_uncalibrated_chains_are_the_samplers_own_draws_in_order():
     model = fitted(GIBBS, calibrate=False)
     a = (A - B) @ model.posterior_.projection.T
     expected = model.backend_posterior_.packed @ pack(a[:, :, None] * a[:, None, :]).T
-    np.testing.assert_allclose(model.to_arviz(A, B)["posterior"]["distance"], expected)
+    np.testing.assert_allclose(model.to_arviz(A, B, spread="backend")["posterior"]["distance"], expected)
 
 
 def test_the_prior_group_holds_the_priors_distances():
     model = fitted(calibrate=False, prior_mean=2.0)
     lengths = (((A - B) @ model.posterior_.projection.T) ** 2).sum(axis=1)
-    prior = model.to_arviz(A, B)["prior"]["distance"].values[0] / lengths
+    prior = model.to_arviz(A, B, spread="backend")["prior"]["distance"].values[0] / lengths
     mean, sd = model.problem_.prior_mean[0, 0], model.problem_.prior_variance**0.5
     assert np.abs(prior.mean(axis=0) - mean).max() < 4 * sd / np.sqrt(len(prior))
     assert np.abs(prior.std(axis=0) - sd).max() < 4 * sd / np.sqrt(2 * len(prior))
@@ -154,8 +156,8 @@ def test_plot_distances_draws_the_intervals():
 def test_plot_metric_shows_each_entrys_mean_and_spread_without_units():
     table = pd.DataFrame(X * [1, 1000, 1, 0.01], columns=list("abcd"))
     model = BLMNN(**SMALL | {"max_dims": None, "column_scaling": "standard"}).fit(table, y)
-    ax, units = plot_metric(model), np.outer(table.std(), table.std())
-    np.testing.assert_allclose(ax.images[0].get_array(), model.posterior_.mean * units, atol=1e-8)
+    ax, units = plot_metric(model), np.outer(*[model.encode(table).std(axis=0)] * 2)
+    np.testing.assert_allclose(ax.images[0].get_array(), model.posterior_.mean * units, rtol=1e-4)
     printed = [float(text.get_text().split("±")[1]) for text in ax.texts]
     np.testing.assert_allclose(
         printed, (model.posterior_.sample(5000, 0).std(axis=0) * units).ravel(), rtol=0.1

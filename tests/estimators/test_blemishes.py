@@ -14,8 +14,9 @@ from toys import blobs, skewed_table
 
 from bayesdml import BLMNN, DDML, LMNN, BLMNNClassifier
 from bayesdml.evaluation import flip_labels
-from bayesdml.features.screening import Relations, halves
+from bayesdml.features.screening import Relations
 from bayesdml.fitting.stages import with_near_copies
+from bayesdml.numerics.splits import held_out
 
 X, TRUTH = (each[:500] for each in load_digits(return_X_y=True))
 Y = flip_labels(TRUTH, 0.2, random_state=0)
@@ -94,8 +95,8 @@ def test_error_bars_allow_for_groups():
 
     assert np.mean([width(seed, True) / width(seed, False) for seed in range(3)]) > 1.3
     groups = people()[3]
-    first, second = halves(groups, 1000, np.random.default_rng(0))
-    assert not set(groups[first]) & set(groups[second]) and len(first) == len(second) == 240
+    half = held_out(groups, 0.5, np.random.default_rng(0))
+    assert not set(groups[half]) & set(groups[~half]) and half.sum() == 240
 
 
 def test_groups_are_routed():

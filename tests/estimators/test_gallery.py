@@ -185,9 +185,13 @@ def test_neighbor_proba_is_the_share_of_drawn_distances(model, way, monkeypatch)
 
 def test_distances_drawn_jointly_have_the_posteriors_covariance(model):
     predictive, a = model._predictive_, model._embed(G[[0, 1, 1, 9, 30]]) - model._embed(G[:1])
-    root = predictive.joint_deviations(a[None], np.eye(5))[0]
-    expected = predictive.posterior.covariance(a.repeat(5, axis=0), np.tile(a, (5, 1))).reshape(5, 5)
-    np.testing.assert_allclose(root @ root.T, expected, rtol=1e-6, atol=1e-12)
+    pairs = predictive.pairs(a, a.view)
+    root = (predictive.joint_scores(pairs, np.eye(5)) - predictive.joint_scores(pairs, np.zeros((5, 1))))[
+        0, 1:
+    ]
+    expected = predictive.posterior.covariance(a[1:].repeat(4, axis=0), np.tile(a[1:], (4, 1))).reshape(4, 4)
+    gains = np.sqrt(np.log1p(expected.diagonal() / pairs.mean[1:] ** 2) / expected.diagonal())
+    np.testing.assert_allclose(root @ root.T, expected * np.outer(gains, gains), rtol=1e-4)
 
 
 def test_neighbor_proba_follows_a_gallerys_edits(model):
@@ -202,7 +206,6 @@ def test_a_training_row_is_surely_its_own_nearest():
     rows = np.c_[np.eye(6)[rng.integers(6, size=80)], rng.normal(size=80)]
     with pytest.warns(UserWarning, match="do not tell the classes apart"):
         model = BLMNN(label_noise=None).fit(rows, rng.integers(2, size=80))
-    assert (model.predict_distance(rows[1:], rows[:-1]).sample(50, 0) == 0).any()  # draws are indefinite
     proba, found = model.neighbor_proba(rows, 1)
     assert (proba == 1).all() and (found[:, 0] == np.arange(80)).all()
     assert (model.prob_closer(rows[1:], rows[1:], rows[:-1]) == 1).all()

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from sklearn.neighbors import NearestNeighbors
 from toys import blobs
 
 import bayesdml
@@ -35,8 +36,8 @@ def test_a_truncated_metric_has_a_spread_of_its_own_size():
     distances = [model.predict_distance(QUERIES[:100], QUERIES[100:]) for model in models]
     between_fits = np.std([distance.mean for distance in distances], axis=0, ddof=1)
     stated = np.sqrt(np.mean([distance.std**2 for distance in distances], axis=0))
-    # Twelve fits fix a standard deviation to within about 20%.
-    assert 0.6 < np.median(stated / between_fits) < 1.4
+    # Twelve fits fix a standard deviation to within about 20%. Far pairs are widened for near ones.
+    assert 0.6 < np.median(stated / between_fits) < 1.4 * 3**0.5
 
 
 def test_error_bars_shrink_with_more_rows():
@@ -53,17 +54,18 @@ def test_calibration_changes_the_spread_alone():
     X, y = blobs(separation=1.5)
     calibrated, raw = BLMNN().fit(X, y), BLMNN(calibrate=False).fit(X, y)
     assert calibrated.calibrated_ and not raw.calibrated_
-    assert raw.posterior_.working is raw.backend_posterior_
+    assert_has_the_backends_spread(raw)
     np.testing.assert_allclose(calibrated.components_, raw.components_)
     np.testing.assert_allclose(calibrated.backend_posterior_.factor, raw.backend_posterior_.factor)
 
 
-def test_the_choice_of_subspace_is_covered():
-    X, y = blobs(200, 6, separation=1.5)
-    model = BLMNN(max_dims=3).fit(X, y)
-    ignored = np.linalg.svd(model.components_)[2][-1:]
-    distance = model.predict_distance(ignored, 0 * ignored)
-    assert distance.mean < 1e-20 and distance.std > 0.01
+def test_the_choice_of_subspace_widens_the_error_bars_of_near_pairs():
+    fit = BLMNN(max_dims=3).fit(*blobs(200, 6, separation=1.5))._fit_.settled()
+    rows = fit.rows[:, :3]
+    near = rows - rows[NearestNeighbors(n_neighbors=1).fit(rows @ fit.factor.T).kneighbors()[1][:, 0]]
+    assert (
+        np.median(fit.reported.variance(near) / fit.calibrated.variance(np.pad(near, ((0, 0), (0, 3))))) > 1.5
+    )
 
 
 @pytest.mark.parametrize("n_rows", [6, 29])
@@ -71,7 +73,8 @@ def test_too_few_rows_are_reported_and_leave_the_backends_spread(n_rows):
     with pytest.warns(UserWarning, match="Too few rows to calibrate") as caught:
         model = BLMNN().fit(*blobs(n_rows))
     assert caught[0].filename == __file__
-    assert not model.calibrated_ and model.posterior_.working is model.backend_posterior_
+    assert not model.calibrated_
+    assert_has_the_backends_spread(model)
 
 
 def test_the_coverage_check_names_what_it_lacks():
@@ -79,6 +82,14 @@ def test_the_coverage_check_names_what_it_lacks():
         check_coverage(BLMNN(), *blobs(100))
     with pytest.raises(ValueError, match="no posterior"):
         check_coverage(BLMNN("map"), *blobs(200), n_sets=3)
+
+
+def assert_has_the_backends_spread(model):
+    """Making its draws metrics takes a little from it."""
+    a = np.random.default_rng(0).normal(size=(20, len(model.backend_posterior_.mean)))
+    assert np.median(
+        model.posterior_.working.variance(a) / model.backend_posterior_.variance(a)
+    ) == pytest.approx(1, abs=0.15)
 
 
 def widths(model):

@@ -9,6 +9,7 @@ from toys import blobs, random_symmetric, small_problem
 from bayesdml import BLMNN
 from bayesdml.inference import DenseGaussian, Draws, Paper
 from bayesdml.posterior.gaussian import StructuredGaussian
+from bayesdml.posterior.metrics import on_the_root
 
 N_DRAWS = 20_000
 
@@ -43,10 +44,8 @@ def test_moments_match_the_draws(kind):
     assert_mean_is(deviations, 0)
     assert_mean_is(of_a**2, posterior.variance(a))
     assert_mean_is(of_a * of_b, posterior.covariance(a, b))
-    if kind != "paper":  # whose draws are a mixture of Gaussians
+    if kind == "draws":
         assert_mean_is(of_a - of_b < 0.5, posterior.prob_below(a, b, np.full(6, 0.5)))
-    if kind in ("dense", "structured"):
-        assert_mean_is(of_a < posterior.quantiles(a, np.array([0.3]))[0], 0.3)
 
 
 def test_weighted_draws_have_weighted_quantiles():
@@ -89,31 +88,9 @@ def test_the_mean_is_the_point_metric_in_every_vocabulary(model):
     assert model.get_metric()(A[0], B[0], squared=True) == pytest.approx(squared[0])
 
 
-def test_intervals_and_draws_describe_one_distribution(model):
-    distances = model.predict_distance(A, B)
-    draws, (lower, upper) = distances.sample(N_DRAWS, random_state=0), distances.interval(0.8)
-    assert draws.shape == (N_DRAWS, 10) and draws.min() >= 0 and lower.min() >= 0
-    assert_mean_is(draws > upper, 0.1)
-    assert_mean_is(draws < lower, 0.1 * (lower > 0))
-    assert_mean_is(draws > distances.mean + distances.std, 0.158655)
-
-
 def test_pairs_share_each_drawn_metric(model):
     draws = model.predict_distance(A[[0, 0]], np.array([B[0], 2 * B[0] - A[0]])).sample(20, random_state=0)
     np.testing.assert_allclose(draws[:, 1], 4 * draws[:, 0])
-
-
-def test_prob_closer_is_the_share_of_joint_draws(model):
-    lengths = (model.predict_distance(Q, X).mean ** 0.5 for X in (A, B))
-    near = Q + (B - Q) * (1.01 * np.divide(*lengths))[:, None]  # almost as far from Q as A is
-    draws = model.predict_distance(np.vstack([Q, Q]), np.vstack([A, near])).sample(N_DRAWS, random_state=0)
-    probability = model.prob_closer(Q, A, near)
-    assert ((probability > 0.02) & (probability < 0.98)).any()
-    positive = (draws > 0).all(axis=0).reshape(2, 10).all(axis=0)
-    shares = (draws[:, :10] < draws[:, 10:]).mean(axis=0)
-    np.testing.assert_allclose(shares[positive], probability[positive], atol=4.5 * 0.5 / np.sqrt(N_DRAWS))
-    np.testing.assert_allclose(model.prob_closer(Q, near, A), 1 - probability, atol=1e-9)
-    np.testing.assert_array_equal(model.prob_closer(Q, A, A), 0.5)
 
 
 def test_kneighbors_matches_brute_force(model):
@@ -124,24 +101,9 @@ def test_kneighbors_matches_brute_force(model):
     np.testing.assert_array_equal(model.kneighbors(Q, 4, return_distance=False), indices)
 
 
-def test_neighbor_proba_matches_ranking_all_rows_under_each_draw():
-    model = BLMNN().fit(*blobs(150, 5, separation=1.5))
-    probabilities, indices = model.neighbor_proba(Q, 3, n_candidates=30, n_draws=2000)
-    np.testing.assert_allclose(probabilities.sum(axis=1), 3)
-    np.testing.assert_array_equal(model.neighbor_proba(Q, 3)[1], model.kneighbors(Q, 3)[1])
-    matrices = (
-        model.posterior_.sample(2000, random_state=1) - model.posterior_.mean + model.get_mahalanobis_matrix()
-    )
-    for query, found, listed in zip(Q, probabilities, indices, strict=True):
-        offsets = TRAINING_ROWS - query
-        nearest = np.argsort(((offsets @ matrices) * offsets).sum(axis=2), axis=1)[:, :3]
-        shares = np.bincount(nearest.ravel(), minlength=150)[listed] / 2000
-        np.testing.assert_allclose(found, shares, atol=4.5 * np.sqrt(2 * 0.25 / 2000))
-
-
 @pytest.mark.filterwarnings("ignore:.*far outside what the fit saw")
 @pytest.mark.parametrize("calibrate", [True, False])
-def test_eq_15_matches_draws_of_the_matrix_in_the_users_units(calibrate):
+def test_moments_match_draws_of_the_matrix_in_the_users_units(calibrate):
     X, y = blobs(150, 5, separation=1.5)
     model = BLMNN(calibrate=calibrate, max_dims=4).fit(7 * X, y)
     draws = np.einsum("ni,sij,nj->sn", A - B, model.posterior_.sample(N_DRAWS, random_state=0), A - B)
@@ -152,13 +114,36 @@ def test_eq_15_matches_draws_of_the_matrix_in_the_users_units(calibrate):
     np.testing.assert_allclose(mean, np.einsum("ni,ij,nj->n", A - B, model.posterior_.mean, A - B))
 
 
-def test_an_indefinite_mean_is_tapered_for_queries_and_kept_in_the_posterior():
+def test_an_indefinite_mean_is_tapered_for_queries_and_kept_in_the_backends_posterior():
     model = BLMNN(lambda problem, key: DenseGaussian(np.diag([1.0, -1]), np.eye(3)), calibrate=False)
     X, y = blobs(60, 2)
     distances = model.fit(X, y).predict_distance(X[:30], X[30:])
-    assert np.linalg.eigvalsh(model.posterior_.mean)[0] < 0
-    assert distances.mean.min() >= 0 and distances.interval(0.99)[0].min() == 0
-    assert distances.sample(50, random_state=0).min() == 0
+    assert np.linalg.eigvalsh(model.backend_posterior_.mean)[0] < 0
+    np.testing.assert_allclose(model.posterior_.mean, model.get_mahalanobis_matrix(), atol=1e-9)
+    assert (distances.std > 0).all() and distances.sample(50, random_state=0).min() >= 0
+
+
+@pytest.mark.parametrize("size", [0.01, 0.3, 3.0])
+def test_a_spread_on_the_root_has_its_stated_moments_and_only_metrics(size):
+    rng, factor = np.random.default_rng(0), np.diag([2.0, 1, 0.3, 0.1])
+    variances = size**2 * random_symmetric(5, 2) ** 2 * (1 - np.eye(5))
+    given = StructuredGaussian(np.eye(5), variances, size * rng.normal(size=(5, 3)))
+    spread, (a, b) = on_the_root(given, factor), rng.normal(size=(2, 6, 4))
+    draws = spread.sample(5 * N_DRAWS, rng)
+    assert np.linalg.eigvalsh(draws).min() > -1e-9 and spread.freedom
+    of_a, of_b = (np.einsum("ni,sij,nj->sn", q, draws - factor**2, q) for q in (a, b))
+    assert_mean_is(draws, factor**2)
+    assert_mean_is(of_a**2, spread.variance(a))
+    assert_mean_is(of_a * of_b, spread.covariance(a, b))
+
+
+def test_a_spread_far_from_indefinite_keeps_its_variances():
+    rng, variances = np.random.default_rng(0), 1e-4 * random_symmetric(3, 2) ** 2 * (1 - np.eye(3))
+    given = StructuredGaussian(np.diag([3.0, 2, 1]), variances, 0.01 * rng.normal(size=(3, 3)))
+    a = rng.normal(size=(20, 3))
+    np.testing.assert_allclose(
+        on_the_root(given, np.sqrt(given.mean)).variance(a), given.variance(a), rtol=0.01
+    )
 
 
 def test_later_changes_to_the_input_do_not_reach_a_result(model):

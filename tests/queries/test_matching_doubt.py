@@ -150,7 +150,7 @@ def test_held_out_families_stand_for_all_pairs():
     families, rng, distances, weights = held_out._families(rows, labels), np.random.default_rng(0), [], []
     for _ in range(50):
         for held in held_out._folds(labels, families, None, rng):
-            _, pairs, own = held_out.Part(rows[held], labels[held], families[held], None).pairs(10**6, rng)
+            _, pairs, own = held_out.Fold(rows[held], labels[held], families[held], None).pairs(10**6, rng)
             distances.append(np.linalg.norm(np.subtract(*rows[held][pairs.T]), axis=1))
             weights.append(own)
     mean, true = np.concatenate(distances), pdist(rows)[pdist(labels[:, None]) > 0].mean()

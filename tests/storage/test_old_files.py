@@ -27,9 +27,21 @@ def unpickle(path):
     return pickle.loads(path.read_bytes())
 
 
-def assert_answers(found, expected):
+# Up to format 3 draws could be indefinite. These keys hold such draws, or what was cut off at zero for that.
+REDRAWN = {"std", "interval", "draws", "matrix", "all pairs", "sample_embedding", "feature_relevance_"}
+REDRAWN |= {"closer", "prob_closer", "neighbour", "among nearest", "neighbor_proba"}
+# And these are probabilities that average over draws.
+AVERAGED = dict.fromkeys(["proba", "predict_proba", "identify", "own gallery", "prob_chosen", "score"], 0.03)
+AVERAGED["prob_same"] = 0.12  # the paper's uncalibrated spread reached far below zero
+
+
+def assert_answers(found, expected, version=3):
     for key, values in expected.items():
-        if np.asarray(values).dtype.kind == "f":
+        if version < 4 and key in REDRAWN:
+            assert np.shape(found[key]) == np.shape(values) and np.isfinite(found[key]).all(), key
+        elif version < 4 and key in AVERAGED and np.asarray(values).dtype.kind == "f":
+            np.testing.assert_allclose(found[key], values, atol=AVERAGED[key], err_msg=key)
+        elif np.asarray(values).dtype.kind == "f":
             np.testing.assert_allclose(found[key], values, rtol=1e-5, atol=1e-7, err_msg=key)
         elif key == "repr" and "Laplace(" in values:  # what was its default is now shown
             assert found[key].replace(", smoothing=0.3", "") == values
@@ -58,6 +70,15 @@ def test_every_class_of_format_1_opens_and_can_be_saved_again(name, suffix, read
     model.save(tmp_path / "again.npz", rows=True)
     for each in (model, load(tmp_path / "again.npz")):
         assert_answers(answers(each, QUERIES), MORE["models"][name])
+    if "std" in (expected := MORE["models"][name]):  # the stored spread is whole
+        fit = model._result()
+        spread, a = fit.calibrated or fit.posterior, fit.space.embed(QUERIES) - fit.space.embed(QUERIES[::-1])
+        a = (
+            a[:, : len(spread.mean)]
+            if fit.calibrated or fit.kept is None
+            else a[:, : len(fit.kept)] @ fit.kept.T
+        )
+        np.testing.assert_allclose(np.sqrt(spread.variance(a)), expected["std"], rtol=1e-5, atol=1e-7)
     assert vars(model).keys() == vars(load(tmp_path / "again.npz")).keys()
 
 
@@ -65,12 +86,15 @@ def test_every_class_of_format_1_opens_and_can_be_saved_again(name, suffix, read
 def test_the_command_lines_models_print_what_they_did(name, tmp_path):
     model, queries = FIRST / "more" / f"{name}.npz", FIRST / "more" / "queries.csv"
     assert main(["neighbors", str(model), str(queries), "-k", "2", "-o", str(tmp_path / "out.csv")]) == 0
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv"), pd.read_csv(model.with_suffix(".csv")))
+    found, expected = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(model.with_suffix(".csv"))
+    drawn = expected.columns[expected.columns.str.contains("lower|upper|proba|std")]
+    pd.testing.assert_frame_equal(found.drop(columns=drawn), expected.drop(columns=drawn))
+    pd.testing.assert_frame_equal(found[drawn], expected[drawn], rtol=0.2, atol=0.2)
 
 
 def test_other_pickles_of_the_first_release_open():
     others, expected = unpickle(FIRST / "more" / "others.pickle"), MORE["models"]["frame"]
-    assert repr(others["unfitted"]) == repr(BLMNNClassifier(NUTS(num_chains=2), max_dims=5))
+    assert repr(others["unfitted"]) == repr(BLMNNClassifier(NUTS(num_chains=2), max_dims=5, unlabeled=None))
     assert isinstance(others["pandas output"].transform(QUERIES), pd.DataFrame)
     mapped = np.array(expected["transform"])
     assert others["function"](*QUERIES[:2]) == pytest.approx(np.linalg.norm(mapped[0] - mapped[1]))
@@ -94,7 +118,7 @@ def test_every_kind_of_model_of_a_later_format_opens(path):
     found = all_answers(model, queries, table)
     if "sample_embedding" in expected:
         found |= study_answers(model, queries)
-    assert_answers(found, expected)
+    assert_answers(found, expected, int(path.parent.name[-1]))
 
 
 def test_loading_and_every_query_import_no_jax():
