@@ -141,9 +141,10 @@ class Estimator(BaseEstimator):
     def _without_rows(self) -> Self:
         """Return a copy that holds no more than its answers about new rows need."""
         try:
-            return self._from_document(self._document(rows=False))
+            document = self._document(rows=False)
         except ValueError:  # its error bars are computed from the rows
             return self
+        return self._from_document(document)
 
     @classmethod
     def _defaults(cls) -> dict[str, object]:

@@ -28,7 +28,9 @@ def refusal(need: str) -> ValueError:
 
 def check_shareable(fitted: Fitted) -> None:
     """Refuse a model that needs what `without_rows` would otherwise leave out."""
-    fit = fitted.result
+    fit, encoder = fitted.result, fitted.columns.encoder
+    if encoder is not None and encoder.may_hold_rare_values:
+        raise refusal("bayesdml 0.1 encoded its table, which until a refit may hold the cells of single rows")
     if not isinstance(fit, Fit):
         return
     if fit.space.n_landmarks:

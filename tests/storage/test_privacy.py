@@ -6,12 +6,13 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from paths import TESTS
 from sklearn.exceptions import ConvergenceWarning
 from toys import blobs
 
 from bayesdml import BLMNN, DDML, LMNN, BLMNNClassifier, load
 from bayesdml.features.table.texts import TextCode
-from bayesdml.inference import MAP
+from bayesdml.inference import MAP, Paper
 
 N = 203
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the planted values are all remarked on
@@ -156,9 +157,15 @@ def study_with_a_brief_visitor():
     [
         (lambda: BLMNNClassifier("map").fit(*blobs(60, 3)), "vote of the training rows"),
         (lambda: BLMNN("map", kernel="rbf").fit(*blobs(60, 3)), "landmarks are 60"),
+        (lambda: load(TESTS / "fixtures" / "format_3" / "table.npz").metric_, "bayesdml 0.1 encoded"),
+        pytest.param(
+            lambda: BLMNN(Paper(n_steps=50), calibrate=False).fit(*blobs(90, 51)),
+            "error bars are computed",
+            marks=pytest.mark.slow,
+        ),
         (study_with_a_brief_visitor, "1 gave fewer than 10 answers"),
     ],
-    ids=["classifier", "landmarks", "people"],
+    ids=["classifier", "landmarks", "old table", "paper", "people"],
 )
 def test_a_model_that_needs_its_rows_is_saved_only_when_asked(fitted, held, tmp_path):
     with warnings.catch_warnings(action="ignore"):
