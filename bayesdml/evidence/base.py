@@ -36,12 +36,14 @@ class Study(NamedTuple):
     people : (people,) names, in the order of their numbers
     n_answers : (people,)
     edges : (levels - 1,), the ratings between one level and the next
+    scale : the ordered categories that ratings count as 0, 1, 2... It is empty if they were numbers.
     """
 
     layout: np.ndarray | None = None
     people: np.ndarray | None = None
     n_answers: np.ndarray | None = None
     edges: np.ndarray | None = None
+    scale: tuple[str, ...] | None = None
 
 
 class Design(NamedTuple):
@@ -82,6 +84,18 @@ class Evidence(ABC):
     def units(self) -> np.ndarray | None:
         """Number the sets of rows that must stay together when it is split, if there are any."""
         return None
+
+    def in_table(self, groups: np.ndarray | None, giveaways: np.ndarray | None) -> "Evidence":
+        """Return it with what its table showed: the rows' groups, and the features that tell the label."""
+        return self
+
+    def hidden_features(self) -> np.ndarray | None:
+        """Mark those that it must be judged without, if there are any."""
+        return None
+
+    def check_items(self, n_items: int) -> tuple[Finding, ...]:
+        """Say what it leaves unknown about items that have no features."""
+        return ()
 
     def for_classifier(self) -> "Evidence":
         """Return it for a fit that will predict classes."""

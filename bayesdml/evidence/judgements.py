@@ -7,14 +7,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
-from bayesdml._checks import check_integer
+from bayesdml._findings import Finding, listed
 from bayesdml._types import Features
 from bayesdml.evidence.base import MOST_ASKED, Design, Evidence, Study, check_covariates, scorer_by_triplets
 from bayesdml.evidence.classes import weighed
-from bayesdml.evidence.reading import as_labels, read_indices
+from bayesdml.evidence.reading import as_labels, as_tuples, find_names, is_nameless, read_indices
 from bayesdml.features.scaling import Scorer
 from bayesdml.features.space import Mapped
+from bayesdml.features.table.cells import as_text
+from bayesdml.features.table.reading import as_series
 from bayesdml.models.base import Likelihood
 from bayesdml.models.likelihoods import Hinge, Logistic, Ordinal, PlackettLuce
 from bayesdml.models.model import Model
@@ -39,6 +43,7 @@ class Judgements(Evidence):
     layout: np.ndarray | None = None
     people: np.ndarray | None = None
     edges: np.ndarray | None = None
+    scale: tuple[str, ...] | None = None
     is_independent: ClassVar[bool] = True
     noun, fewest = "judgements", 25  # with fewer, every fit is the prior, and they agree for that reason
     # What likelihood="auto" stands for. A model file can hold it with no further registration.
@@ -47,9 +52,9 @@ class Judgements(Evidence):
     @property
     def study(self) -> Study:
         if self.people is None:
-            return Study(self.layout, edges=self.edges)
+            return Study(self.layout, edges=self.edges, scale=self.scale)
         n_answers = np.bincount(self.trials.covariates[PERSON], self.trials.weights, len(self.people))
-        return Study(self.layout, self.people, n_answers, self.edges)
+        return Study(self.layout, self.people, n_answers, self.edges, self.scale)
 
     def own_likelihood(self) -> Likelihood:
         return self.likelihood()
@@ -120,6 +125,23 @@ class Judgements(Evidence):
         sets = [{"X": X, **self.arguments_at(given, counted[fold == each])} for each in range(n_sets)]
         return rng.permutation(X.shape[0])[:MOST_ASKED], sets
 
+    def check_items(self, n_items: int) -> tuple[Finding, ...]:
+        pairs = self.trials.pairs[self.trials.weights > 0].reshape(-1, 2)
+        pairs = pairs[pairs[:, 0] >= 0]
+        sets = connected_components(sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (n_items,) * 2))[
+            1
+        ]
+        sizes = np.bincount(sets)
+        if len(sizes) == 1:
+            return ()
+        message = (
+            f"No question joins {listed('row', np.flatnonzero(sets != sizes.argmax()))} to the other "
+            "items, which have no features, so distances between them are the prior's. Ask questions that "
+            "compare them."
+        )
+        # An item that nobody was asked about is common, and misplaces no other.
+        return (Finding("problem" if (sizes > 1).sum() > 1 else "note", message),)
+
     def coded(self, people: ArrayLike | None, study: Study | None) -> Self:
         """Number the people, as any earlier `study` did. Those who are new to it share the next number."""
         if people is None:
@@ -128,7 +150,9 @@ class Judgements(Evidence):
             raise ValueError(f"people already gives the covariate {PERSON!r}; rename yours, or leave it out.")
         given = _read_people(people, len(self.trials.weights))
         names = _sorted_names(given) if study is None or study.people is None else study.people
-        numbers = (pd.Index(names).get_indexer(given) % (len(names) + 1)).astype(np.int32)
+        if study is None and len(names) == 1:  # one person cannot be told from their population
+            return self
+        numbers = (find_names(names, given) % (len(names) + 1)).astype(np.int32)
         return replace(self, people=names)._with(covariates=self.trials.covariates | {PERSON: numbers})
 
     def _with(self, **fields: Any) -> Self:
@@ -144,9 +168,9 @@ class Judgements(Evidence):
     def arguments_at(self, given: Mapping[str, Any], chosen: np.ndarray) -> dict[str, Any]:
         """Return the arguments of `fit` for the judgements at these rising positions, given those for all."""
         cut = {
-            name: pd.Categorical(value)[chosen] if _is_categorical(value) else np.asarray(value)[chosen]
+            name: pd.Categorical(as_series(value))[chosen] if _scale_of(value) else np.asarray(value)[chosen]
             for name, value in given.items()
-            if name != "covariates" and np.ndim(value)
+            if name != "covariates" and pd.api.types.is_list_like(value)
         }
         return {
             **given,
@@ -179,9 +203,8 @@ class Judgements(Evidence):
         if n_pairs == 1:
             is_alike = answers > answers.mean()
             return trials.pairs[is_alike, 0], trials.pairs[~is_alike, 0]
-        return trials.pairs[np.arange(count), answers], trials.pairs[
-            np.arange(count), (answers + 1) % n_pairs
-        ]
+        others = (answers + 1) % (trials.pairs[..., 0] >= 0).sum(axis=1)
+        return trials.pairs[np.arange(count), answers], trials.pairs[np.arange(count), others]
 
 
 def refuse(is_empty: np.ndarray | np.bool_, name: str, indices: np.ndarray, reason: str) -> None:
@@ -192,15 +215,21 @@ def refuse(is_empty: np.ndarray | np.bool_, name: str, indices: np.ndarray, reas
         )
 
 
-def _is_categorical(values: object) -> bool:
-    return isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
+def _scale_of(values: object) -> tuple[str, ...]:
+    """Return the levels of ordered categories, from the lowest. Anything else has none."""
+    dtype = getattr(as_series(values), "dtype", None)
+    return (
+        tuple(map(as_text, dtype.categories))
+        if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
+        else ()
+    )
 
 
 def _read_people(people: ArrayLike, count: int) -> np.ndarray:
     names = as_labels(people)
     if names.shape != (count,):
         raise ValueError(f"people must have the shape ({count},), one for each judgement; got {names.shape}.")
-    if (missing := pd.isna(names)).any():
+    if (missing := is_nameless(names)).any():
         raise ValueError(f"people[{missing.argmax()}] is missing. Name who gave that judgement, or drop it.")
     return names
 
@@ -304,22 +333,40 @@ class Rankings(Judgements):
         n_rows: int,
         *,
         rankings: ArrayLike,
-        n_ranked: int | None = None,
+        n_ranked: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> Self:
-        if len(shape := np.shape(rankings)) != 2 or (n_options := shape[1] - 1) < 2:
+        indices = read_indices(rankings, n_rows, None, "rankings")
+        n_options = (indices[:, 1:] >= 0).sum(axis=1)
+        if n_options.min() < 2:
             raise ValueError(
-                f"rankings must have the shape (n, 1 + m): a reference and m >= 2 options; got shape {shape}."
+                f"rankings must each hold a reference and m >= 2 options, but "
+                f"rankings[{n_options.argmin()}] has {n_options.min()}."
             )
-        indices = read_indices(rankings, n_rows, 1 + n_options, "rankings")
-        refuse(~np.diff(np.sort(indices[:, 1:])).all(axis=1), "rankings", indices, "an option is there twice")
-        n_ranked = n_options if n_ranked is None else check_integer("n_ranked, if not None,", n_ranked)
-        if n_ranked > n_options:
-            raise ValueError(f"n_ranked={n_ranked} exceeds the {n_options} options of a ranking; lower it.")
-        layout = np.array([[0, 1 + option] for option in range(n_options)])
-        n_picks = min(n_ranked, n_options - 1)  # the last option is no choice
-        counts = read_weights(weights, len(indices), "ranking")
-        return cls(Trials.of_choices(indices[:, layout], n_picks, counts), layout=layout)
+        options = np.sort(indices[:, 1:])
+        is_twice = ((np.diff(options) == 0) & (options[:, 1:] >= 0)).any(axis=1)
+        refuse(is_twice, "rankings", indices, "an option is there twice")
+        n_picks = np.minimum(_read_depths(n_ranked, n_options), n_options - 1)  # the last option is no choice
+        layout = np.array([[0, 1 + option] for option in range(n_options.max())])
+        pairs = np.where(indices[:, layout[:, 1], None] < 0, -1, indices[:, layout])
+        trials = Trials.of_choices(pairs, n_picks.max(), read_weights(weights, len(indices), "ranking"))
+        answers = np.where(np.arange(n_picks.max()) < n_picks[:, None], trials.answers, -1)
+        return cls(trials._replace(answers=answers), layout=layout)
+
+
+def _read_depths(n_ranked: ArrayLike | None, n_options: np.ndarray) -> np.ndarray:
+    depths = n_options if n_ranked is None else as_tuples(n_ranked)
+    is_whole = depths.dtype.kind in "iuf" and ((depths >= 1) & (depths == depths.round())).all()
+    if depths.shape not in ((), n_options.shape) or not is_whole:
+        raise ValueError("n_ranked must be None, an integer of at least 1, or one for each ranking.")
+    depths = np.broadcast_to(depths, n_options.shape)
+    if (is_deep := depths > n_options).any():
+        at = is_deep.argmax()
+        raise ValueError(
+            f"n_ranked={depths[at]:g} exceeds the {n_options[at]} options of rankings[{at}]. Lower it, or "
+            "give one for each ranking."
+        )
+    return depths.astype(int)
 
 
 class OddOneOut(Judgements):
@@ -343,7 +390,7 @@ _MOST_LEVELS = 20
 
 
 class Ratings(Judgements):
-    """The answers are the ratings themselves, until `coded` makes them levels."""
+    """The answers are the ratings as they were given, until `coded` makes them levels."""
 
     likelihood = Ordinal
 
@@ -359,31 +406,46 @@ class Ratings(Judgements):
         if pairs is None or ratings is None:
             raise ValueError("Give both pairs (n, 2) and their ratings (n,), where higher is more alike.")
         indices = np.sort(read_indices(pairs, n_rows, 2, "pairs"))
-        values, counts = _as_numbers(ratings, len(indices)), read_weights(weights, len(indices), "rating")
-        return cls(Trials(indices[:, None], values[:, None], counts, {}), layout=np.array([[0, 1]]))
+        values, counts = np.asarray(as_series(ratings)), read_weights(weights, len(indices), "rating")
+        if values.shape != counts.shape:
+            raise ValueError(
+                f"ratings must have the shape {counts.shape}, one for each pair; got {values.shape}."
+            )
+        trials = Trials(indices[:, None], values[:, None], counts, {})
+        return cls(trials, layout=np.array([[0, 1]]), scale=_scale_of(ratings))
 
     def coded(self, people: ArrayLike | None, study: Study | None) -> Self:
-        edges = _edges(self.trials) if study is None else study.edges
-        if edges is None:
+        if study is not None and study.edges is None:
             raise ValueError("This model was not fitted on ratings, so it has no scale to score them on.")
-        levels = np.searchsorted(edges, self.trials.answers).astype(np.int32)
-        return replace(super().coded(people, study), edges=edges)._with(answers=levels)
+        # An older file does not hold its scale.
+        scale = self.scale if study is None or study.scale is None else study.scale
+        trials = self.trials._replace(answers=_as_numbers(self.trials.answers[:, 0], scale)[:, None])
+        edges = _edges(trials) if study is None or study.edges is None else study.edges
+        levels = np.searchsorted(edges, trials.answers).astype(np.int32)
+        return replace(super().coded(people, study), edges=edges, scale=scale)._with(answers=levels)
 
     def own_likelihood(self) -> Ordinal:
         assert self.edges is not None
         return Ordinal(len(self.edges) + 1)
 
 
-def _as_numbers(ratings: ArrayLike, count: int) -> np.ndarray:
-    if isinstance(getattr(ratings, "dtype", None), pd.CategoricalDtype) and ratings.dtype.ordered:  # type: ignore[union-attr]
-        codes = pd.Categorical(ratings).codes
-        ratings = np.where(codes < 0, np.nan, codes)
+def _as_numbers(ratings: np.ndarray, scale: tuple[str, ...] | None) -> np.ndarray:
+    is_blank = is_nameless(ratings)
+    if scale:
+        codes = find_names(scale, ratings)
+        if (is_new := (codes < 0) & ~is_blank).any():
+            raise ValueError(
+                f"ratings[{is_new.argmax()}] is {as_text(ratings[is_new][0])!r}, which is not among the "
+                f"fit's {listed('level', scale)}. Rate on that scale."
+            )
+        ratings = codes
     try:
-        values = np.asarray(ratings, dtype=float)
+        values = np.where(is_blank, np.nan, ratings.astype(object)).astype(float)
     except (TypeError, ValueError):
-        raise ValueError("ratings must be numbers or an ordered pandas Categorical, with no gaps.") from None
-    if values.shape != (count,):
-        raise ValueError(f"ratings must have the shape ({count},), one for each pair; got {values.shape}.")
+        raise ValueError(
+            "ratings must be numbers, or ordered categories such as an ordered pandas Categorical; and "
+            "held-out ones must be on the fit's scale."
+        ) from None
     if (bad := ~np.isfinite(values)).any():
         raise ValueError(
             f"ratings[{bad.argmax()}] is {values[bad.argmax()]}. Drop the pairs without a rating."

@@ -116,6 +116,8 @@ class Labels(Evidence):
     fixed_rate: float | None
     needs_predictor: bool = False
     is_tested: bool = True
+    groups: np.ndarray | None = None
+    giveaways: np.ndarray | None = None
 
     @classmethod
     def read(
@@ -195,6 +197,23 @@ class Labels(Evidence):
     def as_arguments(self) -> dict[str, Any]:
         return {"y": self.labelling.labels}
 
+    def in_table(self, groups: np.ndarray | None, giveaways: np.ndarray | None) -> "Labels":
+        return replace(self, groups=groups, giveaways=giveaways)
+
+    def units(self) -> np.ndarray | None:
+        return self.groups
+
+    def hidden_features(self) -> np.ndarray | None:
+        is_some = self.giveaways is not None and self.giveaways.any() and not self.giveaways.all()
+        return self.giveaways if is_some and self.fixed_rate != 0 else None
+
+    def taken_as(self, classes: np.ndarray, inferred: np.ndarray) -> "Labels":
+        """Return these labels (n,) in place of the given ones, as true. Unlabelled rows stay so."""
+        answers = Answers.of_labels(np.where(self.labelling.labels < 0, -1, inferred), len(classes))
+        return replace(
+            self, labelling=Labelling(classes, answers, np.full(len(inferred), -1)), fixed_rate=0.0
+        )
+
     def for_classifier(self) -> "Labels":
         return replace(self, needs_predictor=True)
 
@@ -206,4 +225,5 @@ class Labels(Evidence):
         labelling = replace(whole, answers=whole.answers.of_rows(part), checked=whole.checked[part])
         if len(np.unique(labelling.labels[labelling.labels >= 0])) < 2:
             raise NoComparisonsError("Only one class is left among these rows.")
-        return replace(self, labelling=labelling)
+        groups = None if self.groups is None else np.unique(self.groups[part], return_inverse=True)[1]
+        return replace(self, labelling=labelling, groups=groups)

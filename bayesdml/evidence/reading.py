@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -192,7 +193,7 @@ def as_tuples(given: Any) -> np.ndarray:
     given = as_series(given) if table is None else table
     is_list = isinstance(given, list | tuple) or len(getattr(given, "shape", ())) == 1
     if is_list and len(given) and all(map(pd.api.types.is_list_like, given)):
-        given = pd.DataFrame(list(map(list, given)), dtype=object)
+        given = np.array(list(zip_longest(*given)), dtype=object).T
     cells = np.asarray(given)
     if cells.dtype.kind not in "OU":
         return cells

@@ -168,7 +168,9 @@ class MetricPlan(Plan):
                 f"label_noise has no effect on judgements under {model.likelihood!r}. With "
                 "likelihood='logistic' it fixes the lapse rate."
             )
-        return tuple(Finding("warning", message) for message in messages)
+        findings = tuple(Finding("warning", message) for message in messages)
+        rows = prepared.mapped.rows
+        return (*findings, *evidence.check_items(len(rows))) if are_equidistant(rows) else findings
 
 
 def are_equidistant(rows: np.ndarray) -> bool:

@@ -101,7 +101,7 @@ class WithLapses(Likelihood):
         factor = None if trials is None else trials.covariates.get("person_lapse")
         return rate if factor is None else with_odds(rate, factor)
 
-    def with_guesses(self, attentive: Array, lapses: "Array | float", n_answers: int) -> Array:
+    def with_guesses(self, attentive: Array, lapses: "Array | float", n_answers: "Array | int") -> Array:
         """Return an answer's log probability, given that of an attentive person's, in NumPy or JAX."""
         if self.lapse_rate == 0:
             return attentive
@@ -224,6 +224,9 @@ def loss_and_pulls(
     return loss, einsum("nkm->nk", slopes) / smoothing, einsum("nkm->nm", slopes) / -smoothing
 
 
+_NEVER = -1e30  # stands for the log of 0, which has no gradient
+
+
 class PlackettLuce(WithLapses):
     """Each pick is a guess at the lapse rate, and otherwise goes to a pair in proportion to exp(-distance).
 
@@ -244,18 +247,22 @@ class PlackettLuce(WithLapses):
         return np.asarray(self._of_picks(distances, trials, self.lapses(trials, sites)))
 
     def _of_picks(self, distances: Array, trials: Trials, lapses: "Array | float") -> Array:
-        # XLA does not vectorise along a short last axis, so the trials run along that one.
-        xp, n_options, logits = distances.__array_namespace__(), distances.shape[-1], -distances.mT
-        total = xp.zeros(())
-        for n_picked in range(trials.answers.shape[-1]):
-            is_picked = np.arange(n_options)[:, None] == trials.answers[..., None, :, n_picked]
-            logits = logits - _constant(logits.max(axis=-2, keepdims=True))
-            attentive = xp.where(is_picked, logits, 0).sum(axis=-2) - xp.log(xp.exp(logits).sum(axis=-2))
-            total = total + self.with_guesses(attentive, lapses, n_options - n_picked)
-            logits = xp.where(is_picked, -np.inf, logits)
-        return total
+        # The axes are (..., pick, option, trial), as XLA does not vectorise along a short last one.
+        xp, picks = distances.__array_namespace__(), trials.answers.mT
+        steps = np.arange(picks.shape[-2])[:, None, None]
+        is_picked = np.arange(distances.shape[-1])[:, None] == picks[..., None, :]
+        picked_at = xp.where(is_picked, steps, len(steps)).min(axis=-3, keepdims=True)
+        is_left = (picked_at >= steps) & (trials.pairs[..., 0].T >= 0)
+        logits = xp.where(is_left, -distances.mT[..., None, :, :], _NEVER)
+        logits = logits - _constant(logits.max(axis=-2, keepdims=True))
+        attentive = xp.where(is_picked, logits, 0).sum(axis=-2) - xp.log(xp.exp(logits).sum(axis=-2))
+        lapses = xp.expand_dims(lapses, axis=-2) if np.ndim(lapses) else lapses
+        logs = self.with_guesses(attentive, lapses, xp.maximum(is_left.sum(axis=-2), 1))
+        logs = xp.where((is_picked & is_left).any(axis=-2), logs, _NEVER)
+        return xp.where(picks < 0, 0, logs).sum(axis=-2)
 
     def draw_answers(self, distances: Array, trials: Trials) -> None:
+        import jax
         import jax.numpy as jnp
         import numpyro
         import numpyro.distributions as dist
@@ -263,11 +270,14 @@ class PlackettLuce(WithLapses):
         lapses, shape = self.lapses(trials), (trials.answers.shape[1], *distances.shape)
         luck = numpyro.sample("luck", dist.Gumbel().expand(shape).to_event())
         guessed = numpyro.sample("guessed", dist.Bernoulli(lapses).expand(shape[:2]).to_event())
-        picks, is_left = [], jnp.ones(distances.shape, bool)
-        for utility in luck - (1 - guessed[..., None]) * distances:
-            picks.append(jnp.where(is_left, utility, -np.inf).argmax(axis=1))
-            is_left &= np.arange(shape[2]) != picks[-1][:, None]
-        numpyro.deterministic("answer", jnp.stack(picks, axis=1))
+
+        def pick(is_left: jax.Array, utility: jax.Array) -> tuple[jax.Array, jax.Array]:
+            picked = jnp.where(is_left, utility, -np.inf).argmax(axis=1)
+            return is_left & (np.arange(shape[2]) != picked[:, None]), picked
+
+        utilities = luck - (1 - guessed[..., None]) * distances
+        picks = jax.lax.scan(pick, jnp.asarray(trials.pairs[..., 0] >= 0), utilities)[1]
+        numpyro.deterministic("answer", jnp.where(trials.answers < 0, -1, picks.T))
 
 
 def _constant(shift: Array) -> Array:
@@ -295,7 +305,7 @@ class Ordinal(WithLapses):
 
     @property
     def traits(self) -> tuple[str, ...]:  # type: ignore[override]
-        return *super().traits, "threshold", *("stretch",) * (self.n_levels > 2)
+        return *super().traits, "threshold", *(["stretch"] if self.n_levels > 2 else [])
 
     def possible_answers(self, trials: Trials) -> np.ndarray:
         return np.arange(self.n_levels)[:, None]

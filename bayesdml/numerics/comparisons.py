@@ -264,9 +264,9 @@ class Trials(NamedTuple):
 
     Attributes
     ----------
-    pairs : (t, m, 2) row positions
-    answers : (t, k). Of several pairs, the positions of the k that were chosen, in order. Of one pair, how
-        alike its rows were said to be.
+    pairs : (t, m, 2) row positions, with -1 where a short ranking has no more options
+    answers : (t, k). Of several pairs, the positions of the k that were chosen, in order, and -1 after a
+        ranking's last. Of one pair, how alike its rows were said to be.
     weights : (t,), the power to which each likelihood is raised
     covariates : anything else that is known of a trial, each (t,), by name
     lengths : (t, m) or None, the pairs' squared Euclidean distances, where a sampler would recompute them
@@ -293,8 +293,8 @@ class Trials(NamedTuple):
 
     def among(self, part: np.ndarray) -> "Trials":
         """Return the trials about the rows at these positions alone, numbered in this order."""
-        inside = self.take(np.flatnonzero(np.isin(self.pairs, part).all(axis=(1, 2))))
-        position = np.zeros(part.max() + 1, dtype=np.int32)
+        inside = self.take(np.flatnonzero(np.isin(self.pairs, np.append(part, -1)).all(axis=(1, 2))))
+        position = np.full(part.max() + 2, -1, dtype=np.int32)
         position[part] = np.arange(len(part))
         return inside._replace(pairs=position[inside.pairs])
 

@@ -10,6 +10,7 @@ import pandas as pd
 from bayesdml._checks import check_memory
 from bayesdml._findings import UnavailableError, listed
 from bayesdml._types import Features
+from bayesdml.evidence.reading import find_names
 from bayesdml.fitting.result import Fit
 from bayesdml.models.base import Likelihood
 from bayesdml.models.likelihoods import PlackettLuce, WithLapses
@@ -26,7 +27,7 @@ _FEWEST_STRANGERS = 800  # a probability is then good to about 0.01
 
 def names_of(fit: Fit, purpose: str) -> np.ndarray:
     if fit.study is None or fit.study.people is None:
-        raise UnavailableError(f"{purpose} needs to know who gave each judgement. Refit with people=.")
+        raise UnavailableError(f"{purpose} needs judgements by several people. Refit with people=.")
     return fit.study.people
 
 
@@ -35,7 +36,7 @@ def number_of(fit: Fit, person: object) -> int:
     if person is None:
         return fit.problem.model.n_people
     names = names_of(fit, "person")
-    if pd.api.types.is_list_like(person) or (number := pd.Index(names).get_indexer([person])[0]) < 0:
+    if pd.api.types.is_list_like(person) or (number := find_names(names, np.array([person]))[0]) < 0:
         raise ValueError(
             f"person={person!r} is not among the fit's {listed('name', list(map(repr, names.tolist())))}. "
             "Give one of them, or None for the population."
@@ -197,7 +198,7 @@ def under_draws(
     for first in range(0, n_draws, step):
         some = draws.at(np.arange(first, min(first + step, n_draws)))
         table = some.between(rows, pairs)
-        for block in blocks(len(table), which.size):
+        for block in blocks(len(table), which.size * trials.answers.shape[1]):
             sites = {name: site[0, block] for name, site in (some.hyperparameters or {}).items()}
             distances = table[block][:, which] / np.reshape(sites.get("temperature", 1), (-1, 1, 1))
             seen = with_traits(trials, sites) if PERSON in trials.covariates else trials

@@ -1,5 +1,6 @@
 """Rows, people and levels are never read as one another."""
 
+import jax
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,11 +8,18 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpyro import handlers
+from scipy.special import softmax
+from studied import ASKED, DRAWS, NAMES, WHO, given_draws
+from studied import X as ITEMS
 from toys import blobs
 
 from bayesdml import BLMNN, DDML, LMNN, BLMNNClassifier, LongAnswers
+from bayesdml.evidence.judgements import Rankings
 from bayesdml.evidence.reading import find_names, read_groups, read_indices
-from bayesdml.evidence.registry import by_position
+from bayesdml.evidence.registry import by_position, read_evidence
+from bayesdml.models import LowRank
+from bayesdml.models.likelihoods import PlackettLuce
 
 examples = settings(max_examples=40, deadline=None, derandomize=True)
 X, Y = blobs(30, 3, 2, separation=4.0)
@@ -94,3 +102,119 @@ def test_names_that_differ_stay_apart_and_blanks_are_nobody():
         LMNN().fit(X, Y).gallery(X[:2], ["one", ""])
     with pytest.raises(ValueError, match="Answer 1 has no annotator"):
         BLMNN().fit(X, answers=LongAnswers([0, 1], ["one", " "], [0, 1]))
+
+
+def fitted_to_draws(**evidence):
+    return BLMNN(lambda problem, key: DRAWS, prior=LowRank(2)).fit(ITEMS, **{"people": NAMES[WHO]} | evidence)
+
+
+@pytest.mark.filterwarnings("ignore:The metric predicts")
+def test_people_keep_their_meaning_as_text():
+    model, triplets = fitted_to_draws(triplets=ASKED[:, :3], people=100 + WHO), ASKED[:, :3]
+    own, as_text, new = (
+        model.score(ITEMS, triplets=triplets, people=who) for who in (100 + WHO, (100 + WHO).astype(str), WHO)
+    )
+    assert own == as_text != new
+    assert model.prob_chosen(*ITEMS[:3], person="101") == model.prob_chosen(*ITEMS[:3], person=101)
+    with pytest.raises(ValueError, match=r"people\[1\] is missing"):
+        model.score(ITEMS, triplets=triplets[:2], people=["100", " "])
+
+
+def test_one_person_is_the_pooled_fit():
+    pooled, alone = (
+        read_evidence(len(ITEMS), None, None, triplets=ASKED[:, :3], people=who) for who in (None, ["p"] * 24)
+    )
+    assert alone.people is None and alone.trials.covariates == pooled.trials.covariates == {}
+
+
+LEVELS = ["unlike", "somewhat", "alike", "same"]
+SCALES = {
+    "pandas": lambda ratings, levels: pd.Categorical(ratings, levels, ordered=True),
+    "polars": lambda ratings, levels: pl.Series(ratings, dtype=pl.Enum(levels)),
+    "arrow": lambda ratings, levels: pa.array(pd.Categorical(ratings, levels, ordered=True)),
+}
+
+
+@pytest.mark.parametrize("form", SCALES)
+def test_held_out_ratings_are_on_the_fits_scale(form, tmp_path):
+    pairs, codes = ASKED[:, :2], np.arange(24) % 4
+    ratings, numbers = np.array(LEVELS)[codes], given_draws("ratings")
+    model = fitted_to_draws(pairs=pairs, ratings=SCALES[form](ratings.tolist(), LEVELS))
+    for kept in (codes > 0, codes % 2 == 1, codes == 2):
+        asked = {"pairs": pairs[kept], "people": NAMES[WHO][kept]}
+        expected = pytest.approx(numbers.score(ITEMS, ratings=10 * codes[kept], **asked))
+        for given_as in (SCALES[form](ratings[kept].tolist(), sorted(set(ratings[kept]))), ratings[kept]):
+            assert model.score(ITEMS, ratings=given_as, **asked) == expected
+        assert (
+            numbers.score(ITEMS, ratings=pd.Categorical(10 * codes[kept], ordered=True), **asked) == expected
+        )
+    with pytest.raises(ValueError, match=r"ratings\[0\] is 'other', which is not among the fit's levels"):
+        model.score(ITEMS, pairs=pairs[:1], ratings=["other"])
+
+
+@examples
+@given(
+    st.lists(st.tuples(st.integers(2, 7), st.integers(1, 7)), min_size=1, max_size=5),
+    st.sampled_from([0, 0.2]),
+)
+def test_rankings_of_any_length_and_depth_have_their_literal_probability(shapes, lapse):
+    rng, table = np.random.default_rng(len(shapes)), np.random.default_rng(0).exponential(3, (8, 8))
+    rankings, depths = (
+        [rng.permutation(8)[: 1 + m].tolist() for m, _ in shapes],
+        [min(each) for each in shapes],
+    )
+    trials = Rankings.read(8, rankings=rankings, n_ranked=depths).trials
+    distances, likelihood = table[trials.pairs[..., 0], trials.pairs[..., 1]], PlackettLuce(lapse_rate=lapse)
+    expected = [
+        np.prod(
+            [
+                lapse / len(rest[at:]) + (1 - lapse) * softmax(-table[first, rest[at:]])[0]
+                for at in range(depth)
+            ]
+        )
+        for (first, *rest), depth in zip(rankings, depths, strict=True)
+    ]
+    np.testing.assert_allclose(np.exp(likelihood.under_draws(distances[None], trials, {})[0]), expected)
+
+
+def test_a_long_ranking_compiles_to_no_more_than_a_short_one():
+    def n_operations(length):
+        trials = Rankings.read(30, rankings=[range(length), range(length - 1)]).trials
+        gradient = jax.grad(lambda distances: PlackettLuce(lapse_rate=0.1).of_trials(distances, trials).sum())
+        distances = np.ones((2, length - 1))
+        assert np.isfinite(gradient(distances)).all()
+        return len(jax.make_jaxpr(gradient)(distances).eqns)
+
+    assert n_operations(30) == n_operations(5)
+
+
+def test_ragged_rankings_are_simulated_saved_and_scored(tmp_path):
+    ragged = [row[: 3 + at % 3] for at, row in enumerate(ASKED.tolist())]
+    model = fitted_to_draws(rankings=ragged, n_ranked=1 + np.arange(24) % 2)
+    model.save(tmp_path / "model.npz", rows=True)
+    each = [model.score(ITEMS, rankings=[row], people=["p1"]) for row in ragged]
+    for same in (ragged, pd.DataFrame([row + [None] * (5 - len(row)) for row in ragged])):
+        assert model.score(ITEMS, rankings=same, people=["p1"] * 24) == pytest.approx(np.mean(each))
+    trials = model.problem_.trials
+    draw = handlers.seed(PlackettLuce(lapse_rate=0.5).draw_answers, 0)
+    answers = handlers.trace(draw).get_trace(np.ones((24, 4)), trials)["answer"]["value"]
+    assert ((answers < 0) == (trials.answers < 0)).all() and (
+        answers.max(axis=1) < 2 + np.arange(24) % 3
+    ).all()
+    with pytest.raises(ValueError, match=r"rankings\[1\] has a blank"):
+        model.score(ITEMS, rankings=[[0, 1, 2, 3], [0, 1, None, 3]])
+
+
+@pytest.mark.filterwarnings("ignore:The metric predicts")
+def test_items_that_no_question_joins_are_named():
+    asked = np.random.default_rng(0).random((40, 4)).argsort()[:, :3]
+    with pytest.warns(UserWarning, match="No question joins rows 4, 5, 6, 7 .* the prior's"):
+        assert not BLMNN("paper").fit(np.eye(8), triplets=np.vstack([asked, asked + 4])).diagnose().ok
+    assert "No question joins row 4 " in " ".join(
+        BLMNN("paper").fit(np.eye(5), triplets=asked).diagnose().notes
+    )
+    for items, triplets in (
+        (np.eye(7), np.vstack([asked, asked + 3])),
+        (X[:8], np.vstack([asked, asked + 4])),
+    ):
+        assert "No question" not in str(BLMNN("paper").fit(items, triplets=triplets).diagnose())
