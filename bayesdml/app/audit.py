@@ -80,7 +80,7 @@ def choose_auditor(recipe: str | None) -> "Estimator":
             'Drop --config, or use a BLMNN recipe with label_noise = "auto".'
         )
     # Labels are inferred before the backend runs, and an audit shows no error bars.
-    return estimator.set_params(inference="map", calibrate=False)
+    return estimator.set_params(inference="map", calibrate=False, target="classes")
 
 
 def audit(estimator: "Estimator", table: Table, X: EncodedRows) -> Audit:

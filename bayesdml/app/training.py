@@ -135,7 +135,9 @@ def fit_table(estimator: "Estimator", table: Table, X: EncodedRows) -> "Estimato
             f"This {name} recipe takes every label as true, so it cannot weigh several annotators. Give one "
             'label column, or use a BLMNN recipe with label_noise = "auto".'
         )
-    if _infers_labels(estimator):
+    if table.targets is not None:
+        estimator.set_params(target="continuous").fit(X, table.targets, groups=groups)
+    elif _infers_labels(estimator):
         answers = _answers(estimator, table)
         # Beside answers, fit takes labels only with trusted rows.
         trusted = np.zeros(len(table), dtype=bool) if table.verified is None else table.verified
@@ -164,6 +166,9 @@ def compare_table(
     if backends is not None:
         names = [check_choice("--backends", name, BACKENDS) for name in dict.fromkeys(backends)]
         compare = partial(compare, backends=names)
+    if table.targets is not None:
+        estimator.set_params(target="continuous")
+        return compare(X, table.targets, groups=_groups(table))
     answers = _answers(estimator, table)
     evidence = {"y": table.labels} if answers is None else {"answers": answers}
     return compare(X, groups=_groups(table), **evidence)

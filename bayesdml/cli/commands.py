@@ -132,7 +132,9 @@ def _options(arguments: Namespace) -> ReadOptions:
 def _read_training(
     arguments: Namespace, choose: "Callable[[str | None], Estimator]"
 ) -> "tuple[Estimator, Table, EncodedRows]":
-    types, marker = training.recipe_reading(arguments.config)
+    from bayesdml.estimators.validation import target_setting
+
+    (types, marker), estimator = training.recipe_reading(arguments.config), choose(arguments.config)
     table = read_labelled(
         arguments.table,
         arguments.label and ",".join(arguments.label),
@@ -142,9 +144,9 @@ def _read_training(
         groups=arguments.groups,
         answers=arguments.answers,
         answer_columns=arguments.answer_columns or (),
+        target=target_setting(estimator),
     )
     say(f"Read {table.describe()}.")
-    estimator = choose(arguments.config)
     X = table.encoded(wants_raw_values(estimator.get_params()))
     summary = X.columns.summary()
     if (

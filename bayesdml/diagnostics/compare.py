@@ -14,6 +14,7 @@ from bayesdml._types import Features
 from bayesdml.diagnostics.verdict import check_answers, judge
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.judgements import Judgements
+from bayesdml.evidence.numbers import NEIGHBOURS
 from bayesdml.fitting import stages
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import Settings
@@ -107,21 +108,36 @@ def split_labels(
         search, queries = Search(Predictive(fit), fit.rows, fit.seed), fit.space.embed(tests)
         inferred, n_classes = fit.labels.verdicts.inferred, len(fit.labels.classes)
         k = min(_SOFT_VOTERS, len(inferred))
-        nearest = search.nearest(queries, k)[1]
-        chances, candidates = np.ones(nearest.shape), nearest
-        if fit.posterior.has_spread:
-            chances, candidates = search.membership(queries, k, min(3 * k, len(inferred)), _VOTE_DRAWS)
+        chances, candidates = _voters(fit, search, queries, k)
         # One more vote is shared among the classes, so that none is ruled out.
         proba = ((chances * (inferred[candidates] == truth[:, None])).sum(axis=1) + 1 / n_classes) / (k + 1)
         return {
-            "accuracy": mode(inferred[nearest[:, :_VOTERS]], axis=1).mode == truth,
+            "accuracy": mode(inferred[candidates[:, :_VOTERS]], axis=1).mode == truth,
             "log_loss": -np.log(proba),
         }
 
+    def score_of_numbers(fit: Fit) -> dict[str, np.ndarray]:
+        """The neighbours' mean is the centre of a normal forecast, as wide as its errors are."""
+        assert fit.rows is not None and scores is not None
+        known = np.flatnonzero(codes[~held_out] >= 0)
+        search, values = Search(Predictive(fit), fit.rows[known], fit.seed), scores[~held_out][known]
+        chances, candidates = _voters(fit, search, fit.space.embed(tests), min(NEIGHBOURS, len(known)))
+        errors = (np.average(values[candidates], 1, chances) - scores[scored]) ** 2
+        variance = max(errors.mean(), _SUREST)
+        return {"accuracy": 1 - errors, "log_loss": (np.log(2 * np.pi * variance) + errors / variance) / 2}
+
+    scorer = score if (scores := evidence.scores_of_rows()) is None else score_of_numbers
     kept = None if groups is None else np.unique(groups[~held_out], return_inverse=True)[1]
     return Split(
-        training, evidence.subset(np.flatnonzero(~held_out)), tests, score, np.ones(len(truth)), kept
+        training, evidence.subset(np.flatnonzero(~held_out)), tests, scorer, np.ones(len(truth)), kept
     )
+
+
+def _voters(fit: Fit, search: Search, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the chances that rows are among each query's k nearest, and those rows, nearest first."""
+    if fit.posterior.has_spread:
+        return search.membership(queries, k, min(3 * k, len(search.rows)), _VOTE_DRAWS)
+    return np.ones((len(queries), k)), search.nearest(queries, k)[1]
 
 
 def split_judgements(X: Features, evidence: Judgements, share: float, rng: np.random.Generator) -> Split:

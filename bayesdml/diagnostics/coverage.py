@@ -43,7 +43,7 @@ def check_coverage(
     estimator : BLMNN
     X : (n, n_features)
     y : (n,) or None
-        Class labels.
+        Class labels, or a continuous target.
     n_sets : int
     levels : list of floats
         The intervals' nominal probabilities.

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
-    """Bayesian metric learning from labels that may be wrong, from matches, or from people's judgements.
+    """Bayesian metric learning from labels that may be wrong, a measured outcome, matches, or judgements.
 
     Parameters
     ----------
@@ -85,6 +85,10 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
         squared distances (near, far) to the log likelihood of each comparison. "auto" is the softmax under
         "angular" and for matches alone, and for judgements the model of their kind. It is the hinge for
         labels, for `paper`, `cavi` and `gibbs`, and for a backend or guide function.
+    target : {"auto", "classes", "continuous"}
+        What y holds. "auto" reads fractions and ordered categories as continuous, and whole numbers as
+        classes. A continuous target should follow its neighbours'; wild ones are set aside unless
+        `label_noise` is None.
 
     Attributes
     ----------
@@ -143,7 +147,7 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
         ----------
         X : (n, n_features), dense or sparse
         y : (n,)
-            Class labels.
+            Class labels, or numbers or ordered categories; see `target`.
         triplets : (t, 3)
             Row positions of (anchor, closer, farther).
         trusted : (n,) booleans, or row positions

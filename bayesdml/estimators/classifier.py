@@ -62,6 +62,12 @@ class BLMNNClassifier(ClassifierMixin, LabelResults, BLMNNSettings):
             self._adopt(fit)
         return self
 
+    @property
+    def _target(self) -> str:
+        if self.target == "continuous":
+            raise ValueError("A classifier reads y as classes. Put BLMNN before KNeighborsRegressor instead.")
+        return "classes"
+
     def _adopt(self, result: Fit) -> None:
         as_fitted = {field.name: getattr(result.settings, field.name) for field in fields(Settings)}
         self.metric_ = BLMNN(**{name: getattr(self, name) for name in self._defaults()} | as_fitted)

@@ -43,7 +43,7 @@ def compare_inference(
     ----------
     X : (n, n_features)
     y : (n,) or None
-        Class labels.
+        Class labels, or a continuous target.
     backends : list or dict
         Anything that `BLMNN(inference=...)` takes, or a dict from row names to such things.
     estimator : BLMNN or None
@@ -74,7 +74,8 @@ def compare_inference(
 
         - seconds : the backend's time, the sum of compile_seconds and run_seconds
         - accuracy : the share of held-out judgements predicted, or of held-out labels that a 3-NN vote of the
-          training rows' inferred labels gets
+          training rows' inferred labels gets. On a continuous target it is the R2 of five neighbours' mean,
+          and log_loss that of a normal forecast around it, both on the targets' normal scores.
         - log_loss : of the held-out labels, under a vote of ten neighbours, averaged over the backend's
           draws. Of judgements, it is minus `score` under a likelihood of answers, and else scores
           `prob_closer`, kept within 0.001 of certainty.

@@ -23,7 +23,7 @@ class LabelResults:
 
     def _labels(self, name: str) -> LabelFit:
         if (labels := self._result().labels) is None:
-            raise UnavailableError(f"{name} exists only after a fit on labels.")
+            raise UnavailableError(f"{name} exists only after a fit on class labels.")
         return labels
 
     def _verdicts(self, name: str) -> Verdicts:

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesdml._checks import as_generator, check_flag, is_auto
+from bayesdml._checks import as_generator, check_choice, check_flag, is_auto
 from bayesdml._findings import Finding, announce
 from bayesdml._types import Features, RandomState, TableLike
 from bayesdml.diagnostics.verdict import check_answers
 from bayesdml.estimators.base import Estimator
-from bayesdml.estimators.validation import read_training
+from bayesdml.estimators.validation import read_training, target_setting
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.reading import read_groups
-from bayesdml.evidence.registry import by_position, read_evidence
+from bayesdml.evidence.registry import TARGETS, by_position, read_evidence
 from bayesdml.fitting.advice import lost_spread
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import LikelihoodSetting, PriorSetting, Settings
@@ -49,6 +49,7 @@ class BLMNNSettings(Estimator):
         column_types: Mapping[str, str] | None = None,
         prior: PriorSetting = "auto",
         likelihood: LikelihoodSetting = "auto",
+        target: str = "auto",
     ) -> None:
         self.inference = inference
         self.label_noise = label_noise
@@ -70,11 +71,17 @@ class BLMNNSettings(Estimator):
         self.column_types = column_types
         self.prior = prior
         self.likelihood = likelihood
+        self.target = target
+
+    @property
+    def _target(self) -> str:
+        return self.target
 
     def _checked_settings(self) -> Settings:
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
         settings.check()
         check_flag("warm_start", self.warm_start)
+        check_choice("target", self.target, ("auto", *TARGETS))
         return settings
 
     def _read(self, X: TableLike, **arguments: Any) -> tuple[Features, Evidence]:
@@ -84,7 +91,9 @@ class BLMNNSettings(Estimator):
         table = read_training(self, X, *map(arguments.get, ("y", "answers", "similar")))
         rows = table.features
         announce(table.findings)
-        evidence = read_evidence(rows.shape[0], settings.fixed_rate, self.unlabeled, **arguments)
+        evidence = read_evidence(
+            rows.shape[0], settings.fixed_rate, self.unlabeled, None, self._target, **arguments
+        )
         settings.resolved(rows, evidence)
         return rows, evidence
 
@@ -118,7 +127,12 @@ def learning(
             old, new = (np.asarray(each.encoded_names) for each in (before, estimator._columns_))
             start = start if np.array_equal(old, new) else None
         evidence = read_evidence(
-            rows.shape[0], settings.fixed_rate, options.get("unlabeled", "auto"), **arguments
+            rows.shape[0],
+            settings.fixed_rate,
+            options.get("unlabeled", "auto"),
+            None,
+            target_setting(estimator),
+            **arguments,
         )
         plan = settings.resolved(rows, evidence)
         if start is not None and plan.kernel.makes_features:

@@ -14,6 +14,7 @@ from bayesdml.estimators.gallery import Gallery
 from bayesdml.estimators.metric import MetricLearner
 from bayesdml.evidence.base import Study, check_covariates
 from bayesdml.evidence.judgements import Judgements
+from bayesdml.evidence.numbers import neighbours_r2, read_numbers
 from bayesdml.evidence.registry import by_position, read_evidence
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.comparisons import PERSON
@@ -175,14 +176,15 @@ class StudyQueries(PosteriorQueries):
         return prob_chosen(fit, queries, options, person)
 
     def score(self, X: TableLike, y: ArrayLike | None = None, **judgements: Any) -> float:
-        """Return how well the metric predicts held-out labels or judgements. Higher is better.
+        """Return how well the metric predicts held-out labels, targets or judgements. Higher is better.
 
         Parameters
         ----------
         X : (n, n_features)
         y : (n,) or None
             Labels. The score is MAP@R among these rows, from 0 to 1, as in `bayesdml.evaluation.map_at_r`.
-            Unlabelled rows are left out.
+            After a fit on a continuous y, it is the R2 of the mean target of each row's five nearest among
+            these rows, which rises with their number. Rows without a label or target are left out.
         **judgements
             In place of y, as in `fit`, with any `weights`, `people` and `covariates`. The score is their mean
             log probability. Someone whom the fit has not seen is a new member of the population.
@@ -190,7 +192,10 @@ class StudyQueries(PosteriorQueries):
         if all(value is None for value in judgements.values()):
             if y is None:
                 raise ValueError("score needs labels y, or judgements such as triplets=.")
-            return super().score(X, y)
+            if not self._result().problem.model.is_regression:
+                return super().score(X, y)
+            mapped = self._mapped(X)
+            return neighbours_r2(mapped, read_numbers(y, len(mapped), vars(self)["unlabeled"]))
         fit, rows = self._result(), self._embed(X, "X")
         given = by_position(X, judgements)
         evidence = read_evidence(len(rows), None, None, fit.study or Study(), y=y, **given)

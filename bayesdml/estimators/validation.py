@@ -1,6 +1,7 @@
 """Reading the user's rows, with errors that name the cause."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,9 @@ from sklearn.utils.validation import validate_data
 from bayesdml._types import Features, TableLike
 from bayesdml.evidence.crowd import LongAnswers, read_crowd
 from bayesdml.evidence.labels import Answers
+from bayesdml.evidence.numbers import Numbers
 from bayesdml.evidence.reading import encode_classes, read_labels
+from bayesdml.evidence.registry import target_of
 from bayesdml.features.columns import Columns, EncodedRows
 from bayesdml.features.table.encoder import (
     ColumnFitter,
@@ -56,7 +59,7 @@ def read_training(
     if frame is not None and not sparse.issparse(rows):
         header, n_flags = list(map(str, frame.columns)), sum(dtype.kind == "b" for dtype in frame.dtypes)
         check_typed_names(types, header)
-        classes, labels = _given_labels(y, answers, len(frame), vars(estimator).get("unlabeled", "auto"))
+        classes, labels = _given_labels(estimator, y, answers, len(frame))
         fitter = ColumnFitter(log, labels, classes, has_matches=similar is not None)
         if rows is None or needs_encoder(rows, header, n_flags, fitter, wants_raw_values(vars(estimator))):
             validate_data(estimator, frame, skip_check_array=True)
@@ -72,10 +75,19 @@ def read_training(
     return EncodedRows(rows, estimator._columns_, log.about("X"), seen, groups)
 
 
+def target_setting(estimator: BaseEstimator) -> str:
+    """Return how it reads y, as in `BLMNN`. The others learn from classes alone."""
+    return getattr(estimator, "_target", "classes")
+
+
 def _given_labels(
-    y: ArrayLike | None, answers: TableLike | LongAnswers | None, n_rows: int, unlabeled: object
+    estimator: BaseEstimator, y: Any, answers: TableLike | LongAnswers | None, n_rows: int
 ) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
     """Return the classes and each row's label, against which columns are judged."""
+    unlabeled = vars(estimator).get("unlabeled", "auto")
+    if answers is None and target_of(y, target_setting(estimator)) == "continuous":
+        slices = Numbers.read(n_rows, None, unlabeled, y=y).classes_of_rows()
+        return np.arange(slices.max() + 1), slices
     if answers is None:
         return (None, None) if y is None else read_labels(y, n_rows, unlabeled, TableLog())
     _, rows, who, labels = read_crowd(answers, n_rows, unlabeled, TableLog())

@@ -77,6 +77,10 @@ class Evidence(ABC):
         """Return a class index per row, with -1 for none, if it speaks of classes."""
         return None
 
+    def scores_of_rows(self) -> np.ndarray | None:
+        """Return a standardised number per row, with NaN for none, if it speaks of numbers."""
+        return None
+
     def judged_pairs(self) -> np.ndarray | None:
         """Return (t, 3), two rows and 1 if they match or else 0, if it speaks of matches."""
         return None

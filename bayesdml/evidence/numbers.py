@@ -3,6 +3,7 @@
 The metric is learned from the targets' order alone, so their units and their skew do not matter.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.special import ndtri
+from scipy.special import chdtrc, ndtri
 from sklearn.metrics import r2_score
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.utils.validation import column_or_1d
@@ -27,6 +28,7 @@ from bayesdml.features import scatter
 from bayesdml.features.scaling import Scorer, candidate_proba, snapped
 from bayesdml.features.screening import Relations
 from bayesdml.features.space import Mapped
+from bayesdml.features.table.messages import TableLog
 from bayesdml.models.base import Likelihood
 from bayesdml.models.likelihoods import KernelRegression
 from bayesdml.numerics import neighbours
@@ -37,12 +39,24 @@ NEIGHBOURS = 5  # as in scikit-learn's KNeighborsRegressor
 _SLICES = 6  # ten did no better
 # Spectra need nearly all of their scatter whitened, and rare levels of a category little of it.
 _SHRINKAGES, _MULTIPLES = (0.3, 1e-2, 1e-4), (0.0, 1.0, 4.0, 16.0)
+_GRID = np.array(list(product(np.log(_SHRINKAGES), np.log1p(_MULTIPLES))))
 _FOLDS, _SCORED_ROWS = 4, 1000
 _WEIGHT = 0.5  # two neighbours each predict the other, so one gap between targets is counted twice
 # A wild target misses its neighbours' by this many times the usual miss, and by as much in normal scores as
 # lies between the top 5% and the median. Or it misses by this many times the targets' interdecile range.
 _WILD_MISSES, _LEAST_MISS, _WILD_RANGES = 6.0, 1.6, 1.5
 _MOST_WILD = 1 / 3  # of a slice. More are what it is like there, as with rare events among zeros.
+_CHANCE = 1e-4
+_FEWEST_TESTED, _LEAST_Z = 50, 3.0  # chance seldom gives the best of the candidates so many standard errors
+_UNRELATED = Finding(
+    "problem",
+    "The features do not predict y: held-out rows' targets are hardly related to their neighbours', so do "
+    "not rely on the metric. Check that y is in the order of the rows.",
+)
+_MANY_CLASSES = 20
+_WHICH_TARGET = (
+    'If they are measurements, set target="continuous", and if they are classes, target="classes".'
+)
 
 
 def is_continuous(y: ArrayLike | None) -> bool:
@@ -55,6 +69,16 @@ def is_continuous(y: ArrayLike | None) -> bool:
     return not isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) and (
         values.dtype.kind == "f" and bool((values != values.round()).any())
     )
+
+
+def doubt_whole_numbers(values: np.ndarray, log: TableLog, remedy: str = _WHICH_TARGET) -> None:
+    """Prices and counts are often whole, and would pass for classes of one or two rows."""
+    sizes = np.unique(values, return_counts=True)[1]
+    found = f"{(n_alone := np.count_nonzero(sizes == 1)):,} of the {len(values):,} labels are whole numbers"
+    if 2 * n_alone > len(values) >= _MANY_CLASSES:
+        log.refuse(f"{found} that no other row has. {remedy}")
+    elif 4 * n_alone > len(sizes) >= _MANY_CLASSES:
+        log.warn(f"{found} that no other row has, but they count as classes. {remedy}")
 
 
 def _ordered_codes(y: Any) -> np.ndarray | None:
@@ -133,6 +157,9 @@ class Numbers(Evidence):
         slices[self._known] = np.unique((_SLICES * quantiles).astype(int), return_inverse=True)[1]
         return slices
 
+    def scores_of_rows(self) -> np.ndarray:
+        return self.scores
+
     @property
     def count(self) -> int:
         return len(self._known)
@@ -162,31 +189,35 @@ class Numbers(Evidence):
         values, medians = np.full(len(rows), np.nan), pd.Series(self.values).groupby(relations.first_copy)
         values[relations.ordinary] = medians.transform("median").to_numpy()[relations.ordinary]
         kept = replace(self, values=values, groups=relations.groups, is_screened=True)._checked()
-        if not self.doubts or not len(wild := kept._wild(rows, np.random.default_rng([seed, 10]))):
-            return kept, ()
-        message = (
-            f"y is far from its neighbours' in {listed('row', wild)} (counting from 0), so the metric is "
-            "learned without those targets. If they are slips, mend them before predicting from them."
-        )
-        values = np.where(np.isin(np.arange(len(rows)), wild), np.nan, values)
-        return replace(kept, values=values), (Finding("note", message),)
+        held, votes = kept._held_out_votes(rows, np.random.default_rng([seed, 10]))
+        findings = [] if _may_predict(votes, kept.scores[held]) else [_UNRELATED]
+        if self.doubts and len(wild := kept._wild(rows, kept._root(rows, held, votes))):
+            message = (
+                f"y is far from its neighbours' in {listed('row', wild)} (counting from 0), so the metric is "
+                "learned without those targets. If they are slips, mend them before predicting from them."
+            )
+            findings.append(Finding("note", message))
+            kept = replace(kept, values=np.where(np.isin(np.arange(len(rows)), wild), np.nan, values))
+        return kept, tuple(findings)
 
-    def _wild(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _wild(self, rows: np.ndarray, root: np.ndarray) -> np.ndarray:
         """Return the positions of the targets that lie far from the median of their neighbours'."""
-        known, slices = self._known, self.classes_of_rows()[self._known]
-        mapped, scores, values = (
-            snapped(rows[known] @ self._root(rows, rng)),
-            self.scores[known],
-            self.values[known],
+        rows = rows[known := self._known]
+        scores, values, slices = self.scores[known], self.values[known], self.classes_of_rows()[known]
+        nearest = neighbours.nearest_of_other_class(
+            snapped(rows @ root), self._units()[known], 2 * NEIGHBOURS
         )
-        nearest = neighbours.nearest_of_other_class(mapped, self._units()[known], 2 * NEIGHBOURS)
         if (nearest < 0).any():
             return known[:0]
         misses, gaps = (np.abs(each - np.median(each[nearest], axis=1)) for each in (scores, values))
         usual = pd.Series(misses).groupby(slices).transform("quantile", 1 - _MOST_WILD).to_numpy()
         is_misplaced = misses > np.maximum(max(_WILD_MISSES * np.median(misses), _LEAST_MISS), usual)
         reach = np.ptp(np.quantile(np.unique(values), (0.1, 0.9)))
-        return known[is_misplaced | (gaps > _WILD_RANGES * reach)]
+        is_far = gaps > _WILD_RANGES * reach
+        # Slips fall anywhere. Far targets whose rows have something in common are a rare kind of row.
+        shifts = (rows[is_far] - rows.mean(axis=0)).sum(axis=0) / (rows.std(axis=0) + 1e-6)
+        is_a_kind = chdtrc(rows.shape[1], shifts @ shifts / max(is_far.sum(), 1)) < _CHANCE
+        return known[np.where(is_far, not is_a_kind, is_misplaced)]
 
     def likelihood_under(
         self, given: Likelihood | None, noise: float | None, is_angular: bool, is_general: bool
@@ -200,30 +231,38 @@ class Numbers(Evidence):
 
     def prior_mean(self, rows: np.ndarray, seed: int, is_on_own_axes: bool) -> np.ndarray:
         """Return a nearly Euclidean matrix plus a multiple of sliced inverse regression's (Li 1991)."""
-        root = np.eye(rows.shape[1]) if is_on_own_axes else self._root(rows, np.random.default_rng([seed, 3]))
+        if is_on_own_axes:
+            return CLASS_MEAN_SCALE * np.eye(rows.shape[1])
+        root = self._root(rows, *self._held_out_votes(rows, np.random.default_rng([seed, 3])))
         return CLASS_MEAN_SCALE * root @ root.T
 
-    def _root(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The multiple and the shrinkage are posterior means, by how neighbours predict held-out targets."""
-        slices, scores, order = self.classes_of_rows(), self.scores, rng.permutation(self._known)
+    def _roots(self, rows: np.ndarray, at: np.ndarray, shrinkages: Sequence[float]) -> list[np.ndarray]:
+        return scatter.roots(rows[at], self.classes_of_rows()[at], np.ones(len(at)), None, shrinkages)
 
-        def roots(at: np.ndarray, shrinkages: Any) -> list[np.ndarray]:
-            return scatter.roots(rows[at], slices[at], np.ones(len(at)), None, shrinkages)
-
-        fold, errors = folds(self._units()[order], _FOLDS, rng), []
+    def _held_out_votes(self, rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return some rows (n,), and their neighbours' mean scores (_, n) at each shrinkage and multiple."""
+        order = rng.permutation(self._known)
+        fold, scored, votes = (
+            folds(self._units()[order], _FOLDS, rng),
+            [order[:0]],
+            [np.zeros((len(_GRID), 0))],
+        )
         for each in range(_FOLDS):
             kept, held = order[fold != each][:MOST_POOLED], order[fold == each][: _SCORED_ROWS // _FOLDS]
             if len(held) and len(voters := kept[:POOL_ROWS]) > NEIGHBOURS:
                 general, *specials = (
                     euclidean_distances(*(snapped(rows[at] @ root) for at in (held, voters)), squared=True)
-                    for root in roots(kept, _SHRINKAGES)
+                    for root in self._roots(rows, kept, _SHRINKAGES)
                 )
                 tried = (general + multiple * special for special, multiple in product(specials, _MULTIPLES))
-                errors.append([(_vote(one, scores[voters]) - scores[held]) ** 2 for one in tried])
-        grid = np.array(list(product(np.log(_SHRINKAGES), np.log1p(_MULTIPLES))))
-        table = np.concatenate([np.zeros((len(grid), 0)), *errors], axis=1)
-        logs = candidate_proba(-table, np.zeros(len(grid))) @ grid
-        (general, special), multiple = roots(self._known, [np.exp(logs[0])]), np.expm1(logs[1])
+                votes.append(np.array([vote(distances, self.scores[voters]) for distances in tried]))
+                scored.append(held)
+        return np.concatenate(scored), np.concatenate(votes, axis=1)
+
+    def _root(self, rows: np.ndarray, held: np.ndarray, votes: np.ndarray) -> np.ndarray:
+        """The shrinkage and the multiple are posterior means, by how well those votes predict."""
+        logs = candidate_proba(-((votes - self.scores[held]) ** 2), np.zeros(len(_GRID))) @ _GRID
+        (general, special), multiple = self._roots(rows, self._known, [np.exp(logs[0])]), np.expm1(logs[1])
         return np.hstack([general, np.sqrt(multiple) * special]) / np.sqrt(1 + multiple)
 
     def comparisons(
@@ -247,7 +286,15 @@ class Numbers(Evidence):
         return Outcomes(anchors, units, self.scores[anchors], weights)
 
 
-def _vote(distances: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _may_predict(votes: np.ndarray, scores: np.ndarray) -> bool:
+    """Whether some candidate's votes (_, n) correlate with the scores, or those are too few to show it."""
+    if len(scores) < _FEWEST_TESTED:
+        return True
+    votes = votes - votes.mean(axis=1, keepdims=True)
+    return bool((votes @ scores > _LEAST_Z * np.linalg.norm(votes, axis=1)).any())
+
+
+def vote(distances: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return the mean of each line's nearest values, and of all that tie with the last of them."""
     is_near = distances <= np.partition(distances, NEIGHBOURS - 1, axis=1)[:, NEIGHBOURS - 1, None] + 1e-9
     return is_near @ values / np.count_nonzero(is_near, axis=1)

@@ -142,7 +142,7 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ):
         raise ValueError(
             "Unknown label type: y is continuous or infinite, but class labels are needed. "
-            "Bin it, as with pandas.qcut(y, 5, labels=False), or pass the labels as strings."
+            "Pass the labels as strings, or learn from numbers with BLMNN(target='continuous')."
         )
     try:
         return np.unique(labels, return_inverse=True)

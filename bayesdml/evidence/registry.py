@@ -19,8 +19,10 @@ from bayesdml.evidence.judgements import (
 )
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.matches import Matches
+from bayesdml.evidence.numbers import Numbers, doubt_whole_numbers, is_continuous
 from bayesdml.evidence.reading import as_tuples, find_names
 from bayesdml.features.table.cells import as_text
+from bayesdml.features.table.messages import TableLog
 
 # By the argument that selects them.
 JUDGEMENTS: dict[str, Any] = {
@@ -33,27 +35,50 @@ JUDGEMENTS: dict[str, Any] = {
     "pairs": Ratings,
     "ratings": Ratings,
 }
+# What y may be, by the value of `target`.
+TARGETS: dict[str, Any] = {"classes": Labels, "continuous": Numbers}
 
 
 def read_evidence(
-    n_rows: int, fixed_rate: float | None, unlabeled: object, study: Study | None = None, /, **arguments: Any
+    n_rows: int,
+    fixed_rate: float | None,
+    unlabeled: object,
+    study: Study | None = None,
+    target: str = "classes",
+    /,
+    **arguments: Any,
 ) -> Evidence:
     """Judgements number their people and levels as the `study` of an earlier fit did, if one is given."""
     given = {name: value for name, value in arguments.items() if value is not None}
     kind = next((name for name in (*JUDGEMENTS, "answers") if name in given), "y")
     if kind not in JUDGEMENTS and (misplaced := given.keys() & {"weights", "covariates", "people"}):
         raise ValueError(f"{min(misplaced)} go with judgements, and not with labels; leave them out.")
+    if kind != "y" and target == "continuous":
+        raise ValueError(f"target='continuous' speaks of y, but {kind} was given; leave it at 'auto'.")
     if given.keys() - {"weights"} == {"similar"}:
         return Matches.read(n_rows, **given)
     covariates, people = given.pop("covariates", {}), given.pop("people", None)
-    read: Any = (
-        JUDGEMENTS[kind].read if kind in JUDGEMENTS else Labels.read if kind == "y" else Labels.read_answers
-    )
+    of_rows = TARGETS[target_of(given.get("y"), target)].read if kind == "y" else Labels.read_answers
+    read: Any = JUDGEMENTS[kind].read if kind in JUDGEMENTS else of_rows
     if unused := next((name for name in given if name not in inspect.signature(read).parameters), None):
         raise ValueError(f"Both {kind} and {unused} were given, but {unused} would be ignored; pass one.")
-    if kind not in JUDGEMENTS:
-        return read(n_rows, fixed_rate, unlabeled, **given)
-    return read(n_rows, **given).with_covariates(covariates).coded(people, study)
+    if kind in JUDGEMENTS:
+        return read(n_rows, **given).with_covariates(covariates).coded(people, study)
+    evidence = read(n_rows, fixed_rate, unlabeled, **given)
+    is_guess = kind == "y" and target == "auto" and evidence.scores_of_rows() is None
+    if is_guess and evidence.labelling.classes.dtype.kind in "iuf":
+        doubt_whole_numbers((codes := evidence.classes_of_rows())[codes >= 0], log := TableLog())
+        log.report("y")
+    return evidence
+
+
+def target_of(y: Any, setting: str) -> str:
+    """Return the name in `TARGETS` that the setting stands for. Without y, labels say that it is missing."""
+    return (
+        "continuous"
+        if y is not None and (setting == "continuous" or (setting == "auto" and is_continuous(y)))
+        else "classes"
+    )
 
 
 def by_position(X: object, arguments: dict[str, Any]) -> dict[str, Any]:

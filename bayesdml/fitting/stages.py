@@ -58,12 +58,13 @@ def prepare(
     evidence, labels, of_labels = infer_classes(
         evidence, winsorised, mapped.searched, relations, seed, plan.settings.progress, mapped.full_width
     )
+    evidence, of_targets = evidence.screened(mapped.searched, relations, seed)
     mapped = _kernel_space(plan, winsorised, mapped, evidence, relations, seed)
     comparisons, class_mean = plan.compare(mapped, evidence, relations, seed)
 
     rows = mapped.space.embed(X) if relations.extreme.any() else mapped.rows
     space = replace(mapped.space, maps=(*plan.kernel.first_maps, *mapped.space.maps))
-    findings = (*findings_of(relations), *of_labels)
+    findings = (*findings_of(relations), *of_labels, *of_targets)
     return Prepared(
         mapped._replace(space=space),
         rows,

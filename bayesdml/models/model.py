@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdml._types import Array
 from bayesdml.models.base import Likelihood, Prior
-from bayesdml.models.likelihoods import Hinge
+from bayesdml.models.likelihoods import Hinge, KernelRegression
 from bayesdml.models.people import sample_trait, with_traits
 from bayesdml.models.priors import Gaussian
 from bayesdml.numerics.comparisons import Comparisons, Trials
@@ -40,6 +40,10 @@ class Model:
     def is_conjugate(self) -> bool:
         """Whether it is the paper's, whose one site is the matrix: Gaussian, given the triplets' scales."""
         return self.fast_path == "hinge"
+
+    @property
+    def is_regression(self) -> bool:
+        return self.likelihood == KernelRegression()
 
     @property
     def columns(self) -> np.ndarray | None:

@@ -236,6 +236,10 @@ class Outcomes(NamedTuple):
     def pairs_at(self, flat: np.ndarray) -> np.ndarray:
         return np.column_stack([self.anchors.flat[flat], np.roll(self.anchors, 1, axis=1).flat[flat]])
 
+    def flat(self) -> list[np.ndarray]:
+        """Return the anchors, units and values (n,) of all pools, without padding."""
+        return [part[self.weights > 0] for part in self[:3]]
+
     def as_observed(self, on_pairs: bool, xp: ModuleType = np) -> "Outcomes":
         return self
 

@@ -38,7 +38,8 @@ def relevance(fit: Fit, columns: Columns) -> np.ndarray:
     rng, predictive, n_dims = np.random.default_rng([fit.seed, 10]), Predictive(fit), fit.space.n_dims
     fit.training_rows("feature_relevance_")
     is_of_classes = fit.labels is not None or fit.problem.triplets.is_pooled
-    rows, pulls = _of_classes(fit, rng) if is_of_classes else _of_trials(fit, rng)
+    of_evidence = _of_classes if is_of_classes else _of_trials
+    rows, pulls = (_of_outcomes if fit.problem.model.is_regression else of_evidence)(fit, rng)
     seen, axes = predictive.uncertain_part(rows), predictive.uncertain_part(fit.space.projection.T).T
     count = int(np.clip(_MOST_PRODUCTS // (rows.size * n_dims), _FEWEST_DRAWS, _MOST_DRAWS))
     roots = (
@@ -75,6 +76,21 @@ def _of_classes(fit: Fit, rng: np.random.Generator) -> tuple[np.ndarray, Pulls]:
         return found - weights * found.sum(axis=0) / weights.sum()
 
     return rows.astype(float), pulls
+
+
+def _of_outcomes(fit: Fit, rng: np.random.Generator) -> tuple[np.ndarray, Pulls]:
+    """Every pair counts by how far its squared gap in targets exceeds the usual one, monotone or not."""
+    anchors, units, values = fit.problem.triplets.flat()
+
+    def pulls(seen: np.ndarray) -> np.ndarray:
+        weights = rng.exponential(size=units.max() + 1)[units]
+        weights /= weights.sum()
+        centred, offsets = seen - weights @ seen, values - weights @ values
+        leads, excess = (weights * offsets)[:, None], weights * (offsets**2 - weights @ offsets**2)
+        found = excess[:, None] * centred + 2 * leads * (leads.T @ centred - leads * centred)
+        return found - weights[:, None] * found.sum(axis=0)
+
+    return fit.training_rows("feature_relevance_")[anchors].astype(float), pulls
 
 
 def _of_trials(fit: Fit, rng: np.random.Generator) -> tuple[np.ndarray, Pulls]:

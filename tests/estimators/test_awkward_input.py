@@ -208,9 +208,9 @@ def with_value(value):
         (with_value(1e200), Y, "rescale"),
         (np.ones((120, 3)), Y, "Every row of X is the same"),
         (X, 0 * Y, "one class"),
-        (X, X[:, 0], "continuous"),
+        (X, np.r_[np.inf, Y[1:]], "infinite"),
         (X, Y[1:], "120 rows but y has 119"),
-        (X, np.arange(120), "No triplet can be formed"),
+        (X, np.arange(120).astype(str), "No triplet can be formed"),
         (X, np.full(120, np.nan), "no labelled row"),
     ],
 )

@@ -10,16 +10,24 @@ import pandas as pd
 
 from bayesdml.app.tables import crowds, roles
 from bayesdml.app.tables.roles import FilePath, OpenTable, ReadOptions, open_table
+from bayesdml.evidence.numbers import Numbers, doubt_whole_numbers
 from bayesdml.evidence.reading import describe_gaps, is_marked, spelling
+from bayesdml.evidence.registry import target_of
 from bayesdml.features.columns import Columns, EncodedRows
-from bayesdml.features.table.cells import is_placeholder, key
+from bayesdml.features.table.cells import as_texts, is_placeholder, key, spread_sample
 from bayesdml.features.table.encoder import ColumnFitter, fit_encoder, needs_encoder
 from bayesdml.features.table.messages import Places, TableLog, counted, listed, quoted
+from bayesdml.features.table.parsing import readings
 from bayesdml.features.table.reading import NUMBERS, Notation, Reading
 
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?")
 _LOOSE_END = re.compile(r"(?<=\d)[.,]0+$|[.,;:]$")
-_FEW = 20
+_DECIMALS = re.compile(r"[.,]\d|\de-\d")
+_FEW, _JUDGED_LABELS = 20, 1000
+_WHICH_TARGET = (
+    'If they are measurements, give --config a recipe with target = "continuous" below [params], and if '
+    'they are classes, target = "classes".'
+)
 _FLAGS = dict.fromkeys(["true", "yes", "y", "x", "1", "1.0"], True)
 _FLAGS |= dict.fromkeys(["false", "no", "n", "", "0", "0.0"], False)
 
@@ -35,7 +43,7 @@ def check_classes(labels: np.ndarray, log: TableLog) -> None:
     n_fractions = sum(1 for label in classes if _FRACTION.fullmatch(label))
     if n_fractions > max(_FEW, n_labelled / 10):
         raise ValueError(
-            f"the labels look like measurements ({listed(classes)}). Bin them into classes, or check --label."
+            f"the labels look like measurements ({listed(classes)}). This takes classes, so check --label."
         )
     spellings = defaultdict(list)
     for label in classes:
@@ -80,7 +88,8 @@ class Table:
     """The features by their positions in the `file`, and per row its id and label as text, or "".
 
     `types` are those that the user gave to features. Rows that are `decided` have the label that a review
-    gave them. With a `crowd`, any other row's label is its commonest answer.
+    gave them. With a `crowd`, any other row's label is its commonest answer. Labels that are a
+    continuous target are also there as numbers, in `targets`.
     """
 
     file: OpenTable
@@ -93,6 +102,7 @@ class Table:
     types: Mapping[str, str] = field(default_factory=dict)
     crowd: pd.DataFrame | None = None
     groups: np.ndarray | None = None
+    targets: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.file.places.numbers)
@@ -118,7 +128,9 @@ class Table:
         if self.crowd is not None:
             people = counted(self.crowd["annotator"].nunique(), "annotator")
             parts.append(f"{counted(len(self.crowd), 'answer')} from {people}")
-        if self.labels is not None:
+        if self.targets is not None:
+            parts.append("a continuous target")
+        elif self.labels is not None:
             classes = set(self.labels).union(() if self.crowd is None else self.crowd["label"])
             parts.append(f"{len(classes - {''}):,} classes")
         if self.decided is not None:
@@ -130,6 +142,9 @@ class Table:
         assert self.labels is not None
         readings, log, encoder, seen = list(self.readings.values()), TableLog(), None, None
         labels, classes = pd.factorize(np.where(self.labels == "", np.array(None), self.labels), sort=True)
+        if self.targets is not None:
+            labels = Numbers.read(len(self), None, None, y=self.targets).classes_of_rows()
+            classes = np.arange(labels.max() + 1)
         fitter, names = ColumnFitter(log, labels, classes), [each.name for each in readings]
         rows, n_flags = None, sum(each.is_boolean for each in readings)
         if not self.types and all(
@@ -156,10 +171,12 @@ def read_labelled(
     groups: str | None = None,
     answers: FilePath | None = None,
     answer_columns: Sequence[str] = (),
+    target: str = "classes",
 ) -> Table:
     """Read a training table. Every named column without another role is a feature.
 
     `label` may select several columns, one for each annotator. `answers` is a file of further answers.
+    `target` is as in `BLMNN`.
     """
     options = options or ReadOptions()
     with open_table(path, [label, *(label or "").split(","), options.id, trusted, groups], options) as file:
@@ -180,13 +197,23 @@ def read_labelled(
         if own:
             features = file.merge_lines(found["--id"], features)
         known = {at: Notation.of_type(types.get(at)) for at in features}
-        table = _read_table(file, known, found.get("--id"), next(iter(labels), None))
+        is_alone = len(labels) == 1 and answers is None
+        measured = labels if is_alone and _may_be_continuous(file.sheet.column(labels[0]), target) else []
+        read = known | dict.fromkeys(measured, Notation(NUMBERS))
+        table = _read_table(file, read, found.get("--id"), next(iter(labels), None))
+        targets = table.readings[labels[0]].values if measured else None
+        table = replace(table, readings={at: table.readings[at] for at in known})
         texts = {role: file.texts(at) for role, at in found.items() if role != "--id"}
         given = {header.names[at]: types[at] for at in known if at in types}
         table = replace(table, types=given, groups=texts.get("--groups", _repeating(table.ids)))
         columns = {header.names[at]: file.labels(at) for at in labels}
-        if len(columns) == 1 and answers is None:
-            return _with_labels(replace(table, labels=columns.popitem()[1]), texts, keep_unlabeled)
+        if is_alone:
+            table = replace(table, labels=columns.popitem()[1])
+            if targets is not None and target_of(targets, target) == "continuous":
+                return _with_targets(table, targets, texts, keep_unlabeled)
+            if target == "auto" and table.labels is not None and _are_numbers(table.labels):
+                doubt_whole_numbers(table.labels[table.labels != ""], log, _WHICH_TARGET)
+            return _with_labels(table, texts, keep_unlabeled)
         if (label and not columns) or (options.id and table.ids is None):
             return table
         parts = [crowds.answers_of(np.arange(len(table)), name, cells) for name, cells in columns.items()]
@@ -196,6 +223,29 @@ def read_labelled(
         crowd = crowds.tidied(pd.concat(parts, ignore_index=True), _marker(options), log)
         table = replace(table, labels=crowds.commonest(crowd, len(table)), crowd=crowd)
         return _with_labels(table, texts, keep_unlabeled)
+
+
+def _may_be_continuous(cells: np.ndarray, target: str) -> bool:
+    """Whether 1,250 is a fraction depends on the file, so that is settled when the column is read."""
+    if target != "auto":
+        return target == "continuous"
+    texts = [text for text in as_texts(spread_sample(cells, _JUDGED_LABELS)) if not is_placeholder(text)]
+    n_numbers = sum(np.isfinite(readings(text)).any() for text in texts)
+    return int(n_numbers) > 0.9 * len(texts) and any(map(_DECIMALS.search, texts))
+
+
+def _are_numbers(labels: np.ndarray) -> bool:
+    return all(np.isfinite(readings(text)).any() for text in pd.unique(labels) if not is_placeholder(text))
+
+
+def _with_targets(table: Table, targets: np.ndarray, texts: dict[str, np.ndarray], keep: bool) -> Table:
+    assert table.labels is not None
+    if texts.keys() - {"--groups"}:
+        table.file.log.refuse("a continuous target cannot be trusted or reviewed. Leave those columns out.")
+    targets = np.where(table.labels == "", np.nan, targets)
+    if not keep:
+        warn_of_gaps(table.labels, np.isnan(targets), table.file.places, table.file.log)
+    return replace(table, targets=targets)
 
 
 def _repeating(ids: np.ndarray | None) -> np.ndarray | None:

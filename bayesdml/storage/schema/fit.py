@@ -21,10 +21,11 @@ from bayesdml.labels.noise import Annotators, Confusion
 from bayesdml.labels.result import LabelFit, Verdicts
 from bayesdml.labels.stacking import ClassPredictor
 from bayesdml.models.base import Likelihood, Prior
+from bayesdml.models.likelihoods import KernelRegression
 from bayesdml.models.model import PAPER_MODEL, Model
 from bayesdml.models.priors import NearMean
 from bayesdml.models.registry import LIKELIHOODS, PRIORS, UserLikelihood, UserPrior
-from bayesdml.numerics.comparisons import Pools, Trials, Triplets
+from bayesdml.numerics.comparisons import Outcomes, Pools, Trials, Triplets
 from bayesdml.posterior.base import ChainEnds, Draws, FactorDraws, PointEstimate, Posterior, Report
 from bayesdml.posterior.gaussian import DenseGaussian, DowndatedPrior, StructuredGaussian
 from bayesdml.storage.schema.fields import (
@@ -50,7 +51,10 @@ _OPTIONS: dict[str, type] = {
     for seam, kinds in (
         ("backend", BACKENDS),
         ("prior", PRIORS | {"near_mean": NearMean, "function": UserPrior}),
-        ("likelihood", _OF_JUDGEMENTS | LIKELIHOODS | {"function": UserLikelihood}),
+        (
+            "likelihood",
+            _OF_JUDGEMENTS | LIKELIHOODS | {"regression": KernelRegression, "function": UserLikelihood},
+        ),
     )
     for name, kind in kinds.items()
 }
@@ -145,10 +149,18 @@ _POOLS = Record(
     weights=floats("pools", "anchors"),
 )
 
+_OUTCOMES = Record(
+    Outcomes,
+    anchors=positions("pools", "anchors", below="compared rows"),
+    units=Array("i", "pools", "anchors"),
+    values=floats("pools", "anchors"),
+    weights=floats("pools", "anchors"),
+)
+
 PROBLEM = Record(
     Problem,
     rows=floats("compared rows", "dims"),
-    comparisons=OneOf(triplets=_TRIPLETS, trials=_TRIALS, pools=_POOLS).at("triplets"),
+    comparisons=OneOf(triplets=_TRIPLETS, trials=_TRIALS, pools=_POOLS, outcomes=_OUTCOMES).at("triplets"),
     prior_mean=floats("dims", "dims"),
     prior_variance=Plain(float),
     start=Maybe(floats("dims", "dims")),
