@@ -84,7 +84,7 @@ def customers_run(path: Path, method: str) -> dict[str, object]:
     """The command gets the file as it is. The peers get it without its id and truth, and with real dates."""
     from bayesdml.cli import main
 
-    frame = pd.read_csv(path, keep_default_na=False, na_values="")
+    frame = pd.read_csv(path, keep_default_na=False, na_values=["", "N/A"])
     labelled = frame[frame.segment.notna()]
     if method == "bayesdml":
         with tempfile.TemporaryDirectory() as folder:

@@ -115,7 +115,7 @@ def compare_inference(
     )
     settings, seed = base._checked_settings(), int(rng.integers(2**31))
     rows, known = base._read(X, y=y, **evidence)
-    related = read_groups(groups, rows.shape[0])
+    related = known.units() if groups is None and y is not None else read_groups(groups, rows.shape[0])
     if isinstance(known, Judgements):
         split = replace(split_judgements(rows, known, share, rng), groups=related)
     else:

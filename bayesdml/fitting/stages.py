@@ -8,13 +8,15 @@ import zlib
 from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from scipy import sparse
 
 from bayesdml._findings import Finding, listed
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
+from bayesdml.evidence.labels import Labels
 from bayesdml.features.principal import for_searching
 from bayesdml.features.scaling import checked_moments, snapped
 from bayesdml.features.screening import Relations, clipped, exact_copies, find_extremes, near_copies, rows_at
@@ -51,6 +53,8 @@ def fit(
 def prepare(
     plan: Plan, X: Features, evidence: Evidence, seed: int, groups: np.ndarray | None = None
 ) -> Prepared:
+    if (hidden := evidence.hidden_features()) is not None:
+        return _prepare_without(hidden, plan, X, cast(Labels, evidence), seed, groups)
     X = through(plan.kernel.first_maps, X)
     relations = _screen(X, evidence, evidence.units() if groups is None else groups)
     winsorised = clipped(X, relations.extreme)
@@ -76,6 +80,30 @@ def prepare(
         findings,
         seed,
     )
+
+
+def _prepare_without(
+    hidden: np.ndarray, plan: Plan, X: Features, labels: Labels, seed: int, groups: np.ndarray | None
+) -> Prepared:
+    """Judge the labels without the features that would vouch for them. Then all learn the verdicts."""
+    labels = replace(labels, giveaways=None)
+    first = prepare(plan, X[:, ~hidden], labels, seed, groups)
+    judged = first.labels
+    assert judged is not None and judged.verdicts is not None and judged.verdicts.proba is not None
+    verdicts = judged.verdicts
+    whole = prepare(plan, X, labels.taken_as(judged.classes, verdicts.inferred), seed, groups)
+    learned = whole.labels
+    assert learned is not None and learned.verdicts is not None
+    own = learned.verdicts
+    # A row without a label has none to vouch for.
+    is_given = labels.labelling.labels >= 0
+    proba = (
+        sparse.diags_array(1.0 * is_given) @ verdicts.proba + sparse.diags_array(1.0 - is_given) @ own.proba
+    )
+    verdicts = replace(verdicts, inferred=own.inferred, proba=sparse.csr_array(proba))
+    judged = replace(judged, verdicts=verdicts, predictor=learned.predictor, modelled=learned.modelled)
+    notes = [each for each in first.findings if each.kind == "note" and each not in whole.findings]
+    return replace(whole, labels=judged, findings=(*whole.findings, *notes))
 
 
 def finish(plan: Plan, prepared: Prepared, start: WarmStart | None = None, part_of: Fit | None = None) -> Fit:

@@ -14,7 +14,7 @@ from studied import ASKED, DRAWS, NAMES, WHO, given_draws
 from studied import X as ITEMS
 from toys import blobs
 
-from bayesdml import BLMNN, DDML, LMNN, BLMNNClassifier, LongAnswers
+from bayesdml import BLMNN, DDML, LMNN, BLMNNClassifier, LongAnswers, load
 from bayesdml.evidence.judgements import Rankings
 from bayesdml.evidence.reading import find_names, read_groups, read_indices
 from bayesdml.evidence.registry import by_position, read_evidence
@@ -139,7 +139,10 @@ SCALES = {
 def test_held_out_ratings_are_on_the_fits_scale(form, tmp_path):
     pairs, codes = ASKED[:, :2], np.arange(24) % 4
     ratings, numbers = np.array(LEVELS)[codes], given_draws("ratings")
-    model = fitted_to_draws(pairs=pairs, ratings=SCALES[form](ratings.tolist(), LEVELS))
+    fitted_to_draws(pairs=pairs, ratings=SCALES[form](ratings.tolist(), LEVELS)).save(
+        tmp_path / "model.npz", rows=True
+    )
+    model = load(tmp_path / "model.npz")
     for kept in (codes > 0, codes % 2 == 1, codes == 2):
         asked = {"pairs": pairs[kept], "people": NAMES[WHO][kept]}
         expected = pytest.approx(numbers.score(ITEMS, ratings=10 * codes[kept], **asked))
@@ -194,7 +197,9 @@ def test_ragged_rankings_are_simulated_saved_and_scored(tmp_path):
     model.save(tmp_path / "model.npz", rows=True)
     each = [model.score(ITEMS, rankings=[row], people=["p1"]) for row in ragged]
     for same in (ragged, pd.DataFrame([row + [None] * (5 - len(row)) for row in ragged])):
-        assert model.score(ITEMS, rankings=same, people=["p1"] * 24) == pytest.approx(np.mean(each))
+        assert load(tmp_path / "model.npz").score(ITEMS, rankings=same, people=["p1"] * 24) == pytest.approx(
+            np.mean(each)
+        )
     trials = model.problem_.trials
     draw = handlers.seed(PlackettLuce(lapse_rate=0.5).draw_answers, 0)
     answers = handlers.trace(draw).get_trace(np.ones((24, 4)), trials)["answer"]["value"]

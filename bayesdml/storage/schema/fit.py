@@ -135,7 +135,7 @@ _TRIPLETS = Record(
 
 _TRIALS = Record(
     Trials,
-    pairs=positions("trials", "options", "2", below="compared rows"),
+    pairs=positions("trials", "options", "2", below="compared rows", least=-1),
     answers=floats("trials", "_"),
     weights=floats("trials"),
     covariates=Named(Array("biuf", "trials")),
@@ -351,6 +351,7 @@ _STUDY = Record(
     people=Maybe(names("people")),
     answers=Maybe(floats("people")).at("n_answers"),
     edges=Maybe(floats("_")),
+    scale=Maybe(Items(Plain(str))),
 )
 
 FIT = Record(
