@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.spatial.distance import pdist
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
@@ -23,7 +24,7 @@ from benchmarks.embeddings_tasks import TASKS, Map, Task
 from benchmarks.ranking import plda
 
 PAGE, SEEDS, WRONG = "embeddings.md", (0, 1, 2), 0.2
-ANGULAR = {"kernel": "angular"}
+ANGULAR, LINEAR = {"kernel": "angular"}, {"kernel": None}
 Method = Callable[[Task, int], Map]
 
 
@@ -68,23 +69,23 @@ PEERS: dict[str, Method] = {
     "adapter, 100 steps": partial(adapted, steps=100),
 }
 OF_ANGLES: dict[str, Method] = {
-    '`kernel="angular"`': partial(ours, **ANGULAR),
+    "`BLMNN()`": ours,
     "its prior mean alone": partial(prior_mean, **ANGULAR),
 }
 FROM_LABELS: dict[str, Method] = PEERS | {
     "PLDA": by_plda,
     "probe": by_probe,
-    "`BLMNN()`": ours,
-    "`max_dims=None`": partial(ours, max_dims=None),
-    "that prior mean alone": partial(prior_mean, max_dims=None),
-    '`likelihood="softmax"`': partial(ours, likelihood="softmax"),
+    "`kernel=None`": partial(ours, **LINEAR),
+    "with `max_dims=None`": partial(ours, max_dims=None, **LINEAR),
+    "that prior mean alone": partial(prior_mean, max_dims=None, **LINEAR),
+    'with `likelihood="softmax"`': partial(ours, likelihood="softmax", **LINEAR),
     **OF_ANGLES,
 }
 FROM_MATCHES: dict[str, Method] = PEERS | {
-    "`BLMNN()`": ours,
+    "`kernel=None`": partial(ours, **LINEAR),
     **OF_ANGLES,
-    "`BLMNN()`, with random negatives": with_negatives,
-    'the same, `inference="map"`': partial(with_negatives, inference="map"),
+    "`kernel=None`, with random negatives": partial(with_negatives, **LINEAR),
+    'the same, `inference="map"`': partial(with_negatives, inference="map", **LINEAR),
 }
 
 
@@ -101,6 +102,18 @@ def retrieval(folder: Path, names: tuple[str, str], methods: dict[str, Method]) 
             heading = name + (f", {wrong:.0%} wrong" if wrong else "")
             table[heading] = ["{:.1f} / {:.1f}".format(*np.mean(each, axis=0)) for each in found]
     return table
+
+
+def false_accepts(folder: Path, name: str) -> dict[str, Any]:
+    """The share of pairs of different new classes that lie within the default's threshold for 1%."""
+    record: dict[str, Any] = {"set": name}
+    for seed in SEEDS:
+        task = TASKS[name](folder, name, seed, 0)
+        assert task.new is not None
+        model, (rows, labels) = BLMNN(random_state=seed).fit(task.X, task.y), task.new
+        distances = pdist(model.transform(rows))[pdist(labels[:, None]) > 0]
+        record[f"seed {seed}"] = 100 * np.mean(distances <= model.match_threshold(0.01))
+    return record
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -126,7 +139,7 @@ def coverage(folder: Path, name: str) -> dict[str, Any]:
         X, y = (each[y < 38][:3800] for each in (normalize(X), y))
     evidence = {} if task.similar is None else {"similar": task.similar}
     record: dict[str, Any] = {"set": name}
-    for title, settings in {"angular": ANGULAR, "linear": {"max_dims": None}}.items():
+    for title, settings in {"angular": ANGULAR, "linear": LINEAR | {"max_dims": None}}.items():
         found = check_coverage(BLMNN(**settings), X, y, n_sets=4, levels=[0.9], **evidence)["observed"]
         record[title] = "{:.0f} / {:.0f}".format(*100 * found)
     return record
@@ -146,7 +159,7 @@ def simulated(n_rows: int, n_dims: int, n_centres: int) -> tuple[np.ndarray, np.
 
 def of_width(n_dims: int) -> dict[str, Any]:
     X, y = simulated(3000, n_dims, 100)
-    fits = {"`max_dims=None`": BLMNN(max_dims=None), '`kernel="angular"`': BLMNN(**ANGULAR)}
+    fits = {"`max_dims=None`": BLMNN(max_dims=None, **LINEAR), '`kernel="angular"`': BLMNN(**ANGULAR)}
     return {"dimensions": n_dims} | {title: seconds(partial(each.fit, X, y)) for title, each in fits.items()}
 
 
@@ -164,7 +177,9 @@ def alone(n_matches: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("tables", nargs="*", help="labels, matches, coverage, cost, width or size; else all")
+    parser.add_argument(
+        "tables", nargs="*", help="labels, matches, accepts, coverage, cost, width or size; else all"
+    )
     arguments = parser.parse_args()
     folder = arguments.data
 
@@ -174,13 +189,14 @@ def main() -> None:
     tables = {
         "labels": lambda: retrieval(folder, ("banking77", "clinc150"), FROM_LABELS),
         "matches": lambda: retrieval(folder, ("medquad", "abt_buy"), FROM_MATCHES),
+        "accepts": lambda: records("accepts", partial(false_accepts, folder), ("banking77", "clinc150")),
         "coverage": lambda: records("coverage", partial(coverage, folder), TASKS),
         "cost": lambda: records("cost", partial(cost, folder), TASKS),
         "width": lambda: records("width", of_width, (100, 384, 1024)),
         "size": lambda: records("size", alone, (10_000, 100_000)),
     }
     for name in arguments.tables or tables:
-        publish(PAGE, name, tables[name](), 2 if name == "size" else 1)
+        publish(PAGE, name, tables[name](), 2 if name in ("size", "accepts") else 1)
 
 
 if __name__ == "__main__":

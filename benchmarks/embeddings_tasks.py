@@ -17,13 +17,17 @@ ROWS_PER_CLASS, HELD_OUT = 20, 0.4
 
 
 class Task(NamedTuple):
-    """Rows of unit length, with labels `y` or matches `similar`. `queries` are rows that no fit sees."""
+    """Rows of unit length, with labels `y` or matches `similar`. `queries` are rows that no fit sees.
+
+    `new` are the test rows of the classes that do not train, and their labels.
+    """
 
     X: np.ndarray
     y: np.ndarray | None
     similar: np.ndarray | None
     queries: np.ndarray
     score: Callable[[Map], list[float]]
+    new: tuple[np.ndarray, np.ndarray] | None = None
 
 
 def labelled(folder: Path, name: str, seed: int, wrong: float) -> Task:
@@ -39,7 +43,8 @@ def labelled(folder: Path, name: str, seed: int, wrong: float) -> Task:
     def score(mapped: Map) -> list[float]:
         return [100 * map_at_r(mapped(X_test[at]), y_test[at]) for at in (is_seen[y_test], ~is_seen[y_test])]
 
-    return Task(normalize(data["X_train"][rows]), labels, None, rng.permutation(X_test), score)
+    new = X_test[~is_seen[y_test]], y_test[~is_seen[y_test]]
+    return Task(normalize(data["X_train"][rows]), labels, None, rng.permutation(X_test), score, new)
 
 
 def medquad(folder: Path, name: str, seed: int, wrong: float) -> Task:

@@ -199,6 +199,11 @@ def compare_backends(
     rng: np.random.Generator,
 ) -> tuple[pd.DataFrame, dict[tuple[str, int], Fit]]:
     """Return the table that `compare_inference` documents, and the fits, both by backend and run."""
+    # They share their working space, so it is angular only if each of them would have it so.
+    kernels = {
+        replace(settings, inference=each).settled_kernel(split.X, split.evidence) for each in named.values()
+    }
+    settings = replace(settings, kernel=kernels.pop() if len(kernels) == 1 else None)
     shared = stages.prepare(
         settings.resolved(split.X, split.evidence), split.X, split.evidence, seeds[0], split.groups
     )

@@ -67,7 +67,9 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
         Show a bar for stages that take over two seconds, on a terminal or in a notebook.
     random_state : int, generator or None
         The same seed gives the same result. None draws one from NumPy's global state.
-    kernel : None, "rbf", "cosine" or "angular"
+    kernel : "auto", None, "rbf", "cosine" or "angular"
+        None is linear. "auto" is "angular" for dense rows of unit length with over 50 columns, unless a
+        setting asks for another model or a slower backend, and is otherwise None.
         "rbf" learns a non-linear metric, on Gaussian kernel features whose width is chosen for you. "cosine"
         learns on rows scaled to unit length. "angular" learns the angle after the map, so `transform` gives
         rows of unit length; use it for pretrained embeddings. `encode` gives the features.

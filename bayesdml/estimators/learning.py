@@ -45,7 +45,7 @@ class BLMNNSettings(Estimator):
         warm_start: bool = False,
         progress: bool = True,
         random_state: RandomState = 0,
-        kernel: str | None = None,
+        kernel: str | None = "auto",
         column_types: Mapping[str, str] | None = None,
         prior: PriorSetting = "auto",
         likelihood: LikelihoodSetting = "auto",

@@ -1,6 +1,6 @@
 """Matches alone: pairs of a row and its match, with no word on which rows differ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from bayesdml.evidence.classes import POOL_ROWS, checked_pools, roles_of
 from bayesdml.evidence.judgements import TripletJudgements, read_weights
 from bayesdml.evidence.reading import read_indices
 from bayesdml.features.scaling import Scorer
+from bayesdml.features.screening import exact_copies
 from bayesdml.features.space import Mapped
 from bayesdml.models.base import Likelihood
 from bayesdml.models.likelihoods import Softmax
@@ -73,7 +74,7 @@ class Matches(Evidence):
         mean: np.ndarray | None,
         rng: np.random.Generator,
     ) -> Pools:
-        return pools_of_matches(self, rng, design.weight)
+        return pools_of_matches(self, rng, design.weight, exact_copies(mapped.searched))
 
     def subset(self, part: np.ndarray) -> "Matches":
         inside = Trials(self.pairs[:, None], self.weights[:, None], self.weights, {}).among(part)
@@ -85,10 +86,20 @@ class Matches(Evidence):
         return TripletJudgements(trials).scorer(X, centre, rng)
 
 
-def pools_of_matches(matches: Matches, rng: np.random.Generator, weight: float | None = None) -> Pools:
-    """The alternatives are other matches' second rows, and rows in no match, but never a joined row."""
+def pools_of_matches(
+    matches: Matches,
+    rng: np.random.Generator,
+    weight: float | None = None,
+    first_copy: np.ndarray | None = None,
+) -> Pools:
+    """The alternatives are other matches' second rows, and rows in no match, but never a joined row.
+
+    Each row's `first_copy` stands for it, so that a repeated answer is not its own rival.
+    """
+    rows = np.arange(matches.n_rows) if first_copy is None else first_copy
+    matches = replace(matches, pairs=rows[matches.pairs])
     order, families, pools = rng.permutation(np.flatnonzero(matches.weights)), matches.units(), []
-    unmatched = np.setdiff1d(np.arange(matches.n_rows), matches.pairs)
+    unmatched = np.setdiff1d(rows, matches.pairs)
     for part in np.array_split(order, max(1, -(-len(order) // POOL_ROWS))):
         anchors, partners = matches.pairs[part].T
         options = np.unique(partners)

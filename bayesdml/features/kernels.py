@@ -17,6 +17,7 @@ from bayesdml.features import scatter
 from bayesdml.features.principal import neighbour_unit
 from bayesdml.features.scaling import candidate_proba, dense
 from bayesdml.features.space import Affine, FeatureMap, Kernel, UnitAfter, WorkingSpace
+from bayesdml.features.table.encoder import MOST_SEPARATE_NUMBERS
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import row_dot, unit_rows
 
@@ -54,8 +55,40 @@ class Cosine(Kernel):
     MAPS, first_maps = (UnitLength,), (UnitLength(),)
 
 
-class Angular(Kernel):
-    MAPS, is_angular = (UnitAfter,), True
+@dataclass(frozen=True, eq=False)
+class Direction(UnitLength):
+    """The same, but dense rows keep their precision, since embeddings may fill much of the memory."""
+
+    NAME = "direction"
+
+    def __call__(self, X: Features) -> Features:
+        if sparse.issparse(X):
+            return super().__call__(X)
+        rows = np.empty(X.shape, np.result_type(X.dtype, np.float32))
+        for block in blocks(*X.shape):
+            scaled = X[block] / np.abs(X[block]).max(axis=1, keepdims=True, initial=1e-38).astype(float)
+            rows[block] = unit_rows(scaled, scaled)
+        return rows
+
+
+_LENGTH_ROUNDING = 2 * float(np.finfo(np.float16).eps)  # of the entries, and of the length that divided them
+_JUDGED_ROWS = 1000
+
+
+def are_embeddings(X: Features) -> bool:
+    """Whether the rows are wide, of unit length but for a few blemishes, and not one-hot or word counts."""
+    if sparse.issparse(X) or X.shape[1] <= MOST_SEPARATE_NUMBERS:
+        return False
+    some = X[:: -(-len(X) // _JUDGED_ROWS)].clip(-2, 2).astype(float)
+    is_unit = np.abs(np.sqrt(row_dot(some, some)) - 1) < _LENGTH_ROUNDING
+    return bool(is_unit.mean() > 0.9 and np.mean(some != 0) > 0.25)
+
+
+class Angles(Kernel):
+    """Rows are compared by their angle about their centre, after the map."""
+
+    MAPS: ClassVar[tuple[type[FeatureMap], ...]] = (UnitAfter,)
+    is_angular = True
 
     def after_fit(
         self, linear: WorkingSpace, rows: np.ndarray, factor: np.ndarray
@@ -65,7 +98,13 @@ class Angular(Kernel):
         scaled = np.empty(rows.shape, np.float32)
         for block in blocks(*rows.shape):
             scaled[block] = unit_rows(rows[block], rows[block, : linear.n_dims] @ factor.T)
-        return WorkingSpace(0 * linear.centre, linear.projection, linear.n_dims, (unit,)), scaled
+        return WorkingSpace(0 * linear.centre, linear.projection, linear.n_dims, (*linear.maps, unit)), scaled
+
+
+class Angular(Angles):
+    """Centring would turn a row's length into a direction, so that goes first, as it does under cosine."""
+
+    MAPS, first_maps = (Direction, UnitAfter), (Direction(),)
 
 
 _MOST_LANDMARKS = 1000  # a fit's cost grows as their square; a third as many cost a point of mAP

@@ -149,6 +149,7 @@ class WorkingSpace:
     def label_inputs(self, X: Features, rows: np.ndarray) -> tuple[Features, np.ndarray]:
         """Return the features and the working rows that the label model was fitted on."""
         if self.maps and isinstance(unit := self.maps[-1], UnitAfter):
+            X = through(self.maps[:-1], X)
             return X, Affine(unit.centre, self.projection[: self.n_dims])(X)
         return (
             (X, rows[:, self.linear_axes]) if self.n_landmarks else (self.encode(X), rows[:, : self.n_dims])

@@ -7,7 +7,7 @@ from bayesdml._types import Features
 from bayesdml.fitting.result import Fit
 
 _INSPECTED_ROWS = 2000
-_MUCH_SPREAD = 0.15  # sentence embeddings lose more than this in 100 axes, and pixels less
+_MUCH_SPREAD = 0.15  # unnormalised embeddings lose more than this in 100 axes, and pixels less
 
 
 def lost_spread(X: Features, fit: Fit) -> tuple[Finding, ...]:
@@ -16,6 +16,7 @@ def lost_spread(X: Features, fit: Fit) -> tuple[Finding, ...]:
         not isinstance(X, np.ndarray)
         or fit.rows is None
         or fit.space.n_landmarks
+        or fit.problem.model.is_angular
         or fit.space.n_dims >= X.shape[1]
     ):
         return ()
@@ -28,7 +29,6 @@ def lost_spread(X: Features, fit: Fit) -> tuple[Finding, ...]:
     message = (
         f"The metric keeps {fit.space.n_dims} of {X.shape[1]} dimensions, which drops {lost:.0%} of the "
         "variance, and new classes may need it. Set max_dims=None to keep all, or for embeddings "
-        "kernel='angular'. "
-        f"max_dims={fit.space.n_dims} keeps this fit."
+        f"kernel='angular'. max_dims={fit.space.n_dims} keeps this fit."
     )
     return (Finding("warning", message),) if lost > _MUCH_SPREAD else ()

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from bayesdml._checks import check_choice, check_flag, check_integer, check_number, is_auto
 from bayesdml._types import Array, Features
 from bayesdml.evidence.base import Design, Evidence, likelihood_of_classes
-from bayesdml.features.kernels import KERNELS
+from bayesdml.features.kernels import KERNELS, Angles, are_embeddings
 from bayesdml.features.space import Kernel
 from bayesdml.fitting.plan import MetricPlan
 from bayesdml.fitting.result import Fit, Options, WarmStart
@@ -29,6 +29,8 @@ _USUAL_DIMS, _DIMS_OF_THE_WIDEST = 100, 1000
 _MOST_DIMS = 4096
 # A standard deviation of 0.3 beside a mean of 2: strong, as triplets from labels repeat each other.
 _USUAL_PRIOR_VARIANCE = 0.1
+# Until there are rows to settle it, "auto" is checked as no kernel. A refit's rows are centred already.
+_KERNELS: dict[Any, Kernel] = {None: Kernel(), "auto": Kernel(), "refit": Angles(), **KERNELS}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class Settings(Options):
 
     @property
     def feature_kernel(self) -> Kernel:
-        return Kernel() if self.kernel is None else KERNELS[self.kernel]
+        return _KERNELS[self.kernel]
 
     @property
     def is_built_in(self) -> bool:
@@ -83,7 +85,20 @@ class Settings(Options):
     def runs_jax(self, model: Model) -> bool:
         return self.backend.is_random(model)
 
+    def settled_kernel(self, X: Features, evidence: Evidence) -> str | None:
+        """Embeddings get angles over all their columns, if the other settings leave those the fast path."""
+        if not is_auto(self.kernel):
+            return self.kernel
+        are_free = all(map(is_auto, (self.prior, self.prior_mean, self.prior_variance)))
+        is_narrow = evidence.is_independent and not evidence.suits_wide_metrics
+        if is_narrow or not (are_free and self.backend.is_general and are_embeddings(X)):
+            return None
+        plan = replace(self, kernel="angular").resolved(X, evidence)
+        return "angular" if plan.model.fast_path and not (plan.given or self.runs_jax(plan.model)) else None
+
     def resolved(self, X: Features, evidence: Evidence) -> MetricPlan:
+        if is_auto(self.kernel):
+            return replace(self, kernel=self.settled_kernel(X, evidence)).resolved(X, evidence)
         kernel, is_general = self.feature_kernel, self.backend.is_general
         likelihood = evidence.likelihood_under(
             self._likelihood(), self.fixed_rate, kernel.is_angular, is_general
@@ -180,7 +195,7 @@ class Settings(Options):
         """Raise a ValueError for any setting that is invalid whatever the data."""
         self.backend.check_settings()
         if self.kernel is not None:
-            check_choice("kernel, if not None,", self.kernel, KERNELS)
+            check_choice("kernel, if not None,", self.kernel, ("auto", *KERNELS))
         self._check_prior()
         _ = self.fixed_rate, self.design
         check_flag("calibrate", self.calibrate)
@@ -212,7 +227,7 @@ class Settings(Options):
                 "kernel='angular' needs lengths, which the Gaussian prior's indefinite matrices do not give. "
                 "Leave prior and prior_variance at 'auto'."
             )
-        is_replaced = self.kernel is not None and not is_angular
+        is_replaced = self.kernel in KERNELS and not is_angular
         if is_replaced and (prior.weighs_columns or self.has_matrix_mean):
             name = "A matrix as prior_mean" if self.has_matrix_mean else repr(prior)
             raise ValueError(f"{name} speaks of the columns of X, which a kernel replaces. Set kernel=None.")
@@ -233,7 +248,7 @@ class Settings(Options):
             settings,
             likelihood=model.likelihood,
             max_dims=None if n_dims == width else n_dims,
-            kernel=self.kernel if model.is_angular else None,
+            kernel="refit" if model.is_angular else None,
         )
         return settings, whole.warm_start._replace(axes=np.eye(n_dims, width)) if model.is_conjugate else None
 

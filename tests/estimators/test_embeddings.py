@@ -11,9 +11,11 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.preprocessing import normalize
 
-from bayesdml import BLMNN, BLMNNClassifier, load
+from bayesdml import BLMNN, BLMNNClassifier, compare_inference, load
+from bayesdml.cli import main
 from bayesdml.diagnostics import check_coverage
 from bayesdml.evaluation import map_at_r
+from bayesdml.evidence.registry import read_evidence
 from bayesdml.inference import choices
 
 WIDTH = 120
@@ -50,7 +52,7 @@ def model():
 def test_matches_alone_teach_what_to_ignore(model):
     assert COSINE < 0.3
     assert recall(model.transform) > 0.9
-    assert recall(BLMNN().fit(X, similar=matches(250)).transform) > COSINE + 0.4
+    assert recall(BLMNN(kernel=None).fit(X, similar=matches(250)).transform) > COSINE + 0.4
 
 
 def test_wrong_matches_do_bounded_harm():
@@ -94,7 +96,7 @@ def test_a_file_gives_the_same_answers(model, rows, tmp_path):
 @pytest.mark.parametrize("settings", [{"max_dims": None}, {"kernel": "angular"}, {"likelihood": "softmax"}])
 def test_directions_that_training_rows_do_not_span_keep_a_weight(settings):
     few, labels = embedded(10, 6, seed=0)
-    fitted = BLMNN(calibrate=False, **settings).fit(few, labels)
+    fitted = BLMNN(calibrate=False, **{"kernel": None} | settings).fit(few, labels)
     unspanned = np.linalg.svd(few - few.mean(axis=0))[2][len(few) :]
     weights = np.linalg.norm(unspanned @ fitted.components_.T, axis=1)
     assert weights.min() > 0.1 * np.median(np.linalg.norm(fitted.components_, axis=0))
@@ -102,8 +104,62 @@ def test_directions_that_training_rows_do_not_span_keep_a_weight(settings):
     assert map_at_r(fitted.transform(new), truth) > map_at_r(new, truth)
 
 
+@pytest.mark.parametrize(
+    ("rows", "settings", "kernel"),
+    [
+        (X, {}, "angular"),
+        (X.astype(np.float16).astype(float), {"inference": "map"}, "angular"),
+        (np.vstack([0 * X[:2], X[2:]]), {}, "angular"),
+        (1.01 * X, {}, None),
+        (normalize(X[:, :20]), {}, None),
+        (sparse.csr_array(X), {}, None),
+        (np.eye(WIDTH)[np.arange(500) % WIDTH], {}, None),
+        (X, {"kernel": None}, None),
+        *((X, {"inference": name}, None) for name in ("paper", "svi")),
+        *((X, each, None) for each in ({"likelihood": "hinge"}, {"prior_variance": 1.0}, {"n_targets": 3})),
+    ],
+)
+def test_the_default_is_angular_for_embeddings_unless_a_setting_needs_another_model(rows, settings, kernel):
+    labels = read_evidence(500, None, None, y=np.arange(500) % 5)
+    assert BLMNN(**settings)._checked_settings().resolved(rows, labels).settings.kernel == kernel
+
+
+def test_embeddings_in_a_frame_or_a_file_need_no_argument_either(tmp_path):
+    rows, labels = embedded(6, 12, seed=0, width=60)
+    expected = BLMNN(kernel="angular").fit(rows, labels).transform(rows)
+    wide, lists = pd.DataFrame(rows).add_prefix("e"), pd.DataFrame({"vector": rows.tolist()})
+    for frame in (wide, lists):
+        frame.assign(label=labels).to_csv(tmp_path / "rows.csv", index=False)
+        assert (
+            main(["fit", str(tmp_path / "rows.csv"), "--label", "label", "-o", str(tmp_path / "m.npz")]) == 0
+        )
+        for fitted in (BLMNN().fit(frame, labels), load(tmp_path / "m.npz")):
+            np.testing.assert_allclose(
+                cdist(*[fitted.transform(frame)] * 2), cdist(expected, expected), atol=0.01
+            )
+
+
+def test_backends_that_need_the_hinge_are_compared_on_linear_rows():
+    rows, labels = embedded(4, 12, seed=0, width=60)
+    table = compare_inference(rows, labels, ["map", "paper"], estimator=BLMNN(max_dims=5))
+    assert table["model"].str.contains("Hinge").all()
+
+
+def test_a_rows_length_plays_no_part_in_its_angles(model):
+    lengths = np.random.default_rng(0).lognormal(size=(len(X), 1))
+    fitted = BLMNN(kernel="angular").fit(X * lengths, similar=matches(250))
+    np.testing.assert_allclose(fitted.transform(7 * NEW), model.transform(NEW), atol=5e-3)
+
+
+def test_a_copy_of_the_right_answer_is_no_rival():
+    questions, answers = X[np.arange(100) % 20] + 0.01 * X[100:200], X[250 + np.arange(100) % 20]
+    problem = BLMNN().fit(normalize(np.vstack([questions, answers])), similar=matches(100)).problem_
+    assert problem.triplets.options.shape == (1, 20)
+
+
 def test_the_default_says_when_its_cut_drops_much_of_the_spread():
     rows, labels = embedded(100, 5, seed=0, width=400)
+    rows *= 3  # embeddings of unit length keep every dimension
     with pytest.warns(UserWarning, match=r"keeps 100 of 400 dimensions.*max_dims=None"):
         assert BLMNN(label_noise=None).fit(rows, labels).transform(rows).shape[1] == 100
     assert BLMNN(label_noise=None, max_dims=100).fit(rows, labels).transform(rows).shape[1] == 100
@@ -113,7 +169,7 @@ def test_the_default_says_when_its_cut_drops_much_of_the_spread():
 def test_a_few_wide_pairs_cannot_take_the_metric_far_below_the_plain_one(inference):
     similar = matches(250)[:60]
     dissimilar = np.column_stack([similar[:, 0], np.roll(similar[:, 1], 1)])
-    fitted = BLMNN(inference, max_dims=None).fit(X, similar=similar, dissimilar=dissimilar)
+    fitted = BLMNN(inference, max_dims=None, kernel=None).fit(X, similar=similar, dissimilar=dissimilar)
     assert recall(fitted.transform) > COSINE
 
 

@@ -101,6 +101,11 @@ class VectorCode:
         centre = known.mean(axis=0)
         return cls(centre, deviation(known - centre) * math.sqrt(len(centre)) or 1.0)
 
+    def alone(self) -> Self:
+        """As a table's only column, vectors keep their cosines, unless float32 would lose their spread."""
+        is_safe = np.abs(self.centre).max() < 100 * self.spread and 1e-6 < self.spread < 1e4
+        return type(self)(0 * self.centre, 1.0) if is_safe else self
+
     @property
     def parts(self) -> list[str]:
         return [f"[{at}]" for at in range(len(self.centre))]

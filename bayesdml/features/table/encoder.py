@@ -236,7 +236,7 @@ def _are_names(reading: Reading, missing: np.ndarray) -> bool:
 
 # More columns of numbers than this are pixels, spectra or an embedding. Scaling each on its own would blow
 # up their noise, so they keep their relative sizes and `column_scaling` decides, as it does for an array.
-_MOST_SEPARATE_NUMBERS = 50
+MOST_SEPARATE_NUMBERS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -313,13 +313,20 @@ def fit_encoder(
     if not used:
         reasons = "; ".join(f"{quoted(column.name)}: {column.note}" for column in columns[:5])
         fitter.log.refuse(f"no column is left to learn from ({reasons}). Add columns, or give these a type.")
+    if len(used) == 1:
+        columns = tuple(
+            replace(each, code=each.code.alone())
+            if isinstance(each.code, VectorCode) and not each.n_missing
+            else each
+            for each in columns
+        )
     encoder, n_rows = TableEncoder(columns), len(readings[0].values)
     return encoder, encoder.encode(used, Places.counting(n_rows), TableLog()), encoder.seen(used, n_rows)
 
 
 def wants_raw_values(settings: Mapping[str, object]) -> bool:
     """Whether an estimator's settings speak of the columns' own origin or units."""
-    is_raw = settings.get("kernel") == "cosine" or settings.get("column_scaling") == "none"
+    is_raw = settings.get("kernel") in ("cosine", "angular") or settings.get("column_scaling") == "none"
     return is_raw or np.ndim(settings.get("prior_mean")) == 2  # type: ignore[arg-type]
 
 
@@ -334,7 +341,7 @@ def needs_encoder(
     n_rows, width = rows.shape
     if n_rows == width == np.count_nonzero(rows) and rows.any(axis=0).all() and rows.any(axis=1).all():
         return False
-    if not is_raw and (width - n_flags or width) <= _MOST_SEPARATE_NUMBERS:
+    if not is_raw and (width - n_flags or width) <= MOST_SEPARATE_NUMBERS:
         return True
     may_count = np.flatnonzero(rows.max(axis=0) >= rows.min(axis=0) + n_rows - 1)
     if any(map(giveaways.is_named_as_code, names)) or any(
@@ -374,7 +381,7 @@ def _is_measured(reading: Reading) -> bool:
 
 
 def _shared_spread(numbers: list[np.ndarray]) -> float | None:
-    if len(numbers) <= _MOST_SEPARATE_NUMBERS:
+    if len(numbers) <= MOST_SEPARATE_NUMBERS:
         return None
     finite = (values[~np.isnan(values)] for values in numbers)
     spreads = [spread for values in finite if len(values) and (spread := deviation(values))]
