@@ -10,6 +10,7 @@ import pytest
 from toys import blobs
 
 from bayesdml import BLMNN, LMNN
+from bayesdml.inference import Laplace
 from bayesdml.numerics import brute, devices, neighbours
 
 DATA = blobs(1300, 6, separation=1.5)
@@ -46,6 +47,12 @@ if __name__ == "__main__":
         BLMNN().fit(X + int(rank), y)
     except ValueError as error:
         print(error)
+    for differing in (
+        {"prior_mean": np.diag([1, 1, 1 + int(rank), 1, 1, 1])},
+        {"inference": Laplace(smoothing=0.3 + int(rank))},
+    ):
+        with pytest.raises(ValueError, match="process"):
+            BLMNN(**differing).fit(X, y)
     model = BLMNN().fit(X, y)
     rows = np.random.default_rng(0).normal(size=(brute.FEWEST_ROWS, 3))
     with devices.with_peers(True):

@@ -28,7 +28,6 @@ SITES = {
     **{f"{trait}_spread": np.full((1, 2), 0.7) for trait in ("weights", "lapse", "threshold", "stretch")},
 }
 DRAWS = FactorDraws(
-    np.full((1, 2), 0.5),
     hyperparameters=SITES,
     factors=0.3 * _rng.normal(size=(1, 2, 2, 3)),
     isotropy=np.array([[0.1, 0.02]]),

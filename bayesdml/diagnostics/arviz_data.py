@@ -81,13 +81,15 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
         assert draws is not None
         answers = _answers(fit, predictive.uncertain_part(fit.problem.rows), draws, prior, rng)
         is_whole = (observations(fit)[0].weights == 1).all()
-        if chains is not None and fit.settings.power == 1 and is_whole:
-            answers["log_likelihood"] = {"answer": _log_likelihood(fit, chains, rng)}
-            groups["log_prior"] = _log_priors(fit, chains)
+        is_reweighed = isinstance(own, Draws) and np.ptp(own.mass) > 0 and not own.report.problems
+        exact = draws if is_reweighed and shown is own else chains
+        if exact is not None and fit.settings.power == 1 and is_whole:
+            answers["log_likelihood"] = {"answer": _log_likelihood(fit, exact, rng)}
+            groups["log_prior"] = _log_priors(fit, exact)
         else:
             notes["log_likelihood"] = (
-                "Absent, as arviz.loo needs Markov chains, and answers that each count once. Compare such "
-                "fits by score, on held-out judgements."
+                "Absent, as arviz.loo needs draws of the exact posterior, and answers that each count once. "
+                "Compare such fits by score, on held-out judgements."
             )
     data = from_groups({name: group for name, group in groups.items() if group}, dims, coords)
     if answers:  # built apart, since ArviZ gives a name the same dimensions in every group

@@ -4,7 +4,6 @@ import numpy as np
 from scipy.special import softmax
 
 from bayesdml.inference.problem import Problem
-from bayesdml.models.people import with_odds
 from bayesdml.numerics.comparisons import some_differences
 from bayesdml.posterior.base import Draws, Report
 from bayesdml.posterior.metrics import normal_scores
@@ -13,7 +12,7 @@ from bayesdml.posterior.metrics import normal_scores
 MOST_R_HAT, LEAST_ESS = 1.05, 100
 # Chains start this many approximate standard deviations apart, so that R-hat can see a failure to mix.
 DISPERSION = 2.0
-_WATCHED_TRIPLETS = _WATCHED_PEOPLE = 25  # the worst of many more would fail by chance alone
+_WATCHED = 25  # distances, and entries of a site: the worst of many more would fail by chance alone
 # The matrix then has 1,275 entries: too many to whiten densely, or to judge a run by the worst of.
 _MOST_NARROW_DIMS = 50
 
@@ -24,17 +23,15 @@ def is_wide(problem: Problem) -> bool:
 
 def watched_values(problem: Problem, draws: Draws) -> np.ndarray:
     """Return what must have mixed, (chain, draw, n): the matrix's entries, or some compared distances,
-    and the likelihood's rates and threshold.
+    and every hyperparameter.
 
     A factor or a horseshoe gives entries that the evidence says nothing about, and that no query reads.
     """
-    differences = some_differences(problem.rows, problem.triplets, _WATCHED_TRIPLETS)
+    differences = some_differences(problem.rows, problem.triplets, _WATCHED)
     has_few_entries = problem.model.is_conjugate and not is_wide(problem)
     metric = draws.packed if has_few_entries or not len(differences) else draws.distances(differences)
-    sites = draws.hyperparameters or {}
-    others = [sites[name][..., None] for name in ("lapse_rate", "threshold") if name in sites]
-    if "person_lapse" in sites:
-        others.append(np.asarray(with_odds(others[0], sites["person_lapse"][..., :_WATCHED_PEOPLE])))
+    sites = [site.reshape(*draws.shape, -1) for site in (draws.hyperparameters or {}).values()]
+    others = (site[..., np.ptp(site, axis=(0, 1)) > 0][..., :_WATCHED] for site in sites)
     return np.concatenate([metric, *others], axis=2)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammainc, gammaincinv, ndtr, ndtri
 
 from bayesdml._findings import progress_bar
 from bayesdml._types import Key
@@ -33,8 +34,7 @@ _COSTLY_WORK, _FEWER_DRAWS, _MORE_DRAWS = 3000, 80, 30
 _LEAPFROGS, _FIRST_STEP = 12, 0.1
 _TARGET_ACCEPTANCE = 0.8
 _DIVERGENT_ENERGY = 1000  # as in Stan and NumPyro
-# Steps vary fourfold, so the short ones still enter where a rare long one diverges.
-_MOST_DIVERGENT = 0.01
+_RELAXATION, _FAR = -0.95, 5  # only a chain that has just started is that many deviations out
 _NEARLY_MIXED = 1.15  # an R-hat below which the draws so far are worth keeping
 # Transitions in each stage of the warm-up. The scales are measured anew after all but the last.
 _WARMUP: tuple[int, ...] = (20, 30, 15)
@@ -80,10 +80,22 @@ class _Chains:
             self.tick()
         return _State(*(np.stack(part, axis=1) for part in zip(*states, strict=True)))
 
+    def _new_momentum(self) -> np.ndarray:
+        """Draw its direction afresh, and overrelax its kinetic energy, which leaves the normal unchanged.
+
+        A learned scale moves with the energy, and this doubles the pace of both.
+        """
+        now, shape = self.state, self.state.z.shape[1] / 2
+        score = ndtri(gammainc(shape, np.maximum(now.energy - now.potential, 0))).clip(-_FAR, _FAR)
+        score = _RELAXATION * score + np.sqrt(1 - _RELAXATION**2) * self.rng.standard_normal(len(score))
+        direction = self.rng.standard_normal(now.z.shape)
+        lengths = np.sqrt(2 * gammaincinv(shape, ndtr(score)) / (direction**2).sum(axis=1))
+        return lengths[:, None] * direction
+
     @np.errstate(all="ignore")  # a trajectory that diverges is rejected
     def _transition(self, n_steps: int) -> _State:
         now = self.state
-        momentum, (jitter, chance) = self.rng.standard_normal(now.z.shape), self.rng.random((2, len(now.z)))
+        momentum, (jitter, chance) = self._new_momentum(), self.rng.random((2, len(now.z)))
         energy = now.potential + (momentum**2).sum(axis=1) / 2
         # A trajectory of fixed length can return to its start, and one step size cannot suit a whole funnel.
         step_size = self.step * (0.3 + jitter[:, None]) * self.scales
@@ -112,7 +124,7 @@ def corrected_draws(problem: Problem, key: Key) -> Draws:
             states = _joined(states, chains.run(_MORE_DRAWS, effort))
         most_effort = min(_MOST_EFFORT, max(_MOST_WORK / work, _LEAST_EFFORT))
         while (draws := _judged(problem, states, chains)).report.problems and 2 * effort <= most_effort:
-            effort, is_rough = 2 * effort, states.diverging.mean() > _MOST_DIVERGENT
+            effort, is_rough = 2 * effort, states.diverging.any()
             if draws.report.diagnostics["r_hat"] < _NEARLY_MIXED and not is_rough:
                 # A learned scale moves with the energy, which only a new momentum changes: so more paths.
                 thinned = _State(*(part[:, 1::2] for part in states))
@@ -135,7 +147,8 @@ def _warmed_up(
         z = centre + DISPERSION * scales * rng.standard_normal((CHAINS, len(centre)))
     else:
         z, scales = ends.vectors, ends.steps / _FIRST_STEP
-    state = _State(z, *potential(z), np.zeros(CHAINS), np.ones(CHAINS), np.zeros(CHAINS, bool))
+    values, gradient = potential(z)
+    state = _State(z, values, gradient, values + z.shape[1] / 2, np.ones(CHAINS), np.zeros(CHAINS, bool))
     chains = _Chains(potential, rng, tick, state, scales)
     for stage, n in enumerate(stages, 1):
         states = chains.run(n, is_tuning=True)
@@ -173,7 +186,7 @@ def _judged(problem: Problem, states: _State, chains: _Chains) -> Draws:
     stats["energy"] = states.energy
     remedy = "Use inference='nuts', which takes longer paths, or lower max_dims."
     diverged: tuple[str, ...] = ()
-    if states.diverging.mean() > _MOST_DIVERGENT:
+    if states.diverging.any():
         diverged = (
             f"{states.diverging.sum()} of {states.diverging.size} draws diverged, so the chains may miss "
             "part of the posterior. Use inference=NUTS(target_accept_prob=0.95).",

@@ -300,8 +300,9 @@ def inspect_prior(problem: Problem) -> tuple[bool, bool]:
 
     def look(args: ModelArgs, key: Key) -> None:
         trace: Mapping[str, dict] = handlers.trace(handlers.seed(problem.model, key)).get_trace(*args)
+        sampled = {name: site for name, site in trace.items() if site["type"] == "sample"}
         factors.update(
-            name for name, site in trace.items() if site.get("is_observed") or site.get("scale") is not None
+            name for name, site in sampled.items() if site["is_observed"] or site["scale"] is not None
         )
 
     factors: set[str] = set()

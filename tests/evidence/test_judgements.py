@@ -1,6 +1,7 @@
 """Triplets, quadruplets and pairs as people's answers: the likelihood, the queries, and ArviZ."""
 
 import pickle
+from dataclasses import replace
 from functools import cache
 
 import arviz as az
@@ -16,7 +17,7 @@ from scipy.special import logsumexp
 
 from bayesdml import BLMNN, compare_inference, load
 from bayesdml.diagnostics import check_coverage
-from bayesdml.inference import Draws
+from bayesdml.inference import Draws, Report
 from bayesdml.models import Hinge, Logistic, LowRank, pack
 
 KINDS = ("triplets", "quadruplets", "pairs")
@@ -31,17 +32,17 @@ pytestmark = [
 
 def two_draws(problem, key):
     matrices = np.array([np.eye(3), [[2, 0.5, 0], [0.5, 1, 0], [0, 0, 0.1]]]) / 4
-    return Draws(pack(matrices)[None], np.full((1, 2), 0.5), hyperparameters=SITES)
+    return Draws(pack(matrices)[None], hyperparameters=SITES)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_model_and_arviz_have_the_weighted_likelihood_of_each_answer(kind):
-    evidence, weights = answers(kind, 30), np.arange(30) % 4 * 0.75
+    evidence, weights = answers(kind, 30), np.arange(30) % 4
     model = BLMNN(two_draws, prior="gaussian", prior_variance=1.0, likelihood="logistic")
     data = model.fit(X, weights=weights, **evidence).to_arviz(matrix=True)
     gaps = gaps_of(evidence, data["posterior"]["matrix"].values[0], SITES["threshold"].T)
-    expected = weights * np.log(chance(gaps, SITES["lapse_rate"].T))
-    np.testing.assert_allclose(data["log_likelihood"]["answer"][0], expected, atol=1e-6)
+    each = np.log(chance(gaps, SITES["lapse_rate"].T))
+    np.testing.assert_allclose(data["log_likelihood"]["answer"][0], each.repeat(weights, axis=1), atol=1e-6)
     assert "prior" not in data  # what a user's backend did with it is unknown
 
     def factor(sites):
@@ -50,7 +51,7 @@ def test_the_model_and_arviz_have_the_weighted_likelihood_of_each_answer(kind):
 
     sites = {name: site[0, 1] for name, site in SITES.items()}
     found = jax.jit(factor)(sites | {"gamma": model.backend_posterior_.packed[0, 1]})
-    np.testing.assert_allclose(found, expected[1], atol=1e-4)
+    np.testing.assert_allclose(found, weights * each[1], atol=1e-4)
 
 
 def test_prob_chosen_averages_the_choice_over_the_draws():
@@ -175,6 +176,35 @@ def test_predictive_groups_simulate_the_observed_answers(tmp_path):
     data.to_netcdf(tmp_path / "fit.nc")
     np.testing.assert_array_equal(az.from_netcdf(tmp_path / "fit.nc")["observed_data"]["answer"], observed)
     assert "log_likelihood" not in default_fit().to_arviz(pointwise=False)
+
+
+def test_arviz_can_weigh_the_prior_and_the_likelihood():
+    data = exported()
+    sites = data["posterior"]
+    # The lapse rate's prior is Beta(1, 9).
+    expected = np.log(9) + 8 * np.log1p(-sites["lapse_rate"].values)
+    np.testing.assert_allclose(data["log_prior"]["lapse_rate"], expected, atol=1e-5)
+    assert "energy" in data["sample_stats"]
+    if hasattr(az, "psense_summary"):
+        assert az.psense_summary(data, var_names=["distance"])["likelihood"].gt(0).all()
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")  # of other answers, under borrowed draws
+def test_loo_runs_when_two_items_are_equal():
+    rows, draws = np.vstack([X, X[:1]]), default_fit().backend_posterior_
+    model = BLMNN(lambda problem, key: draws, likelihood="logistic")
+    data = model.fit(rows, triplets=np.vstack([TRIPLETS, [[5, 0, len(X)]]])).to_arviz()
+    loo = az.loo(data, pointwise=True)
+    assert float((loo.loo_i if hasattr(loo, "loo_i") else loo.elpd_i)[-1]) == pytest.approx(np.log(0.5))
+    assert loo.pareto_k[-1] < 0.5
+
+
+def test_the_verdict_watches_every_hyperparameter():
+    draws = default_fit().backend_posterior_
+    stuck = draws.hyperparameters | {"decay": draws.hyperparameters["decay"] * np.c_[[1, 1, 1, 9]]}
+    draws = replace(draws, hyperparameters=stuck, report=Report())
+    verdict = BLMNN(lambda problem, key: draws, likelihood="logistic").fit(X, triplets=TRIPLETS).diagnose()
+    assert not verdict.ok and "not mixed" in verdict.problems[0]
 
 
 def test_the_verdict_says_when_tapering_matters():

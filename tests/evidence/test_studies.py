@@ -211,14 +211,21 @@ def again(**settings):
     return BLMNN(lambda problem, key: draws, likelihood="logistic", column_scaling="none", **settings)
 
 
-def test_arviz_has_one_untempered_observation_for_each_counted_answer():
+def test_arviz_has_one_observation_for_each_counted_answer_and_a_likelihood_only_where_loo_holds():
     counts = np.arange(len(TRIPLETS)) % 3
-    counted = again(triplet_weight=0.25).fit(X, triplets=TRIPLETS, weights=counts).to_arviz()
+    counted = again().fit(X, triplets=TRIPLETS, weights=counts).to_arviz()
     by_line = again().fit(X, triplets=np.repeat(TRIPLETS, counts, axis=0)).to_arviz()
     for group in ("log_likelihood", "observed_data"):
         np.testing.assert_allclose(counted[group]["answer"], by_line[group]["answer"])
-    with pytest.warns(UserWarning, match="flatters"):
-        again(triplet_weight=2.0).fit(X, triplets=TRIPLETS).to_arviz()
+    independent = default_fit().backend_posterior_.at(np.arange(100))
+    for model in (
+        again(triplet_weight=0.25).fit(X, triplets=TRIPLETS),
+        again().fit(X, triplets=TRIPLETS, weights=counts / 4),
+        BLMNN(lambda problem, key: independent, likelihood="logistic").fit(X, triplets=TRIPLETS),
+    ):
+        data = model.to_arviz()
+        assert "log_likelihood" not in data and "score" in data["posterior"].attrs["log_likelihood"]
+        assert "posterior_predictive" in data
 
 
 def test_a_site_may_share_a_name_with_the_answers_variables():

@@ -52,13 +52,14 @@ def with_closure(near, far):
 def test_a_users_likelihood_meets_each_answer_with_its_own_value(likelihood, tmp_path):
     covariates = {"sureness": SURENESS} if likelihood is with_covariate else None
     model = BLMNN(Importance(num_samples=50), likelihood=likelihood)
-    data = model.fit(X, triplets=TRIPLETS, covariates=covariates).to_arviz(matrix=True)
+    own = model.fit(X, triplets=TRIPLETS, covariates=covariates).backend_posterior_
+    as_chain = BLMNN(lambda problem, key: replace(own, weights=None), likelihood=likelihood)
+    data = as_chain.fit(X, triplets=TRIPLETS, covariates=covariates).to_arviz(matrix=True, spread="backend")
     gaps = gaps_of({"triplets": TRIPLETS}, data["posterior"]["matrix"].values[0])
     np.testing.assert_allclose(
         data["log_likelihood"]["answer"][0], -np.logaddexp(0, -SURENESS * gaps), atol=1e-6
     )
     # The weights come from the compiled density, so that has paired them alike.
-    own = model.backend_posterior_
     gaps = gaps_of({"triplets": TRIPLETS}, np.einsum("di,sde,ej->sij", *unpacked(model, own)))
     expected = -np.logaddexp(0, -SURENESS * gaps).sum(axis=1)
     np.testing.assert_allclose(np.log(own.weights[0]), log_softmax(expected), atol=1e-3)

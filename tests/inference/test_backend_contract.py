@@ -110,7 +110,8 @@ def test_arviz_data_agrees_with_predict_distance(name, calibrate):
     draws = data["posterior"]["distance"]
     assert draws.dims == ("chain", "draw", "pair")
     # A user's backend may have replaced the prior.
-    assert "prior" not in data if name == "own" else data["prior"]["distance"].dims == draws.dims
+    own = model.to_arviz(A, B, spread="backend")
+    assert "prior" not in own if name == "own" else own["prior"]["distance"].dims == draws.dims
     assert draws.sizes["chain"] == (2 if name in ("nuts", "gibbs") else 1)
     assert draws.min() >= 0
     uncut = draws.values.min(axis=(0, 1)) > 0

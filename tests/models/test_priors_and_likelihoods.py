@@ -36,6 +36,7 @@ from bayesdml.models import (
     blmnn_augmented,
     blmnn_integrated,
     ddml_model,
+    metric_factor,
     omega,
     pack,
 )
@@ -82,9 +83,17 @@ def test_the_suite_has_every_built_in_part():
     }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [
+        *((name, Importance(num_samples=300)) for name in MODELS),
+        ("low_rank", Laplace()),
+        ("horseshoe", Laplace()),
+    ],
+    ids=str,
+)
 @pytest.mark.slow
-def test_truths_that_the_model_simulates_have_uniform_ranks_in_their_posteriors(name):
+def test_truths_that_the_model_simulates_have_uniform_ranks_in_their_posteriors(name, backend):
     """Simulation-based calibration, of a distance and of the likelihood, which ignoring the answers fails."""
     problem, ranks = few_answers(name), []
     asked = problem.triplets.to_indices()[0]
@@ -95,11 +104,11 @@ def test_truths_that_the_model_simulates_have_uniform_ranks_in_their_posteriors(
     drawn = jax.tree.map(np.asarray, jax.jit(Predictive(simulate, num_samples=30))(KEY))
     for seed, (truth, agrees) in enumerate(zip(pack(drawn["matrix"]), drawn["answer"], strict=True)):
         given = np.where(agrees[:, 0], asked, asked[:, [0, 2, 1]])
-        q = Importance(num_samples=300).run(replace(problem, triplets=Triplets.from_indices(given)), seed)
+        q = backend.run(replace(problem, triplets=Triplets.from_indices(given)), seed)
         a, b = (problem.rows[given[:, 0]] - problem.rows[given[:, end]] for end in (1, 2))
         x, both = pack(b[:, :, None] * b[:, None] - a[:, :, None] * a[:, None]), np.vstack([truth, *q.packed])
         scores = np.stack([probe(both), np.log(chance(both @ x.T)).sum(axis=1)])
-        ranks.append((scores[:, 1:] < scores[:, :1]) @ q.weights[0])
+        ranks.append((scores[:, 1:] < scores[:, :1]) @ q.mass)
     assert min(stats.kstest(each, "uniform").pvalue for each in np.transpose(ranks)) > 0.003
     values = np.linalg.eigvalsh(drawn["matrix"])
     assert (values[:, 0] > -1e-5 * values[:, -1]).all() == (name != "gaussian")
@@ -261,3 +270,34 @@ def test_every_product_in_a_model_asks_for_full_precision(name):
         jax.make_jaxpr(lambda key: handlers.seed(public.get(name, problem.model), key)(*arguments))(KEY)
     )
     assert text.count("dot_general[") == text.count("precision=(Precision.HIGHEST, Precision.HIGHEST)") > 0
+
+
+@pytest.mark.parametrize("prior", [LowRank(2), LowRank(2, isotropic=True), "horseshoe"], ids=str)
+def test_metric_factor_is_a_block_of_a_users_own_model(prior):
+    def two_metrics():
+        return metric_factor("first", 4, prior), metric_factor("second", 4, prior)
+
+    def sites(key):
+        trace = handlers.trace(handlers.seed(two_metrics, key)).get_trace()
+        return handlers.seed(two_metrics, key)()[0], trace["first"]["value"], trace["second/scale"]["value"]
+
+    factors, matrices, scales = jax.jit(jax.vmap(sites))(jax.random.split(KEY, 400))
+    np.testing.assert_allclose(factors.mT @ factors, matrices, rtol=1e-3, atol=1e-3)
+    assert np.ptp(np.log(scales)) > 3
+    # Two standardised rows are at a squared distance of twice the trace.
+    assert 0.2 < np.median(2 * np.trace(matrices, axis1=1, axis2=2)) < 10
+    with pytest.raises(ValueError, match="factor"):
+        handlers.seed(metric_factor, 0)("metric", 4, "gaussian")
+
+
+def test_importance_sampling_honours_a_scaled_factor():
+    def pulled(n_dims):
+        w = numpyro.sample("w", dist.Normal().expand([n_dims]).to_event())
+        with handlers.scale(scale=3.0):
+            numpyro.factor("pull", -((w - 1) ** 2).sum() / 2)
+        return 0 * jax.numpy.diag(w) + jax.numpy.eye(n_dims)
+
+    problem = problem_of(evidence={"triplets": TRIPLETS[:12]}, prior=pulled, likelihood=plain_logistic)
+    draws = Importance(num_samples=8000)(problem, KEY)
+    error = 0.5 / draws.report.diagnostics["ess"] ** 0.5
+    np.testing.assert_allclose(draws.mass @ draws.hyperparameters["w"][0], 3 / 4, atol=4 * error)

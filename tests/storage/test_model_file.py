@@ -264,7 +264,7 @@ def test_a_file_without_rows_answers_new_rows_and_says_what_it_cannot(model, tmp
         lambda metric: metric.predict_distance(X, X[::-1]).interval(),
         lambda metric: metric.prob_closer(X[:20], X[20:40], X[40:]),
         lambda metric: metric.noise_matrix_,
-        lambda metric: metric.to_arviz(X[:2], X[2:4])["prior"]["distance"].shape,
+        lambda metric: metric.to_arviz(X[:2], X[2:4], spread="backend")["prior"]["distance"].shape,
     ):
         np.testing.assert_allclose(query(light), query(whole), rtol=1e-9)
     assert light.diagnose().ok
