@@ -17,6 +17,7 @@ from bayesdml.estimators.validation import read_training, target_setting
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.reading import read_groups
 from bayesdml.evidence.registry import TARGETS, by_position, read_evidence
+from bayesdml.features.columns import EncodedRows
 from bayesdml.fitting.advice import lost_spread
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import LikelihoodSetting, PriorSetting, Settings
@@ -95,7 +96,12 @@ class BLMNNSettings(Estimator):
             rows.shape[0], settings.fixed_rate, self.unlabeled, None, self._target, **arguments
         )
         settings.resolved(rows, evidence)
-        return rows, evidence
+        return rows, _in_table(evidence, table)
+
+
+def _in_table(evidence: Evidence, table: EncodedRows) -> Evidence:
+    encoder, groups = table.columns.encoder, read_groups(table.groups, table.features.shape[0])
+    return evidence if encoder is None else evidence.in_table(groups, encoder.is_giveaway)
 
 
 _NO_WARM_START = Finding(
@@ -134,6 +140,7 @@ def learning(
             target_setting(estimator),
             **arguments,
         )
+        evidence = _in_table(evidence, table)
         plan = settings.resolved(rows, evidence)
         if start is not None and plan.kernel.makes_features:
             start, of_columns = None, (*of_columns, _NO_WARM_START)
@@ -150,7 +157,7 @@ def learning(
             evidence.for_classifier() if classifies else evidence,
             rng,
             start,
-            read_groups(table.groups if groups is None else groups, rows.shape[0]),
+            read_groups(groups, rows.shape[0]),
         )
         advice = check_answers(fit)
         if is_auto(settings.max_dims) and estimator._columns_.are_plain:

@@ -109,9 +109,12 @@ class Table:
 
     @property
     def features(self) -> pd.DataFrame:
-        """Floats, dates or text."""
+        """Floats, dates or text. A vector is text too."""
         values = {
-            each.name: pd.Series(each.values, dtype=each.values.dtype) for each in self.readings.values()
+            each.name: pd.Series(each.values, dtype=each.values.dtype)
+            if each.values.ndim == 1
+            else pd.Series(map(str, each.values.tolist()), dtype=object)
+            for each in self.readings.values()
         }
         return pd.DataFrame(values, copy=False)
 

@@ -136,6 +136,11 @@ class ColumnFitter:
             self.log.warn(
                 f"left out column {quoted(name)}, which {leak.reason}.{grouped} To use it, {_SET_TYPE}."
             )
+        elif leak and leak.is_source:
+            self.log.warn(
+                f"column {quoted(name)} {leak.reason}, as if the classes were cut from it, so no label will "
+                f"look wrong. If it was derived from the label, ignore it. If not, {_SET_TYPE}."
+            )
         elif leak:
             self.log.warn(
                 f"column {quoted(name)} {leak.reason}, so labels are judged without it. If it was derived "
@@ -261,8 +266,10 @@ class TableEncoder:
 
     @property
     def is_giveaway(self) -> np.ndarray:
-        """Mark the features of the columns that tell the label by themselves."""
-        return np.array([column.leak is not None for column in self.columns])[self.sources]
+        """Mark the features of the columns that labels must be judged without."""
+        return np.array([bool(column.leak and not column.leak.is_source) for column in self.columns])[
+            self.sources
+        ]
 
     def groups(self, readings: Sequence[Reading]) -> np.ndarray | None:
         """Return the training rows' ids that repeat, or the coarsest of several; a blank one is None."""

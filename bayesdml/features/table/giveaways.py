@@ -43,12 +43,14 @@ def counts_rows(values: np.ndarray) -> bool:
 class Leak:
     """`is_certain` says that the column cannot be an honest predictor, and so is left out.
 
-    An id that repeats `names_groups`: its rows must not vouch for each other.
+    An id that repeats `names_groups`: its rows must not vouch for each other. An amount that the classes
+    were cut from `is_source`: without it, right labels near the cuts would look wrong.
     """
 
     reason: str
     is_certain: bool
     names_groups: bool = False
+    is_source: bool = False
 
 
 def find_leak(values: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> Leak | None:
@@ -71,8 +73,10 @@ def find_leak(values: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> Le
         return Leak("is filled in for one class only", is_certain=True)
     if kappa > _CLOSE_AGREEMENT:
         return Leak(repeats, is_certain=False)
-    if _tells(codes, labels) if is_words else _cuts_into_classes(values, labels):
+    if is_words and _tells(codes, labels):
         return Leak("tells the label by itself", is_certain=False)
+    if not is_words and _cuts_into_classes(values, labels):
+        return Leak("tells the label by itself", is_certain=False, is_source=True)
     return None
 
 
