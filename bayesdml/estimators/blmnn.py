@@ -96,6 +96,8 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
     ----------
     components_ : (n_components, n_features)
         The linear map that `transform` applies.
+    mean_ : (n_features,)
+        What `transform` subtracts first. It is 0 in a model from a file of format 3 or older.
     backend_posterior_ : Posterior
         What the backend returned, over (D, D) working matrices, with its `report`.
     n_iter_ : int

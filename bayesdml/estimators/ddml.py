@@ -17,6 +17,8 @@ from bayesdml.evidence.judgements import PairJudgements
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.reading import read_groups, read_indices
 from bayesdml.evidence.registry import by_position
+from bayesdml.features.scaling import column_moments
+from bayesdml.features.screening import clipped, find_extremes
 from bayesdml.fitting import stages
 from bayesdml.fitting.ddml import DDMLSettings
 from bayesdml.fitting.result import PointFit
@@ -70,6 +72,8 @@ class DDML(MetricLearner):
     ----------
     components_ : (n_components, n_features)
         The projection in the user's units, its rows in falling order of their variance on the data.
+    mean_ : (n_features,)
+        What `transform` subtracts first. It is 0 in a model from a file of format 3 or older.
     feature_weights_ : (n_features,)
         A acts on X * feature_weights_, so components_ = A * feature_weights_. Constant columns get 0.
     diversity_, prior_precision_ : float
@@ -167,19 +171,21 @@ class DDML(MetricLearner):
                 "feature_weights": fit.space.projection.sum(axis=0),
                 **(fit.posterior.hyperparameters or {}),
             }
-            self._adopt(PointFit(fit.components, fit.posterior.report.n_iter, details))
+            # Its working space is about the medians, each of which is one row's value.
+            mean = column_moments(clipped(rows, find_extremes(rows)))[0]
+            self._adopt(PointFit(fit.components, fit.posterior.report.n_iter, details, mean))
             self._calibrate_later(replace(fit, seen=table.seen))
             announce((*of_columns, *fit.findings))
         return self
 
     def _adopt(self, result: PointFit) -> None:
-        self.components_, self.n_iter_ = result.components, result.n_iter
+        self.components_, self.mean_, self.n_iter_ = result.components, result.mean, result.n_iter
         for name in _RESULTS:
             setattr(self, f"{name}_", result.details[name])
 
     def _result(self) -> PointFit:
         return PointFit(
-            self.components_, self.n_iter_, {name: getattr(self, f"{name}_") for name in _RESULTS}
+            self.components_, self.n_iter_, {name: getattr(self, f"{name}_") for name in _RESULTS}, self.mean_
         )
 
     def predict_pairs(self, pairs: ArrayLike) -> np.ndarray:

@@ -44,6 +44,8 @@ class LMNN(MetricLearner):
     ----------
     components_ : (n_components, n_features)
         The linear map that `transform` applies.
+    mean_ : (n_features,)
+        What `transform` subtracts first. It is 0 in a model from a file of format 3 or older.
     n_iter_ : int
         The L-BFGS steps taken in all.
 
@@ -108,7 +110,7 @@ class LMNN(MetricLearner):
             As in `BLMNN.fit`.
         """
         with learning(self, self._checked_settings(), X, groups=groups, y=y, triplets=triplets) as fit:
-            self._adopt(PointFit(fit.components, fit.posterior.report.n_iter, {}))
+            self._adopt(PointFit(fit.components, fit.posterior.report.n_iter, {}, fit.mean))
             self._calibrate_later(fit)
         return self
 
@@ -133,7 +135,7 @@ class LMNN(MetricLearner):
         return settings
 
     def _adopt(self, result: PointFit) -> None:
-        self.components_, self.n_iter_ = result.components, result.n_iter
+        self.components_, self.mean_, self.n_iter_ = result.components, result.mean, result.n_iter
 
     def _result(self) -> PointFit:
-        return PointFit(self.components_, self.n_iter_, {})
+        return PointFit(self.components_, self.n_iter_, {}, self.mean_)

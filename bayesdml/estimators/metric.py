@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import is_list_like
+from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
@@ -21,6 +22,7 @@ from bayesdml.estimators.validation import read_features, read_pairs, read_rows
 from bayesdml.evaluation import map_at_r
 from bayesdml.evidence.reading import read_labels, scored_labels
 from bayesdml.features.columns import EncodedRows
+from bayesdml.features.space import Affine
 from bayesdml.features.table.reading import stacked
 from bayesdml.fitting import held_out
 from bayesdml.fitting.result import Fit
@@ -75,6 +77,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     # With routing on, Pipeline.score always passes a sample_weight, and fails if its last step knows of none.
     __metadata_request__score: ClassVar = {"sample_weight": None}
     components_: np.ndarray
+    mean_: np.ndarray
 
     @property
     def _n_features_out(self) -> int:
@@ -93,7 +96,10 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return self._encoded(read_features(self, X))
 
     def transform(self, X: TableLike) -> np.ndarray:
-        """Map rows to (n, n_components), where distance is Euclidean: encode(X) @ components_.T."""
+        """Map rows to (n, n_components), where distance is Euclidean.
+
+        As in PCA, it is (encode(X) - mean_) @ components_.T, so the result keeps its digits in float32.
+        """
         return self._mapped(X)
 
     def _mapped(self, X: TableLike) -> np.ndarray:
@@ -102,10 +108,11 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return self._map_features(read_features(self, X))
 
     def _map_features(self, rows: Features) -> np.ndarray:
-        if self._is_linear():
-            return np.asarray(rows @ self.components_.T)
+        centred_map = Affine(self.mean_, self.components_)
+        if self._is_linear() and sparse.issparse(rows):
+            return np.asarray(centred_map(rows))
         parts = blocks(rows.shape[0], self.components_.shape[1])
-        return np.concatenate([self._encoded(rows[part]) @ self.components_.T for part in parts])
+        return np.concatenate([centred_map(self._encoded(rows[part])) for part in parts])
 
     def score(self, X: TableLike, y: ArrayLike) -> float:
         """Return how well the metric ranks rows (n, n_features) by their labels y (n,), from 0 to 1.
@@ -231,7 +238,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
 
     def _origin(self, fit: Fit) -> np.ndarray | float:
         """Return where `_matched` puts the centre of the fit's working space."""
-        return fit.components @ fit.space.centre
+        return fit.components @ (fit.space.centre - self.mean_)
 
     def _matched(self, rows: Features) -> np.ndarray:
         """Return mapped rows about the origin that searches and the calibration of matching use."""

@@ -32,7 +32,7 @@ class PosteriorQueries(MetricLearner):
     def _adopt(self, result: Fit) -> None:
         self._fit_, self._predictive_ = result.frozen(), Predictive(result)
         self.components_, self.n_iter_ = result.components, result.posterior.report.n_iter
-        self.backend_posterior_ = result.posterior
+        self.mean_, self.backend_posterior_ = result.mean, result.posterior
         self._calibrate_later(result)
         self._gallery_: Gallery | None = None
         if result.rows is not None:

@@ -152,6 +152,7 @@ class Fit:
     seen : (n, n_columns) or None, the cells of a mixed table that have values
     judged_pairs : (t, 3) or None, the two rows of each similar or dissimilar pair, and 1 if it is similar
     study : after a fit on judgements
+    is_centred : False in older files, since indexes were built from their output
     kept_variances, kept_relevance : (K,) and (3, n_columns), which stand in for the rows once they are gone
     """
 
@@ -171,6 +172,7 @@ class Fit:
     seen: np.ndarray | None = None
     judged_pairs: np.ndarray | None = None
     study: Study | None = None
+    is_centred: bool = True
     kept_variances: np.ndarray | None = None
     kept_relevance: np.ndarray | None = None
 
@@ -219,6 +221,11 @@ class Fit:
         return np.ascontiguousarray(self.factor @ self.space.projection[: self.space.n_dims])
 
     @property
+    def mean(self) -> np.ndarray:
+        """What `transform` subtracts from the features (n_features,)."""
+        return self.space.centre * self.is_centred
+
+    @property
     def warm_start(self) -> WarmStart:
         offset = self.posterior.mean - self.problem.prior_mean
         axes = self.space.projection[: self.space.n_dims]
@@ -256,6 +263,12 @@ class PointFit:
     components: np.ndarray
     n_iter: int
     details: dict[str, np.ndarray | float | bool]
+    centre: np.ndarray | None = None
+
+    @property
+    def mean(self) -> np.ndarray:
+        """What `transform` subtracts. Older files have none, since indexes were built from their output."""
+        return np.zeros(self.components.shape[1]) if self.centre is None else self.centre
 
     def settled(self) -> "PointFit":
         return self

@@ -49,7 +49,7 @@ def test_a_metric_learns_from_every_kind_of_column(estimator, tmp_path):
     mapped = clone(estimator).fit(pl.from_pandas(X), Y).transform(pl.from_pandas(NEW))
     fitted = clone(estimator).fit(X, Y)
     assert knn_accuracy(fitted.transform(X), Y, mapped, NEW_Y) > 0.9
-    np.testing.assert_allclose(mapped, fitted.encode(NEW) @ fitted.components_.T, atol=1e-6)
+    np.testing.assert_allclose(mapped, (fitted.encode(NEW) - fitted.mean_) @ fitted.components_.T, atol=1e-6)
     assert fitted.column_summary_.type.tolist() == ["amount", "category", "date", "text"]
     assert fitted.n_features_in_ == 4 and fitted.feature_names_in_.tolist() == X.columns.tolist()
     fitted.save(tmp_path / "model.npz", rows=False)

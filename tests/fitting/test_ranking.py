@@ -104,7 +104,9 @@ def curved(request):
 
 def test_every_query_goes_through_encode(curved):
     model, (A, B) = curved.metric_, (Q[:40], Q[40:80])
-    np.testing.assert_allclose(model.transform(A), model.encode(A) @ model.components_.T, atol=1e-9)
+    np.testing.assert_allclose(
+        model.transform(A), (model.encode(A) - model.mean_) @ model.components_.T, atol=1e-9
+    )
     distances = model.predict_distance(A, B)
     np.testing.assert_allclose(distances.mean, ((model.transform(A) - model.transform(B)) ** 2).sum(axis=1))
     assert model.calibrated_ and 0.03 < np.median(distances.std / distances.mean) < 0.3

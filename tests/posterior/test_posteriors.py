@@ -78,7 +78,7 @@ Q, A, B = blobs(30, 5, separation=1.5, seed=1)[0].reshape(3, 10, 5)
 
 def test_the_mean_is_the_point_metric_in_every_vocabulary(model):
     squared = ((model.transform(A) - model.transform(B)) ** 2).sum(axis=1)
-    np.testing.assert_allclose(model.transform(A), A @ model.components_.T)
+    np.testing.assert_allclose(model.transform(A), (A - model.mean_) @ model.components_.T)
     np.testing.assert_allclose(model.predict_distance(A, B).mean, squared)
     np.testing.assert_allclose(
         np.einsum("ni,ij,nj->n", A - B, model.get_mahalanobis_matrix(), A - B), squared

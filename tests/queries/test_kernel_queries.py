@@ -26,7 +26,7 @@ def model(classifier):
 
 
 def test_every_distance_is_that_of_the_encoded_features(model):
-    mapped = model.encode(Q) @ model.components_.T
+    mapped = (model.encode(Q) - model.mean_) @ model.components_.T
     expected = cdist(mapped, model.transform(G))
     np.testing.assert_allclose(model.transform(Q), mapped, atol=1e-9)
     for found in (

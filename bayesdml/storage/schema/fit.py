@@ -371,6 +371,7 @@ FIT = Record(
     seen=Maybe(Array("b", "rows", "columns")),
     judged_pairs=Maybe(Array("iu", "_", "3", below="rows")),
     study=Maybe(_STUDY),
+    centred=Plain(bool).at("is_centred").otherwise(False),
     variances=Maybe(floats("axes")).at("kept_variances"),
     relevance=Maybe(floats("3", "columns")).at("kept_relevance"),
 )

@@ -83,6 +83,7 @@ def _point_fit(**details: Field) -> Record:
         components=floats("components", "features"),
         steps=Plain(int).at("n_iter"),
         details=Record(dict, **details),
+        centre=Maybe(floats("features")),
     )
 
 
