@@ -58,8 +58,9 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
     prior_variance : "auto" or float
         The prior variance of the matrix's diagonal entries. The others have half of it. "auto" is 0.1 under
         the hinge, and is otherwise learned.
-    unlabeled : label or None
-        The value in y that marks a row without a label, such as -1 or NaN.
+    unlabeled : "auto", label or None
+        The value in y that marks a row without a label. "auto" takes blanks, NaN, words such as N/A, and -1
+        beside 0, 1, 2... None makes every value a class.
     warm_start : bool
         Start the next fit from the last metric, or from where its chains stopped. The features must be
         the same.
@@ -138,14 +139,15 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
         covariates: Mapping[str, ArrayLike] | None = None,
         odd_one_out: ArrayLike | None = None,
         rankings: ArrayLike | None = None,
-        n_ranked: int | None = None,
+        n_ranked: ArrayLike | None = None,
         pairs: ArrayLike | None = None,
         ratings: ArrayLike | None = None,
         people: ArrayLike | None = None,
     ) -> Self:
         """Learn from rows and one kind of evidence.
 
-        Judgements name rows by position, or by the index of a pandas frame if they are not integers.
+        Judgements name rows by position, or by the index of a pandas frame. Numbers that could be either are
+        refused.
 
         Parameters
         ----------
@@ -154,9 +156,8 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
             Class labels, or numbers or ordered categories; see `target`.
         triplets : (t, 3)
             Row positions of (anchor, closer, farther).
-        trusted : (n,) booleans, or row positions
-            The rows whose labels are verified. Cross-validation splits a mask along with the rows, but not
-            positions.
+        trusted : (n,) booleans
+            A mask of the rows whose labels are verified.
         groups : (n,)
             Rows with the same value, such as a person or a photo, are not independent: they do not vouch for
             each other's labels, and stay on one side of every split. Copies of a row are found without it.
@@ -177,7 +178,8 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
             Row positions, with the odd item last.
         rankings : (t, 1 + m)
             Row positions of a reference and its m options, the chosen ones first, the most alike leading.
-        n_ranked : int or None
+            Rankings may differ in length, as lists or with blanks at their ends.
+        n_ranked : int, (t,) or None
             How many options of each ranking were chosen. None means that all are ranked.
         pairs, ratings : (t, 2) and (t,)
             Row positions, and how alike they are on any ordered scale; higher is more alike.
