@@ -60,7 +60,10 @@ def measure(kind: str) -> dict[str, float | str]:
     true, first = flat.search(queries, K)[1], gallery.kneighbors(Q[:half], 1, return_distance=False)
 
     index = gallery._search._index  # faiss alone is timed on the very same lists, with queries made ready
-    ready, options = index._narrowed(gallery._search.mapped(model._embed(Q))), faiss.SearchParametersIVF()
+    ready, options = (
+        index._narrowed(gallery._search.mapped(model._embed(Q).means)),
+        faiss.SearchParametersIVF(),
+    )
     fewest, most = 1, index._lists.nlist
     while fewest < most:
         options.nprobe = middle = (fewest + most) // 2

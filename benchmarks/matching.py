@@ -1,9 +1,7 @@
 """Matching on classes that the fit never saw, beside Euclidean distance, cosine and PLDA."""
 
-import copy
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +15,6 @@ from sklearn.metrics import roc_auc_score
 
 from bayesdml import BLMNN
 from bayesdml.evaluation import flip_labels
-from bayesdml.posterior.base import PointEstimate
 from benchmarks.common import argument_parser, cached, load_set, publish, rows_per_class
 
 RATE, EPISODES, ENROLLED_ROWS, FLIPPED = 0.01, 10, (1, 5), 0.2
@@ -139,7 +136,9 @@ def verify(model: BLMNN, T: np.ndarray, t: np.ndarray) -> dict:
     mapped = model.transform(T)
     scores, is_same = all_pairs(-cdist(mapped, mapped), t)
     first, second = (side[balanced(is_same)] for side in np.triu_indices(len(t), 1))
-    return verification(scores, is_same, -model.match_threshold(RATE), model.prob_same(T[first], T[second]))
+    return verification(
+        scores, is_same, -model.match_threshold(RATE), model.prob_same(T[first], T[second], 0.5)
+    )
 
 
 def episodes(t: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -167,14 +166,6 @@ def identification(identify: Callable, T: np.ndarray, t: np.ndarray, count: int)
     }
 
 
-def with_mean_alone(model: BLMNN) -> BLMNN:
-    """The same metric and the same calibration of matching, without the posterior."""
-    twin, fit = copy.copy(model), model._fit_
-    twin._adopt(replace(fit, posterior=PointEstimate(fit.posterior.mean), calibrated=None, pending=None))
-    twin._matching_ = model._matching_
-    return twin
-
-
 def measure(X: np.ndarray, y: np.ndarray, T: np.ndarray, t: np.ndarray, seed: int) -> dict:
     started = time.process_time()
     model = BLMNN(progress=False, random_state=seed).fit(X, y)
@@ -182,7 +173,7 @@ def measure(X: np.ndarray, y: np.ndarray, T: np.ndarray, t: np.ndarray, seed: in
     model.match_threshold(RATE)
     cost = (time.process_time() - fitted) / (fitted - started)
     noisy = BLMNN(progress=False, random_state=seed).fit(X, flip_labels(y, FLIPPED, random_state=seed))
-    ours = {"BLMNN": model, "BLMNN, mean alone": with_mean_alone(model), "BLMNN, 20% wrong labels": noisy}
+    ours = {"BLMNN": model, "BLMNN, 20% wrong labels": noisy}
     pairs = {name: verify_peer(make, X, y, T, t) for name, make in PEERS.items()}
     pairs |= {name: verify(each, T, t) for name, each in ours.items()}
 

@@ -37,7 +37,7 @@ def measure_blanks(columns: str, blank_in_training: float, seed: int) -> dict[st
     pull, is_same = between / (1 + between), np.arange(len(A)) < N_PAIRS
     exact = norm.logpdf(A, pull * B, np.sqrt(1 + pull)) - norm.logpdf(A, 0, np.sqrt(1 + between))
     return {
-        "BLMNN": log_loss(is_same, model.prob_same(A, B)),
+        "BLMNN": log_loss(is_same, model.prob_same(A, B, 0.5)),
         "exact Bayes rule": log_loss(is_same, expit(np.nansum(exact, axis=1))),
     }
 

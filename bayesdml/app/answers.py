@@ -17,7 +17,9 @@ from bayesdml.estimators.loading import load
 from bayesdml.estimators.metric import MetricLearner
 from bayesdml.estimators.validation import adopt_columns
 from bayesdml.features.columns import EncodedRows
+from bayesdml.features.incomplete import GaussianRows
 from bayesdml.numerics.blocks import blocks
+from bayesdml.queries.completions import WorkingDistances
 from bayesdml.queries.distances import DistanceDistribution, Predictive
 
 # A table, and its rows as a model takes them.
@@ -167,7 +169,7 @@ def _training_rows(model: Estimator, purpose: str) -> Enrolled:
 
 
 def identity_table(
-    model: Estimator, queries: Queries, enrolled: Enrolled | None, stranger_rate: float
+    model: Estimator, queries: Queries, enrolled: Enrolled | None, stranger_rate: float | None
 ) -> pd.DataFrame:
     """Return each query's likeliest identity, its probability, and that of none."""
     gallery = (enrolled or _training_rows(model, "identify without --gallery")).gallery
@@ -193,21 +195,20 @@ def neighbour_table(
     columns |= {name: values[neighbours] for name, values in details.items() if values is not None}
     columns["distance"] = distances.ravel()
     if has_posterior(metric):
-        columns |= _intervals(metric._uncertain(), metric._embed(Q), gallery._search.rows, found, probability)
+        columns |= _intervals(
+            metric._uncertain(), metric._embed(Q), gallery._search.stored, found, probability
+        )
         columns["neighbor_proba"] = gallery.neighbor_proba(Q, k)[0].ravel()
     return pd.DataFrame(columns)
 
 
 def _intervals(
-    predictive: Predictive, queries: np.ndarray, stored: np.ndarray, found: np.ndarray, probability: float
+    predictive: Predictive, queries: GaussianRows, stored: GaussianRows, found: np.ndarray, probability: float
 ) -> dict[str, np.ndarray]:
     """A gallery keeps its rows only in the working space, so the pairs are formed there."""
-    predictive, k = predictive.of_working_rows(), found.shape[1]
+    asking, found = np.arange(len(queries)).repeat(found.shape[1]), found.ravel()
     parts = [
-        with_interval(
-            DistanceDistribution(predictive, queries[block].repeat(k, axis=0), stored[found[block].ravel()]),
-            probability,
-        )
-        for block in blocks(len(queries), k * queries.shape[1])
+        with_interval(WorkingDistances(predictive, queries[asking[block]], stored[found[block]]), probability)
+        for block in blocks(len(found), queries.means.shape[1])
     ]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

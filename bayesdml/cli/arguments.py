@@ -117,9 +117,8 @@ def build_parser() -> argparse.ArgumentParser:
     identify.add_argument(
         "--stranger-rate",
         type=_rate,
-        default=0.5,
         metavar="P",
-        help="the share of queries expected to be of no known identity (default: 0.5)",
+        help="the share of queries expected to be of no known identity (default: estimated from them)",
     )
     _add_reading(identify)
 

@@ -10,12 +10,14 @@ import numpy as np
 from bayesdml import __version__
 from bayesdml._checks import check_memory
 from bayesdml._types import Features
+from bayesdml.features.incomplete import GaussianRows
 from bayesdml.fitting.result import Fit
 from bayesdml.inference.base import path_of
 from bayesdml.numerics.symmetric import unpack
 from bayesdml.posterior.base import Draws, FactorDraws, Posterior
 from bayesdml.posterior.metrics import DRAWS, RootSpread
 from bayesdml.queries.answers import first_chances, has_answers, observations, under_draws
+from bayesdml.queries.completions import WorkingDistances
 from bayesdml.queries.distances import Predictive
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ class Request(NamedTuple):
     pointwise: bool
     is_raw: bool
     feature_names: np.ndarray | None
+    incomplete: list[GaussianRows] | None = None  # the pairs in the working space, if they have blanks
 
 
 def to_arviz(fit: Fit, request: Request) -> "DataTree":
@@ -134,6 +137,12 @@ def _variables(
         check_memory("The distances' draws", math.prod(shape) * request.pairs[0].shape[0], "Pass fewer pairs")
         pairs = [each for _, each in predictive.between(*request.pairs)]
         makers["distance"] = lambda draws: np.hstack([each.drawn(draws.lengths) for each in pairs])
+    if request.incomplete is not None:
+        rows, rng = (
+            WorkingDistances(predictive, request.incomplete[0], request.incomplete[1]),
+            np.random.default_rng(0),
+        )
+        makers["distance"] = lambda draws: rows.under(unpack(draws.packed.reshape(len(draws.mass), -1)), rng)
     if request.matrix:
         axes = predictive.uncertain_part(predictive.space.projection.T)
         check_memory(

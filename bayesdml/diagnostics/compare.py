@@ -15,6 +15,7 @@ from bayesdml.diagnostics.verdict import check_answers, judge
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.numbers import NEIGHBOURS
+from bayesdml.features.incomplete import GaussianRows
 from bayesdml.fitting import stages
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import Settings
@@ -105,7 +106,7 @@ def split_labels(
 
     def score(fit: Fit) -> dict[str, np.ndarray]:
         assert fit.labels is not None and fit.labels.verdicts is not None and fit.rows is not None
-        search, queries = Search(Predictive(fit), fit.rows, fit.seed), fit.space.embed(tests)
+        search, queries = Search(Predictive(fit), GaussianRows(fit.rows), fit.seed), fit.space.embed(tests)
         inferred, n_classes = fit.labels.verdicts.inferred, len(fit.labels.classes)
         k = min(_SOFT_VOTERS, len(inferred))
         chances, candidates = _voters(fit, search, queries, k)
@@ -120,7 +121,10 @@ def split_labels(
         """The neighbours' mean is the centre of a normal forecast, as wide as its errors are."""
         assert fit.rows is not None and scores is not None
         known = np.flatnonzero(codes[~held_out] >= 0)
-        search, values = Search(Predictive(fit), fit.rows[known], fit.seed), scores[~held_out][known]
+        search, values = (
+            Search(Predictive(fit), GaussianRows(fit.rows[known]), fit.seed),
+            scores[~held_out][known],
+        )
         chances, candidates = _voters(fit, search, fit.space.embed(tests), min(NEIGHBOURS, len(known)))
         errors = (np.average(values[candidates], 1, chances) - scores[scored]) ** 2
         variance = max(errors.mean(), _SUREST)
@@ -136,8 +140,8 @@ def split_labels(
 def _voters(fit: Fit, search: Search, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the chances that rows are among each query's k nearest, and those rows, nearest first."""
     if fit.posterior.has_spread:
-        return search.membership(queries, k, min(3 * k, len(search.rows)), _VOTE_DRAWS)
-    return np.ones((len(queries), k)), search.nearest(queries, k)[1]
+        return search.membership(GaussianRows(queries), k, min(3 * k, len(search.rows)), _VOTE_DRAWS)
+    return np.ones((len(queries), k)), search.nearest(GaussianRows(queries), k)[1]
 
 
 def split_judgements(X: Features, evidence: Judgements, share: float, rng: np.random.Generator) -> Split:

@@ -251,12 +251,15 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
         self._uncertain()
         if (A is None) != (B is None):
             raise ValueError("Give both A and B, the two ends of each distance, or neither.")
-        first, second = (None, None) if A is None else self._read_aligned(A=A, B=B)
+        tables = {} if A is None else self._read_tables(A=A, B=B)
+        first, second = self._read_aligned(**tables) or (None, None)
+        has_blanks = any(each.seen is not None for each in tables.values())
+        incomplete = [self._embed(each) for each in tables.values()] if has_blanks else None
         pairs = None if first is None else (first, second)
         names = self._columns_.encoded_names if self._fit_.space.is_linear else None
         wanted = check_flag("matrix", matrix), check_flag("pointwise", pointwise)
         is_raw = check_choice("spread", spread, ("reported", "backend")) == "backend"
-        return to_arviz(self._fit_, Request(pairs, *wanted, is_raw, names))
+        return to_arviz(self._fit_, Request(pairs, *wanted, is_raw, names, incomplete))
 
     def diagnose(self) -> Verdict:
         """Return a short verdict on the fit, with every warning that it gave and the remedy for each."""

@@ -15,7 +15,7 @@ from bayesdml._types import TableLike
 from bayesdml.estimators.blmnn import BLMNN
 from bayesdml.estimators.label_results import LabelResults
 from bayesdml.estimators.learning import BLMNNSettings, learning
-from bayesdml.estimators.validation import adopt_columns, read_features
+from bayesdml.estimators.validation import adopt_columns, read_rows
 from bayesdml.evidence.reading import scored_labels
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import Settings
@@ -92,7 +92,7 @@ class BLMNNClassifier(ClassifierMixin, LabelResults, BLMNNSettings):
         best = np.concatenate([block.argmax(axis=1) for block in self._probabilities(X)])
         return self.classes_[best]
 
-    def identify(self, X: TableLike, *, stranger_rate: float = 0.5) -> pd.DataFrame:
+    def identify(self, X: TableLike, *, stranger_rate: float | None = None) -> pd.DataFrame:
         """Classify rows (n, n_features), allowing that they may be like no class of the fit.
 
         `predict_proba` shares 1 among the known classes, whatever the row. Here `unknown_proba` takes its
@@ -117,4 +117,4 @@ class BLMNNClassifier(ClassifierMixin, LabelResults, BLMNNSettings):
     def _probabilities(self, X: TableLike) -> Iterator[np.ndarray]:
         fit = self._result()
         search = self.metric_._training_search("The classifier's vote")
-        return class_probabilities(fit, search, read_features(self, X))
+        return class_probabilities(fit, search, read_rows(self, X, "X"))

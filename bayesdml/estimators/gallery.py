@@ -11,7 +11,7 @@ from bayesdml._checks import check_integer, check_number
 from bayesdml._types import TableLike
 from bayesdml.estimators.base import Matching
 from bayesdml.evidence.reading import as_labels, is_nameless
-from bayesdml.features.columns import EncodedRows
+from bayesdml.features.incomplete import GaussianRows
 from bayesdml.queries.distances import Predictive
 from bayesdml.queries.identities import Identities
 from bayesdml.queries.search import Search
@@ -24,9 +24,8 @@ class _Metric(Protocol):
 
     _matching_: Matching
 
-    def _embed(self, X: TableLike, name: str = "Q") -> np.ndarray: ...
-    def _read_table(self, X: TableLike, name: str) -> EncodedRows: ...
-    def _search_of(self, rows: np.ndarray, exact: bool) -> Search: ...
+    def _embed(self, X: TableLike, name: str = "Q") -> GaussianRows: ...
+    def _search_of(self, rows: np.ndarray, exact: bool, seen: np.ndarray | None = None) -> Search: ...
     def _uncertain(self) -> Predictive: ...
     def _file_document(self, rows: bool) -> Document: ...
     def _without_rows(self) -> Self: ...
@@ -46,14 +45,9 @@ class Gallery:
     """
 
     def __init__(
-        self,
-        metric: _Metric,
-        search: Search,
-        labels: np.ndarray | None,
-        rows_name: str = "gallery rows",
-        seen: np.ndarray | None = None,
+        self, metric: _Metric, search: Search, labels: np.ndarray | None, rows_name: str = "gallery rows"
     ) -> None:
-        self._metric, self._search, self._rows_name, self._seen = metric, search, rows_name, seen
+        self._metric, self._search, self._rows_name = metric, search, rows_name
         self._relabel(labels)
 
     def _relabel(self, labels: np.ndarray | None) -> None:
@@ -85,18 +79,11 @@ class Gallery:
         if len(self) and (labels is None) != (self._labels is None):
             has, remedy = ("has", "pass labels= too") if labels is None else ("has no", "leave them out")
             raise ValueError(f"This gallery {has} labels; {remedy}.")
-        table = self._metric._read_table(G, "G")
-        rows, seen = self._metric._embed(table), table.seen
+        rows = self._metric._embed(G, "G")
         joined = None if labels is None else _joined(self.labels, read_identities(labels, len(rows)))
-        if seen is not None:
-            self._seen = np.vstack([self._seen_or_all(seen.shape[1]), seen])
         self._search.add(rows)
         self._relabel(joined)
         return self
-
-    def _seen_or_all(self, n_columns: int) -> np.ndarray:
-        """An older file does not say which cells were blank."""
-        return np.ones((len(self), n_columns), dtype=bool) if self._seen is None else self._seen
 
     def remove(self, rows: ArrayLike | None = None, *, labels: ArrayLike | None = None) -> Self:
         """Remove the rows at these positions (or a mask), or every row of these identities.
@@ -107,7 +94,6 @@ class Gallery:
             raise ValueError("Give either the positions of rows, or labels=.")
         kept = ~(self._at(np.atleast_1d(np.asarray(rows))) if labels is None else self._of(labels))
         self._search.keep(kept)
-        self._seen = None if self._seen is None else self._seen[kept]
         self._relabel(None if self._labels is None else self._labels[kept])
         return self
 
@@ -137,7 +123,8 @@ class Gallery:
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Return the unsquared distances and positions, each (n, n_neighbors), of the rows nearest to Q.
 
-        Q is (n, n_features). `gallery.labels[positions]` names the rows that were found.
+        Q is (n, n_features). `gallery.labels[positions]` names the rows that were found. With blanks on
+        either side, a distance is the root of the expected squared one.
         """
         k = self._search.check_count("n_neighbors", n_neighbors, self._rows_name)
         squared, positions = self._search.nearest(self._metric._embed(Q), k)
@@ -153,7 +140,7 @@ class Gallery:
             listed = self._search.check_count("n_candidates", n_candidates, self._rows_name)
         return self._search.membership(self._metric._embed(Q), k, listed, check_integer("n_draws", n_draws))
 
-    def identify(self, Q: TableLike, *, stranger_rate: float = 0.5) -> pd.DataFrame:
+    def identify(self, Q: TableLike, *, stranger_rate: float | None = None) -> pd.DataFrame:
         """Say which enrolled identity each query belongs to, or that it belongs to none.
 
         All the rows of an identity count. The probabilities are calibrated as those of `prob_same` are.
@@ -161,9 +148,10 @@ class Gallery:
         Parameters
         ----------
         Q : (n, n_features)
-        stranger_rate : float in [0, 1)
+        stranger_rate : float in [0, 1) or None
             The share of queries that you expect to be of no enrolled identity. The identities share the rest
-            equally.
+            equally. None estimates it from these queries, so each answer depends on the others in the call,
+            and a lone query gets a half.
 
         Returns
         -------
@@ -172,20 +160,19 @@ class Gallery:
             the probability that it is right, and `unknown_proba` the probability of none of them. What is
             left of 1 belongs to the other identities. To an empty gallery, every query is a stranger.
         """
-        rate = check_number("stranger_rate", stranger_rate, 0, 1, include_low=True)
-        table = self._metric._read_table(Q, "Q")
-        queries, seen = self._metric._embed(table), table.seen
+        if stranger_rate is not None:
+            stranger_rate = check_number("stranger_rate", stranger_rate, 0, 1, include_low=True)
+        queries = self._metric._embed(Q)
         index = Q.index if isinstance(Q, pd.DataFrame) else pd.RangeIndex(len(queries))
         if not len(self):
             return pd.DataFrame({"label": None, "proba": 0.0, "unknown_proba": 1.0}, index=index)
         matcher = self._metric._matching_.required("identify")
-        if self._grouped is None or self._grouped[1].overlap is not matcher.overlap:
+        if self._grouped is None or self._grouped[1].centre is not matcher.centre:
             codes, distinct = pd.factorize(self.labels)
-            stored = None if seen is None else self._seen_or_all(seen.shape[1])
-            identities = Identities(self._search, codes, matcher.centre, matcher.overlap, stored)
+            identities = Identities(self._search, codes, matcher.centre, matcher.usual, matcher.lengths)
             self._grouped = np.asarray(distinct, dtype=self.labels.dtype), identities
         names, identities = self._grouped
-        found = matcher.identify(identities, queries, seen, rate)
+        found = matcher.identify(identities, queries, stranger_rate)
         columns = {"label": names[found.identity], "proba": found.proba, "unknown_proba": found.unknown_proba}
         return pd.DataFrame(columns, index=index)
 
@@ -199,14 +186,14 @@ class Gallery:
 
     def _document(self) -> dict[str, object]:
         rows, exact = self._search.rows, self._search.exact
-        return GALLERY.dump({"rows": rows, "labels": self._labels, "exact": exact, "seen": self._seen})
+        return GALLERY.dump(
+            {"rows": rows, "labels": self._labels, "exact": exact, "seen": self._search.stored.seen}
+        )
 
     @classmethod
     def _from_document(cls, metric: _Metric, document: object) -> Self:
         saved = GALLERY.build(document, {})
-        return cls(
-            metric, metric._search_of(saved["rows"], saved["exact"]), saved["labels"], seen=saved["seen"]
-        )
+        return cls(metric, metric._search_of(saved["rows"], saved["exact"], saved["seen"]), saved["labels"])
 
     def __getstate__(self) -> _Pickled:
         self._metric._matching_.settle()

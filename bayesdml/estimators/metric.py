@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import is_list_like
 from scipy import sparse
+from scipy.special import expit
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
@@ -22,6 +23,7 @@ from bayesdml.estimators.validation import read_features, read_pairs, read_rows
 from bayesdml.evaluation import map_at_r
 from bayesdml.evidence.reading import read_labels, scored_labels
 from bayesdml.features.columns import EncodedRows
+from bayesdml.features.incomplete import GaussianRows, Placement, RowModel
 from bayesdml.features.space import Affine
 from bayesdml.features.table.reading import stacked
 from bayesdml.fitting import held_out
@@ -29,6 +31,7 @@ from bayesdml.fitting.result import Fit
 from bayesdml.numerics.blocks import blocks
 from bayesdml.queries.distances import Predictive
 from bayesdml.queries.match_learning import learn
+from bayesdml.queries.matching import posterior_odds
 from bayesdml.queries.search import Search
 from bayesdml.storage.schema.fields import SchemaError
 
@@ -173,33 +176,28 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         search = self._search_of(self._no_rows(), check_flag("exact", exact))
         return Gallery(self._snapshot(), search, None).add(G, labels)
 
-    def prob_same(self, A: TableLike, B: TableLike, base_rate: float = 0.5) -> np.ndarray:
+    def prob_same(self, A: TableLike, B: TableLike, base_rate: float | None = None) -> np.ndarray:
         """Return the probability (n,) that A[i] and B[i] are of one class, which the fit need not have seen.
 
-        It allows for the spread of rows within a class, and for the metric's uncertainty if it has a
-        posterior. Blank cells, and rows like none that the fit saw, count as no evidence. The first call
-        calibrates it, by refits that each leave out a third of the classes or of the matches.
+        It allows for the spread of rows within a class. Blank cells, and rows like none that the fit saw,
+        count as no evidence. The first call calibrates it, by refits that each leave out a third of the
+        classes or of the matches.
 
         Parameters
         ----------
         A, B : (n, n_features)
             A single row on either side is paired with every row of the other.
-        base_rate : float in (0, 1)
-            The share of your pairs that you expect to be of one class.
+        base_rate : float in (0, 1) or None
+            The share of your pairs that you expect to be of one class. None estimates it from these pairs, so
+            each answer depends on the others in the call, and a lone pair gets a half.
         """
-        base_rate, A, B = (
-            check_number("base_rate", base_rate, 0, 1),
-            self._read_table(A, "A"),
-            self._read_table(B, "B"),
-        )
-        left, right = self._read_aligned(A=A, B=B)
-        matcher, proba = self._matching_.required("prob_same"), np.empty(left.shape[0])
-        seen = None if A.seen is None else A.seen & B.seen
-        for block in blocks(len(proba), len(self.components_)):
-            first, second, in_both = left[block], right[block], None if seen is None else seen[block]
-            mapped = self._matched(first), self._matched(second)
-            proba[block] = matcher.prob_same(*mapped, in_both, self._std(first, second), base_rate)
-        return proba
+        rate = None if base_rate is None else check_number("base_rate", base_rate, 0, 1)
+        tables = self._read_tables(A=A, B=B).values()
+        matcher, ratios = self._matching_.required("prob_same"), np.empty(max(map(len, tables)))
+        for block in blocks(len(ratios), len(self.components_)):
+            rows = (self._matched(self._embed(each[block] if len(each) > 1 else each)) for each in tables)
+            ratios[block] = matcher.pair_ratios(*rows)
+        return expit(posterior_odds(ratios, rate))
 
     def match_threshold(self, false_accept_rate: float = 0.01) -> float:
         """Return the unsquared distance within which this share of pairs of different classes lies.
@@ -217,48 +215,51 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         galleries too. It serves a fit on triplets, and rows from another source than the fit's.
         """
         check_is_fitted(self)
-        rows = read_rows(self, X, "X")
-        mapped = self._matched(rows.features)
+        mapped = self._matched(self._embed(read_rows(self, X, "X")))
         labels = read_labels(y, len(mapped), vars(self).get("unlabeled", "auto"))[1]
         try:
-            self._matching_.matcher = learn(held_out.of_new_rows(mapped, labels, self._cells(rows.seen)))
+            self._matching_.matcher = learn(held_out.of_new_rows(mapped, labels))
         except UnavailableError as error:
             raise ValueError(f"Matching cannot be calibrated on these rows: {error}. Give more.") from None
         return self
 
     def _calibrate_later(self, fit: Fit) -> None:
-        self._matching_ = Matching(held_out.of_fit(fit, self._origin(fit), self._cells(fit.seen)))
-
-    def _cells(self, seen: np.ndarray | None) -> held_out.Cells | None:
-        return None if seen is None else held_out.Cells(seen, self._columns_.sources, self._loadings())
-
-    def _loadings(self) -> np.ndarray | None:
-        """Return the map of the columns' features, unless a kernel has replaced them."""
-        return self.components_
+        model = None if fit.seen is None else self._columns_.row_model
+        placement = None if model is None else Placement.of(model, fit.space)
+        self._matching_ = Matching(held_out.of_fit(fit, self._origin(fit), placement))
 
     def _origin(self, fit: Fit) -> np.ndarray | float:
         """Return where `_matched` puts the centre of the fit's working space."""
         return fit.components @ (fit.space.centre - self.mean_)
 
-    def _matched(self, rows: Features) -> np.ndarray:
-        """Return mapped rows about the origin that searches and the calibration of matching use."""
+    def _matched(self, rows: GaussianRows) -> GaussianRows:
+        """Map what `_embed` returns, about the origin that searches and the calibration of matching use."""
+        return rows
+
+    def _embed(self, X: TableLike, name: str = "Q") -> GaussianRows:
+        """Return rows as a `Search` holds them."""
+        table = self._read_table(X, name)
+        return self._stored(self._points(table.features), table.seen).under_kernel(table.features)
+
+    def _stored(self, points: np.ndarray, seen: np.ndarray | None) -> GaussianRows:
+        model = self._columns_.row_model
+        if model is None or seen is None or seen.all():
+            return GaussianRows(points)
+        return GaussianRows(points, seen, self._place(model))
+
+    def _points(self, rows: Features) -> np.ndarray:
         return np.asarray(self._map_features(rows), dtype=float)
 
-    def _std(self, A: Features, B: Features) -> np.ndarray:
-        """Return the posterior standard deviation of each pair's squared distance."""
-        return np.zeros(A.shape[0])
-
-    def _embed(self, X: TableLike, name: str = "Q") -> np.ndarray:
-        """Return rows as a `Search` holds them."""
-        return self._matched(self._read_rows(X, name))
+    def _place(self, model: RowModel) -> Placement:
+        return Placement(model, self.components_.T)
 
     def _no_rows(self) -> np.ndarray:
         return np.empty((0, len(self.components_)))
 
-    def _search_of(self, rows: np.ndarray, exact: bool) -> Search:
+    def _search_of(self, rows: np.ndarray, exact: bool, seen: np.ndarray | None = None) -> Search:
         if rows.shape[1] != len(self.components_):
             raise SchemaError("has gallery rows of another width than its own")
-        return Search(None, rows, exact=exact)
+        return Search(None, self._stored(rows, seen), exact=exact)
 
     def _uncertain(self) -> Predictive:
         raise UnavailableError(f"{type(self).__name__} has no posterior. Fit BLMNN for error bars.")
@@ -276,16 +277,20 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     def _read_rows(self, X: TableLike, name: str) -> Features:
         return self._read_table(X, name).features
 
-    def _read_aligned(self, **tables: TableLike) -> list[Features]:
-        """Return the tables with as many rows each, by repeating any that has one."""
-        read = {name: self._read_rows(table, name) for name, table in tables.items()}
-        lengths = {table.shape[0] for table in read.values()}
-        if len(lengths - {1}) > 1:
-            counts = ", ".join(f"{name} has {table.shape[0]}" for name, table in read.items())
+    def _read_tables(self, **tables: TableLike) -> dict[str, EncodedRows]:
+        """Read tables whose rows are compared one to one."""
+        read = {name: self._read_table(table, name) for name, table in tables.items()}
+        if len(set(map(len, read.values())) - {1}) > 1:
+            counts = ", ".join(f"{name} has {len(table)}" for name, table in read.items())
             raise ValueError(
                 f"Rows are compared one to one, so their numbers must match or be 1, but {counts}."
             )
-        return [_repeated(table, max(lengths)) for table in read.values()]
+        return read
+
+    def _read_aligned(self, **tables: TableLike) -> list[Features]:
+        """Return the tables with as many rows each, by repeating any that has one."""
+        read = self._read_tables(**tables).values()
+        return [_repeated(table.features, max(map(len, read))) for table in read]
 
 
 def _is_vector(X: TableLike, length: int) -> bool:

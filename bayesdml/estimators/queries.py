@@ -16,9 +16,11 @@ from bayesdml.evidence.base import Study, check_covariates
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.numbers import neighbours_r2, read_numbers
 from bayesdml.evidence.registry import by_position, read_evidence
+from bayesdml.features.incomplete import GaussianRows, Placement, RowModel
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.comparisons import PERSON
 from bayesdml.queries.answers import as_seen_by, equal_draws, log_chances, names_of, people_table, prob_chosen
+from bayesdml.queries.completions import WorkingDistances, closer_if_incomplete
 from bayesdml.queries.distances import DistanceDistribution, MatrixPosterior, Predictive, embedding_offsets
 from bayesdml.queries.questions import suggest_questions
 from bayesdml.queries.search import Search
@@ -36,9 +38,9 @@ class PosteriorQueries(MetricLearner):
         self._calibrate_later(result)
         self._gallery_: Gallery | None = None
         if result.rows is not None:
-            labels, search = result.labels, self._search_of(result.rows, exact=True)
+            labels, search = result.labels, self._search_of(result.rows, True, result.seen)
             inferred = labels.classes[labels.verdicts.inferred] if labels and labels.verdicts else None
-            self._gallery_ = Gallery(self._snapshot(), search, inferred, "training rows", result.seen)
+            self._gallery_ = Gallery(self._snapshot(), search, inferred, "training rows")
 
     def _result(self) -> Fit:
         check_is_fitted(self)
@@ -66,30 +68,26 @@ class PosteriorQueries(MetricLearner):
     def _training_search(self, purpose: str) -> Search:
         return self._training_gallery(purpose)._search
 
-    def _embed(self, X: TableLike, name: str = "Q") -> np.ndarray:
-        rows = self._read_rows(X, name)
+    def _place(self, model: RowModel) -> Placement:
+        return Placement.of(model, self._fit_.space)
+
+    def _points(self, rows: Features) -> np.ndarray:
         return self._fit_.space.embed(rows)
 
     def _no_rows(self) -> np.ndarray:
         return np.empty((0, len(self._fit_.space.projection)))
 
-    def _search_of(self, rows: np.ndarray, exact: bool) -> Search:
+    def _search_of(self, rows: np.ndarray, exact: bool, seen: np.ndarray | None = None) -> Search:
         fit = self._fit_
         if rows.shape[1] != len(fit.space.projection):
             raise SchemaError("has gallery rows of another width than its own")
-        return Search(self._predictive_, rows, fit.seed, exact)
-
-    def _loadings(self) -> np.ndarray | None:
-        return None if self._fit_.space.n_landmarks else self.components_
+        return Search(self._predictive_, self._stored(rows, seen), fit.seed, exact)
 
     def _origin(self, fit: Fit) -> float:
         return 0.0
 
-    def _matched(self, rows: Features) -> np.ndarray:
-        return self._predictive_.mapped(self._fit_.space.embed(rows))
-
-    def _std(self, A: Features, B: Features) -> np.ndarray:
-        return np.concatenate([self._predictive_.std(pairs) for _, pairs in self._predictive_.between(A, B)])
+    def _matched(self, rows: GaussianRows) -> GaussianRows:
+        return self._predictive_.in_map(rows)
 
     @property
     def calibrated_(self) -> bool:
@@ -117,24 +115,32 @@ class PosteriorQueries(MetricLearner):
         predictive = self._uncertain()
         if person is not None:
             predictive = Predictive(as_seen_by(self._fit_, person))
-        if check_flag("all_pairs", all_pairs):
-            return DistanceDistribution(predictive, self._read_rows(A, "A"), self._read_rows(B, "B"), True)
-        A, B = self._read_aligned(A=A, B=B)
-        return DistanceDistribution(predictive, A, B)
+        A, B = self._read_table(A, "A"), self._read_table(B, "B")
+        if not check_flag("all_pairs", all_pairs):
+            aligned = self._read_aligned(A=A, B=B)
+            if A.seen is None and B.seen is None:
+                return DistanceDistribution(predictive, *aligned)
+        return WorkingDistances(predictive, self._embed(A), self._embed(B), all_pairs)
 
     def prob_closer(self, Q: TableLike, A: TableLike, B: TableLike) -> np.ndarray:
         """Return the probability (n,) that Q[i] is closer to A[i] than to B[i].
 
         Each is (n, n_features), or a single row that stands for all n.
         """
-        return self._uncertain().prob_closer(*self._read_aligned(Q=Q, A=A, B=B))
+        predictive, tables = self._uncertain(), self._read_tables(Q=Q, A=A, B=B)
+        proba = predictive.prob_closer(*self._read_aligned(**tables))
+        if any(each.seen is not None for each in tables.values()):
+            for at, found in closer_if_incomplete(predictive, *map(self._embed, tables.values())):
+                proba[at] = found
+        return proba
 
     def kneighbors(
         self, Q: TableLike, n_neighbors: int = 5, return_distance: bool = True
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Return the unsquared distances and indices, each (n, n_neighbors), of the nearest training rows.
 
-        Q is (n, n_features). As in scikit-learn, a query that is a training row finds itself.
+        Q is (n, n_features). As in scikit-learn, a complete query that is a training row finds itself. With
+        blanks on either side, a distance is the root of the expected squared one.
         """
         return self._training_gallery("kneighbors").kneighbors(Q, n_neighbors, return_distance)
 
@@ -172,8 +178,8 @@ class StudyQueries(PosteriorQueries):
         with `people`, `person` names who answers. None averages over the population.
         """
         fit, others = self._result(), {f"more[{at}]": table for at, table in enumerate(more)}
-        queries, *options = self._read_aligned(Q=Q, A=A, B=B, **others)
-        return prob_chosen(fit, queries, options, person)
+        tables = self._read_tables(Q=Q, A=A, B=B, **others)
+        return prob_chosen(fit, [self._embed(each) for each in tables.values()], person)
 
     def score(self, X: TableLike, y: ArrayLike | None = None, **judgements: Any) -> float:
         """Return how well the metric predicts held-out labels, targets or judgements. Higher is better.
@@ -196,7 +202,7 @@ class StudyQueries(PosteriorQueries):
                 return super().score(X, y)
             mapped = self._mapped(X)
             return neighbours_r2(mapped, read_numbers(y, len(mapped), vars(self)["unlabeled"]))
-        fit, rows = self._result(), self._embed(X, "X")
+        fit, rows = self._result(), self._embed(X, "X").means
         given = by_position(X, judgements)
         evidence = read_evidence(len(rows), None, None, fit.study or Study(), y=y, **given)
         if not isinstance(evidence, Judgements):
@@ -216,9 +222,11 @@ class StudyQueries(PosteriorQueries):
         self, X: TableLike, n_draws: int, width: int, random_state: RandomState
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the first columns of the map (n, width), and of its draws."""
-        rows = self._read_rows(X, "X")
-        fit, points = self._fit_, self._map_features(rows)[:, :width]
-        draws = embedding_offsets(fit, fit.space.embed(rows), n_draws, width, as_generator(random_state))
+        table = self._read_table(X, "X")
+        fit, points = self._fit_, self._map_features(table.features)[:, :width]
+        draws = embedding_offsets(
+            fit, self._embed(table), self._points(table.features), n_draws, width, as_generator(random_state)
+        )
         draws += points
         return points, draws
 

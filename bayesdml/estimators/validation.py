@@ -39,8 +39,7 @@ def read_training(
 ) -> EncodedRows:
     """Record the columns, and return the rows with whatever is doubtful about the columns."""
     if isinstance(X, EncodedRows):
-        adopt_columns(estimator, X.columns)
-        return X
+        return _completed(estimator, X)
     X = stacked(X)
     if getattr(X, "ndim", 2) == 3:
         raise ValueError(
@@ -71,8 +70,15 @@ def read_training(
     assert rows is not None
     names = getattr(estimator, "feature_names_in_", None)
     columns = Columns(estimator.n_features_in_, names, _column_order(X), encoder)
-    adopt_columns(estimator, columns.with_ranges(readings or rows))
-    return EncodedRows(rows, estimator._columns_, log.about("X"), seen, groups)
+    return _completed(
+        estimator, EncodedRows(rows, columns.with_ranges(readings or rows), log.about("X"), seen, groups)
+    )
+
+
+def _completed(estimator: BaseEstimator, table: EncodedRows) -> EncodedRows:
+    adopt_columns(estimator, columns := table.columns.with_model(table.features, table.seen))
+    found = columns.completed(table.features, table.seen)
+    return replace(table, features=found.features, columns=columns, seen=found.seen)
 
 
 def target_setting(estimator: BaseEstimator) -> str:
@@ -110,7 +116,8 @@ def read_pairs(estimator: BaseEstimator, pairs: ArrayLike) -> tuple[np.ndarray, 
     if not np.isfinite(pairs).all():
         pair, _, column = np.argwhere(~np.isfinite(pairs))[0]
         raise ValueError(f"pairs contains NaN or infinity at row {pair}, column {column}; fill it in.")
-    return _compared(columns, pairs[:, 0], "pairs"), _compared(columns, pairs[:, 1], "pairs")
+    first, second = (columns.completed(_compared(columns, pairs[:, side], "pairs")) for side in (0, 1))
+    return first.features, second.features
 
 
 def read_features(estimator: BaseEstimator, X: TableLike, *, name: str = "X") -> Features:
@@ -125,7 +132,7 @@ def read_rows(estimator: BaseEstimator, X: TableLike, name: str) -> EncodedRows:
     columns: Columns = estimator._columns_
     # scikit-learn's checks take as long as a search of a million rows, so sound input goes around them.
     if type(X) is np.ndarray and columns.are_plain and columns.names is None and _is_sound(X, columns.count):
-        return EncodedRows(_compared(columns, X, name), columns)
+        return columns.completed(_compared(columns, X, name))
     if (vectors := stacked(X)) is not X:
         X = (
             pd.DataFrame({0: list(vectors)}).set_axis(columns.names, axis=1)
@@ -138,9 +145,7 @@ def read_rows(estimator: BaseEstimator, X: TableLike, name: str) -> EncodedRows:
             f"The columns of {name} must be in the same order as they were in fit; reorder them."
         )
     if columns.encoder is None:
-        return EncodedRows(
-            _compared(columns, _read_numbers(estimator, X, name, fitting=False), name), columns
-        )
+        return columns.completed(_compared(columns, _read_numbers(estimator, X, name, fitting=False), name))
     frame = as_frame(X)
     frame = _frame_of(X, name) if frame is None else _with_ignored_columns(frame, columns.encoder)
     validate_data(estimator, frame, reset=False, skip_check_array=True)
@@ -172,7 +177,11 @@ def _read_numbers(estimator: BaseEstimator, X: TableLike, name: str, *, fitting:
         ensure_all_finite=False,
         ensure_min_samples=2 if fitting else 1,
     )
-    _refuse_non_finite(rows, name, getattr(estimator, "feature_names_in_", None))
+    has_blanks = (
+        not fitting and frame is not None and estimator._columns_.row_model and not sparse.issparse(rows)
+    )
+    checked = np.where(np.isnan(rows), 0, rows) if has_blanks else rows
+    _refuse_non_finite(checked, name, getattr(estimator, "feature_names_in_", None))
     return rows
 
 
@@ -187,11 +196,12 @@ def _encoded(columns: Columns, frame: pd.DataFrame, name: str) -> EncodedRows:
     if not len(frame):
         raise ValueError(f"{name} has no rows; give at least one.")
     reader = ColumnReader(Places.counting(len(frame)), TableLog())
-    given = zip(columns_of(frame), columns.encoder.columns, strict=True)
+    given = list(zip(columns_of(frame), columns.encoder.columns, strict=True))
     readings = [
         reader.read(replace(cells, name=each.name), each.notation) for cells, each in given if each.code
     ]
-    rows = columns.encode(readings, reader.places, reader.log)
+    unused = {each.name: column.cells for column, each in given if each.constant}
+    rows = columns.encode(readings, reader.places, reader.log, unused)
     reader.log.check(name)
     reader.log.report(name)
     return rows
@@ -240,6 +250,6 @@ def _refuse_non_finite(X: Features, name: str, column_names: np.ndarray | None) 
     label = column if column_names is None else repr(column_names[column])
     raise ValueError(
         f"{name} contains {kind} at row {row}, column {label} (rows count from 0). "
-        "Drop such rows or fill them in. Only a model that encodes its table fills them in itself: fit on a "
-        "frame, with column_types if it has over 50 columns of numbers and no blank."
+        "Drop such rows or fill them in. "
+        "NaN is a blank cell only in a DataFrame, and not to a model of sparse rows."
     )

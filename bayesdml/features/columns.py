@@ -4,7 +4,7 @@ Both the fit and a batch are judged by their distinct values, so that neither a 
 nor a repeated row needs a rule of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -14,7 +14,9 @@ import pandas as pd
 
 from bayesdml._findings import Finding
 from bayesdml._types import Features
+from bayesdml.features.incomplete import RowModel
 from bayesdml.features.table.cells import spread_sample
+from bayesdml.features.table.codes import FEWEST_NONZERO
 from bayesdml.features.table.encoder import TableEncoder
 from bayesdml.features.table.messages import Places, TableLog, listed
 from bayesdml.features.table.reading import NUMBERS, Reading
@@ -131,7 +133,8 @@ class Columns:
     """`names` are scikit-learn's feature names, and `order` a frame's names if they are not all strings.
 
     A mixed table has an `encoder`, and every later stage sees only its features. `ranges` are those of the
-    columns that are used as numbers; a fit on sparse rows has none.
+    columns that are used as numbers; a fit on sparse rows has none, and no `fitted_model` of its rows. Nor
+    has an older file that one. `zeros_are_blank` if a row of zeros can only stand for one that is missing.
     """
 
     count: int
@@ -139,6 +142,8 @@ class Columns:
     order: tuple[str, ...] | None = None
     encoder: TableEncoder | None = None
     ranges: Ranges | None = None
+    fitted_model: RowModel | None = None
+    zeros_are_blank: bool = False
 
     @property
     def are_plain(self) -> bool:
@@ -171,16 +176,69 @@ class Columns:
             return self
         return replace(self, ranges=Ranges.fit(spread_sample(training, _LIMIT_ROWS)))
 
-    def encode(self, readings: Sequence[Reading], places: Places, log: TableLog) -> "EncodedRows":
-        """Return the features of new rows, from a reading of each column that is used."""
+    @cached_property
+    def row_model(self) -> RowModel | None:
+        """Of an older file's table, all that is known is that each column has a variance of about 1."""
+        if self.fitted_model is not None or self.encoder is None:
+            return self.fitted_model
+        sources, scale = self.encoder.hidden_with, np.bincount(self.sources)[self.sources] ** -0.5
+        return RowModel(0 * scale, scale, np.empty((0, len(scale))), sources, np.arange(0))
+
+    def with_model(self, rows: Features, seen: np.ndarray | None) -> Self:
+        """Fit the model of these encoded training rows."""
+        if not isinstance(rows, np.ndarray):
+            return self
+        if self.encoder is not None:
+            return replace(
+                self, fitted_model=RowModel.fit(rows, seen, self.encoder.hidden_with, self.encoder.constant)
+            )
+        counts = np.count_nonzero(spread_sample(rows, FITTED_ROWS), axis=1)
+        failed = ~rows.any(axis=1) & (
+            zeros_are_blank := bool(np.all((counts == 0) | (counts >= FEWEST_NONZERO)))
+        )
+        rows = rows[~failed] if failed.any() and not failed.all() else rows
+        constant = np.flatnonzero(rows.min(axis=0) == rows.max(axis=0))
+        sources = np.where(np.isin(self.sources, constant), -1, self.sources)
+        return replace(
+            self, fitted_model=RowModel.fit(rows, None, sources, constant), zeros_are_blank=zeros_are_blank
+        )
+
+    def completed(self, rows: Features, seen: np.ndarray | None = None) -> "EncodedRows":
+        """Return encoded rows with their conditional means for what is unknown. Plain ones may have NaN."""
+        model = self.fitted_model
+        if model is not None and self.encoder is None and isinstance(rows, np.ndarray):
+            rows, seen = self._of_plain(rows, model)
+        if seen is None or seen.all():
+            return EncodedRows(rows, self)
+        return EncodedRows(rows if model is None else model.filled(rows, seen), self, seen=seen)
+
+    def _of_plain(self, rows: np.ndarray, model: RowModel) -> tuple[np.ndarray, np.ndarray | None]:
+        blank = np.isnan(rows)
+        if self.zeros_are_blank and not rows[:, 0].all():
+            blank[~rows.any(axis=1)] = True
+        if has_blanks := blank.any():
+            rows = np.where(blank, model.mean.astype(rows.dtype), rows)
+        elif not len(model.constant):
+            return rows, None
+        usual = model.mean[model.constant]
+        changed = np.abs(rows[:, model.constant] - usual) > 1e-6 * np.abs(usual)  # beyond single precision
+        if not has_blanks and not changed.any():
+            return rows, None
+        blank[:, model.constant] = changed
+        return rows, ~blank
+
+    def encode(
+        self, readings: Sequence[Reading], places: Places, log: TableLog, unused: Mapping[str, np.ndarray]
+    ) -> "EncodedRows":
+        """Encode new rows, from a reading of each column that is used and the cells of constant ones."""
         numbers = [each.values for each in readings if each.notation.holds == NUMBERS]
         rows = np.column_stack(numbers) if numbers else np.empty((1, 0))
         if doubt := self.doubt_about(rows):
             log.append(doubt)
         if self.encoder is None:
-            return EncodedRows(rows, self)
+            return self.completed(rows)
         features = self.encoder.encode(readings, places, log)
-        return EncodedRows(features, self, seen=self.encoder.seen(readings, len(features)))
+        return self.completed(features, self.encoder.seen(readings, len(features), unused))
 
     def doubt_about(self, numbers: np.ndarray) -> Finding | None:
         """Name the columns in which new rows lie far outside the fit's. A whole column is a problem."""
@@ -218,7 +276,7 @@ class Columns:
 class EncodedRows:
     """Rows that have been read and encoded, which an estimator takes in place of X.
 
-    `seen` (n, columns) marks the cells of a table that had values. `groups` (n,) is its id that repeats.
+    `seen` (n, columns) marks the cells that are known, unless all are. `groups` (n,) is its id that repeats.
     """
 
     features: np.ndarray
@@ -227,6 +285,9 @@ class EncodedRows:
     seen: np.ndarray | None = None
     groups: np.ndarray | None = None
 
-    def __getitem__(self, rows: np.ndarray) -> "EncodedRows":
+    def __len__(self) -> int:
+        return self.features.shape[0]
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "EncodedRows":
         seen, groups = (None if each is None else each[rows] for each in (self.seen, self.groups))
         return replace(self, features=self.features[rows], seen=seen, groups=groups)

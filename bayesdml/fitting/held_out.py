@@ -24,6 +24,7 @@ from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.classes import Classes
 from bayesdml.evidence.registry import read_evidence
 from bayesdml.features import scatter
+from bayesdml.features.incomplete import GaussianRows, Placement
 from bayesdml.fitting import stages
 from bayesdml.fitting.calibration import THREADED_ROWS
 from bayesdml.fitting.result import Fit
@@ -44,34 +45,15 @@ _NO_CLASSES = "this model was not fitted on class labels or on pairs"
 _NO_ROWS = "this model was saved with rows=False, and without a calibration"
 
 
-class Cells(NamedTuple):
-    """A table's cells that have values (n, C), each feature's column (F,), and the linear map (width, F)."""
-
-    seen: np.ndarray
-    sources: np.ndarray
-    loadings: np.ndarray | None
-
-    def of_rows(self, chosen: np.ndarray) -> "Cells":
-        return self._replace(seen=self.seen[chosen])
-
-    def moved(self, before: np.ndarray, after: np.ndarray) -> "Cells":
-        """Return them under another map, given the same rows under both."""
-        if self.loadings is None:
-            return self
-        turn = np.linalg.lstsq(before - before.mean(axis=0), after, rcond=1e-8)[0]
-        return self._replace(loadings=turn.T @ self.loadings)
-
-
 class Fold(NamedTuple):
     """Mapped rows (n, width) less their centre, and their classes (n,), numbered from 0.
 
     `families` (n,) were held out whole. `judged` (t, 3) are the user's pairs, with 1 for a match and else 0.
     """
 
-    rows: np.ndarray
+    rows: GaussianRows
     labels: np.ndarray
     families: np.ndarray
-    cells: Cells | None
     judged: np.ndarray | None = None
 
     def weights(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -97,18 +79,18 @@ class HeldOut(NamedTuple):
     parts: list[Fold]
     centre: np.ndarray
     n_classes: int
-    cells: Cells | None
 
 
-def of_fit(whole: Fit, origin: np.ndarray | float, cells: Cells | None) -> Callable[[], HeldOut]:
+def of_fit(whole: Fit, origin: np.ndarray | float, placement: Placement | None) -> Callable[[], HeldOut]:
     """Return what refits on the inferred labels, taken as true. It keeps only a sample of the rows alive.
 
-    `origin` is where the estimator's own map puts the centre of the working space.
+    `origin` is where the estimator's own map puts the centre of the working space, which `placement` is of.
     """
     if whole.rows is None or (classes := _classes(whole)) is None:
         return partial(_unavailable, _NO_ROWS if whole.rows is None else _NO_CLASSES)
     chosen = sample_rows(classes, rng := np.random.default_rng([whole.seed, 3]))
-    rows, labels, cells = whole.rows[chosen], classes[chosen], cells and cells.of_rows(chosen)
+    rows, labels = whole.rows[chosen], classes[chosen]
+    seen = None if whole.seen is None or whole.seen[chosen].all() else whole.seen[chosen]
     groups, judged = _groups(whole, chosen), _among(whole.judged_pairs, chosen)
     problem = replace(whole.problem, rows=whole.problem.rows[:0].copy())
     whole = replace(whole, rows=None, problem=problem, seen=None, judged_pairs=None)
@@ -131,15 +113,17 @@ def of_fit(whole: Fit, origin: np.ndarray | float, cells: Cells | None) -> Calla
         def part(fold: tuple[np.ndarray, int]) -> Fold:
             held, at = fold[0], np.flatnonzero(fold[0])
             again = _in_units_of(mapped - centre, refit(np.flatnonzero(~held), fold[1]), held)
-            own_cells = cells and cells.of_rows(at).moved(mapped, again)
+            moved = None
+            if placement is not None and seen is not None:  # by the linear map that best gives the refit's
+                moved = placement.through(np.linalg.lstsq(rows - rows.mean(axis=0), again, rcond=1e-8)[0])
             codes = np.unique(labels[at], return_inverse=True)[1]
             bar.update()
-            return Fold(again[at], codes, families[at], own_cells, _among(judged, at))
+            return Fold(GaussianRows(again, seen, moved)[at], codes, families[at], _among(judged, at))
 
         in_threads = whole.settings.runs_in_numpy(problem.model) and len(rows) > THREADED_ROWS
         with progress_bar("matching", len(folds), whole.settings.progress) as bar:
             parts = devices.in_parallel(part, folds, in_threads)
-        return HeldOut(parts, centre, _count_classes(labels), cells)
+        return HeldOut(parts, centre, _count_classes(labels))
 
     return hold_out
 
@@ -182,13 +166,13 @@ def _unavailable(reason: str) -> HeldOut:
     raise UnavailableError(reason)
 
 
-def of_new_rows(mapped: np.ndarray, labels: np.ndarray, cells: Cells | None) -> HeldOut:
+def of_new_rows(mapped: GaussianRows, labels: np.ndarray) -> HeldOut:
     """Rows that the user has held out need no refit."""
     chosen = sample_rows(labels, np.random.default_rng(0))
-    centre, cells = np.median(mapped[chosen], axis=0), cells and cells.of_rows(chosen)
-    codes = np.unique(labels[chosen], return_inverse=True)[1]
-    part = Fold(mapped[chosen] - centre, codes, np.zeros(len(codes)), cells)
-    return HeldOut([part], centre, _count_classes(codes), cells)
+    centre, codes = np.median(mapped.means[chosen], axis=0), np.unique(labels[chosen], return_inverse=True)[1]
+    return HeldOut(
+        [Fold(mapped[chosen] - centre, codes, np.zeros(len(codes)))], centre, _count_classes(codes)
+    )
 
 
 def sample_rows(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:

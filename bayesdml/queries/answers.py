@@ -9,8 +9,8 @@ import pandas as pd
 
 from bayesdml._checks import check_memory
 from bayesdml._findings import UnavailableError, listed
-from bayesdml._types import Features
 from bayesdml.evidence.reading import find_names
+from bayesdml.features.incomplete import GaussianRows
 from bayesdml.fitting.result import Fit
 from bayesdml.models.base import Likelihood
 from bayesdml.models.likelihoods import PlackettLuce, WithLapses
@@ -23,6 +23,7 @@ from bayesdml.posterior.metrics import DRAWS
 from bayesdml.queries.distances import Predictive
 
 _FEWEST_STRANGERS = 800  # a probability is then good to about 0.01
+_COMPLETIONS = 64
 
 
 def names_of(fit: Fit, purpose: str) -> np.ndarray:
@@ -96,18 +97,27 @@ def equal_draws(fit: Fit) -> Draws:
     return fit.reported.as_draws(DRAWS, np.random.default_rng(fit.seed))
 
 
-def prob_chosen(fit: Fit, Q: Features, options: Sequence[Features], person: object = None) -> np.ndarray:
-    """Return the posterior mean (n,) of the probability that the first option is found most like Q[i]."""
-    result, number = np.empty(Q.shape[0]), number_of(fit, person)
-    for parts in zip(*(fit.space.differences(Q, X) for X in options), strict=True):
+def prob_chosen(fit: Fit, rows: Sequence[GaussianRows], person: object = None) -> np.ndarray:
+    """Return the posterior mean (n,) of the probability that the first option is found most like the query.
+
+    `rows` are the queries and then each option, in the working space.
+    """
+    result, number = np.empty(max(map(len, rows))), number_of(fit, person)
+    if read := fit.problem.model.likelihood.covariates_read:
+        raise UnavailableError(f"prob_chosen has no {read[0]!r} for your likelihood. Use prob_closer.")
+    n_draws = 1 if all(each.are_complete for each in rows) else _COMPLETIONS
+    rng = np.random.default_rng(fit.seed)
+    for block in blocks(len(result), 2 * n_draws * rows[0].means.shape[1]):
+        Q, *options = (
+            each[np.arange(block.start, block.stop) % len(each)].draws(n_draws, rng) for each in rows
+        )
         # Row 0 is the query, and the others are where its options lie from there.
-        offsets, which = np.unique(np.vstack([a for _, a in parts]), axis=0, return_inverse=True)
+        offsets, which = np.unique((Q - options).reshape(-1, Q.shape[2]), axis=0, return_inverse=True)
         ends = 1 + which.reshape(len(options), -1).T
         pairs, count = np.stack([np.zeros_like(ends), ends], axis=2), len(ends)
         trials = Trials(pairs, np.zeros((count, 1), int), np.ones(count), {PERSON: np.full(count, number)})
-        if read := fit.problem.model.likelihood.covariates_read:
-            raise UnavailableError(f"prob_chosen has no {read[0]!r} for your likelihood. Use prob_closer.")
-        result[parts[0][0]] = np.exp(log_chances(fit, np.pad(offsets, ((1, 0), (0, 0))), trials))
+        chances = np.exp(log_chances(fit, np.pad(offsets, ((1, 0), (0, 0))), trials))
+        result[block] = chances.reshape(n_draws, -1).mean(axis=0)
     return result
 
 

@@ -17,7 +17,7 @@ from scipy.special import expit, ndtr, ndtri
 
 from bayesdml._checks import as_generator, check_integer, check_memory, check_number
 from bayesdml._types import Features, RandomState
-from bayesdml.features.space import WorkingSpace
+from bayesdml.features.incomplete import GaussianRows
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import SHORTEST, angle_terms, quadratic_form, row_dot
@@ -91,14 +91,10 @@ class Predictive:
     factor : (n_components, D), the point metric's root on the first D of them
     """
 
-    def __init__(self, fit: Fit, space: WorkingSpace | None = None) -> None:
-        self._fit, self.space, self.factor = fit, space or fit.space, fit.factor
+    def __init__(self, fit: Fit) -> None:
+        self._fit, self.space, self.factor = fit, fit.space, fit.factor
         self.is_angular = fit.problem.model.is_angular
         self._last_draws: dict[tuple[int, int], list[np.ndarray]] = {}
-
-    def of_working_rows(self) -> "Predictive":
-        width = len(self.space.projection)
-        return Predictive(self._fit, WorkingSpace(np.zeros(width), np.eye(width), width))
 
     @property
     def posterior(self) -> Posterior:
@@ -110,6 +106,9 @@ class Predictive:
 
     def mapped(self, rows: np.ndarray) -> np.ndarray:
         return rows[:, : self.factor.shape[1]] @ self.factor.T
+
+    def in_map(self, rows: GaussianRows) -> GaussianRows:
+        return rows.through(self.factor.T)
 
     def centre(self, a: np.ndarray) -> np.ndarray:
         mapped = self.mapped(a)
@@ -130,6 +129,16 @@ class Predictive:
         for block, offsets in self.space.differences(A, B):
             yield block, self.pairs(offsets, partial(self.space.embed, B[block]))
 
+    def each_under_its_own(self, metrics: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+        """Return the squared distances (draws, n) of rows (draws, n, K) under metrics (draws, D, D)."""
+
+        def lengths(a: np.ndarray) -> np.ndarray:
+            a = a.reshape(len(metrics), -1, a.shape[1])
+            return np.maximum(row_dot(a @ metrics, a), 0).ravel()
+
+        ends = B.reshape(-1, B.shape[2])
+        return self.pairs((A - B).reshape(ends.shape), ends.view).drawn(lengths).reshape(len(metrics), -1)
+
     def _counted(self, statistic: Callable[..., np.ndarray], *pairs: Pairs) -> np.ndarray:
         """Apply it to the distances (draws, n) of each set of pairs, a block at a time."""
         draws = self._draws
@@ -144,14 +153,19 @@ class Predictive:
         terms = [s * t * self.posterior.covariance(a, b) for s, a in first.terms() for t, b in second.terms()]
         return np.sum(terms, axis=0)
 
-    def std(self, pairs: Pairs | np.ndarray) -> np.ndarray:
-        if isinstance(pairs, np.ndarray):  # the matcher's differences
-            pairs = Pairs(self.centre(pairs), self.uncertain_part(pairs), None)
+    def std(self, pairs: Pairs) -> np.ndarray:
         if not self.posterior.has_spread:
             return np.zeros(len(pairs.mean))
         if self._draws is not None:
             return self._counted(lambda mass, drawn: np.sqrt(mass @ (drawn - mass @ drawn) ** 2), pairs)
         return np.sqrt(np.maximum(self._covariance(pairs, pairs), 0))
+
+    def variance_of_lead(self, first: Pairs, second: Pairs) -> np.ndarray:
+        """Return that (n,) of the difference between two distances."""
+        if not self.posterior.has_spread:
+            return np.zeros(len(first.mean))
+        both = self._covariance(first, first) + self._covariance(second, second)
+        return np.maximum(both - 2 * self._covariance(first, second), 0)
 
     def quantiles(self, pairs: Pairs, std: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """Return them (len(levels), n), given the pairs' `std`."""
@@ -214,30 +228,25 @@ class DistanceDistribution:
 
     Attributes
     ----------
-    mean : (n,), equal to the squared distance after `transform`
+    mean : (n,), the squared distance after `transform`, plus what is expected of any blanks
     std : (n,)
     """
 
-    def __init__(self, predictive: Predictive, A: Features, B: Features, all_pairs: bool = False) -> None:
-        self._predictive = predictive
-        if all_pairs:
-            self._pairs = predictive.space.embed(A), predictive.space.embed(B)
-        else:
-            self._pairs = (A.copy(), B.copy()) if A.size <= _COPY_LIMIT else (A, B)
-        shape = (A.shape[0], B.shape[0]) if all_pairs else (A.shape[0],)
+    def __init__(self, predictive: Predictive, A: Features, B: Features) -> None:
+        self._predictive, self._pairs = predictive, (A.copy(), B.copy()) if A.size <= _COPY_LIMIT else (A, B)
+        self._measure(A.shape[:1])
+
+    def _measure(self, shape: tuple[int, ...]) -> None:
         self.mean, self.std = np.empty(shape), np.empty(shape)
         for block, pairs in self._blocks():
-            self.mean.reshape(-1)[block], self.std.reshape(-1)[block] = pairs.mean, predictive.std(pairs)
+            self.mean.reshape(-1)[block], self.std.reshape(-1)[block] = (
+                pairs.mean,
+                self._predictive.std(pairs),
+            )
 
     def _blocks(self) -> Iterator[tuple[slice, Pairs]]:
         """Yield blocks of the pairs, which are numbered as in `mean.ravel()`."""
-        A, B = self._pairs
-        if self.mean.ndim == 1:
-            yield from self._predictive.between(A, B)
-            return
-        for block in blocks(self.mean.size, A.shape[1]):
-            first, second = np.divmod(np.arange(block.start, block.stop), len(B))
-            yield block, self._predictive.pairs(A[first] - B[second], partial(B.take, second, axis=0))
+        return self._predictive.between(*self._pairs)
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -300,8 +309,10 @@ class MatrixPosterior:
         return quadratic_form(a, self.working.mean), np.maximum(self.working.variance(a), 0)
 
 
-def embedding_offsets(fit: Fit, rows: np.ndarray, n: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    """Return how n draws move the working rows from their places in the map, (n, rows, width).
+def embedding_offsets(
+    fit: Fit, rows: GaussianRows, points: np.ndarray, n: int, width: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return how n draws move the working rows from the places of `points` in the map, (n, rows, width).
 
     Distances fix a map only up to rotation, so each is turned onto the mean's by orthogonal Procrustes. That
     is done on the training rows' spread, so that a row's draws do not depend on its company.
@@ -309,11 +320,12 @@ def embedding_offsets(fit: Fit, rows: np.ndarray, n: int, width: int, rng: np.ra
     check_memory("The draws", n * len(rows) * width, "Ask for fewer draws or rows, or set n_components")
     predictive, axes = Predictive(fit), np.diag(np.sqrt(fit.axis_variances))
     target = predictive.uncertain_part(axes).T @ predictive.mapped(axes)
-    uncertain, result = predictive.uncertain_part(rows), np.empty((n, len(rows), width))
+    result = np.empty((n, len(rows), width))
     for draw, root in zip(result, chain.from_iterable(fit.reported.roots(n, rng)), strict=True):
+        uncertain = predictive.uncertain_part(rows.draws(1, rng)[0])
         left, _, right = np.linalg.svd(root @ target, full_matrices=False)
         draw[...] = uncertain @ (root.T @ (left @ right[:, :width]))
         if predictive.is_angular:
             draw /= np.sqrt(np.maximum(under_roots(root[None], uncertain).T, SHORTEST))
-    result -= predictive.mapped(rows)[:, :width]
+    result -= predictive.mapped(points)[:, :width]
     return result

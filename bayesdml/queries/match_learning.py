@@ -12,12 +12,14 @@ from bayesdml._findings import UnavailableError
 from bayesdml.fitting.held_out import FEWEST_CLASSES, Fold, HeldOut
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.comparisons import squared_distances
-from bayesdml.queries.identities import Candidates, Gap, Identities, Overlap
+from bayesdml.numerics.symmetric import row_dot
+from bayesdml.queries.identities import Candidates, Gap, Identities, gap
 from bayesdml.queries.matching import CLOSEST, Matcher, pair_terms, pooling_terms, with_lookalikes
 from bayesdml.queries.search import Search
 
 _FEWEST_PAIRS = 10  # of each kind; three weights are learned from them
-_THRESHOLD_PAIRS, _TRIALS = 1_000_000, 20_000  # enough for a rate of 1e-5, and for a few weights
+_THRESHOLD_PAIRS, _TRIALS = 400_000, 9000  # enough for a rate of 1e-5, and for a few weights
+_SETTLING_ROUNDS = 3
 _FEWEST_ACCEPTED = 3  # a threshold that rests on fewer pairs is a guess
 _KEPT_RATES = 200  # on a log scale, they are then at most 7% apart
 _FURTHEST = 0.995  # the quantile of distances within a class, short of the few that wrong labels make
@@ -51,15 +53,26 @@ def learn(held: HeldOut) -> Matcher:
         )
     count = _TRIALS // len(held.parts)
     alike = [rng.permutation(each[0])[:count] for each in drawn]
-    overlap = _overlap(held, alike)
-    squared = [squared_distances(part.rows, each[1]) for part, each in zip(held.parts, drawn, strict=True)]
+    # A threshold is for complete rows. Blanks only add to the expected distance, so they pass it less often.
+    squared = [
+        squared_distances(part.rows.draws(1, rng)[0], each[1])
+        for part, each in zip(held.parts, drawn, strict=True)
+    ]
     trials = [_trials(*each[1:], lengths, count, rng) for each, lengths in zip(drawn, squared, strict=True)]
-    same, different = (_gaps(held.parts, overlap, pairs) for pairs in (alike, [each[0] for each in trials]))
-    weights = np.concatenate([each[1] for each in trials])
+    unlike, weights = [each[0] for each in trials], np.concatenate([each[1] for each in trials])
 
-    # Copies aside; if a class is nothing but copies, other classes give the scale.
-    shown = next((gap.shown[gap.shown > 0] for gap in (same, different) if gap.shown.any()), np.ones(1))
-    usual = float(np.median(same.squared[same.shown > 0] if same.shown.any() else shown))
+    # What a pair with blanks shows depends on the usual distance, which is therefore found by iteration.
+    usual, lengths = np.inf, _lengths(held.parts)
+    for _ in range(1 if all(part.rows.are_complete for part in held.parts) else _SETTLING_ROUNDS):
+        same = _gaps(held.parts, alike, usual, lengths)
+        # Copies aside; if a class is nothing but copies, other classes give the scale.
+        apart = same if same.shown.any() else _gaps(held.parts, unlike, usual, lengths)
+        shown, values, shares = (
+            each[apart.shown > 0] if apart.shown.any() else np.ones(1)
+            for each in (apart.shown, apart.squared, apart.share)
+        )
+        usual = float(np.quantile(values, 0.5, weights=shares, method="inverted_cdf"))
+    different = _gaps(held.parts, unlike, usual, lengths)
     tried = {
         floor: (pair_terms(same, usual, floor), pair_terms(different, usual, floor)) for floor in _FLOORS
     }
@@ -83,10 +96,10 @@ def learn(held: HeldOut) -> Matcher:
         rates=rates,
         distances=distances,
         caveat=_caveat(held.n_classes),
-        overlap=overlap,
+        lengths=lengths,
         lookalikes=_lookalikes([np.c_[each[:, 0], each @ pair_weights] for each in terms], weights),
     )
-    galleries = [each for part in held.parts for each in _simulated_galleries(part, overlap, rng)]
+    galleries = [each for part in held.parts for each in _simulated_galleries(part, matcher, rng)]
     return _with_strangers(_with_pooling(matcher, galleries), galleries) if galleries else matcher
 
 
@@ -122,18 +135,23 @@ def _lookalikes(samples: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
     """Return `Matcher.lookalikes`, given the share and log ratio (n, 2) of same, then different pairs."""
     rates = np.array(_BASE_RATES)[:, None]
     entropies = entr(rates) + entr(1 - rates)
+    masses = rates / entropies / len(samples[0]), (1 - rates) / entropies * weights / weights.sum()
 
-    def loss(w: np.ndarray) -> float:
-        of_same, of_different = (
-            with_lookalikes(each @ w[:2], each[:, 0] * w[2]) + logit(rates) for each in samples
-        )
-        missed = np.logaddexp(0, -of_same).mean(axis=1, keepdims=True)
-        accepted = np.logaddexp(0, of_different) @ weights[:, None] / weights.sum()
-        return float(np.sum((rates * missed + (1 - rates) * accepted) / entropies))
+    def loss(w: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = 0.0, np.zeros(3)
+        for each, sign, mass in zip(samples, (-1, 1), masses, strict=True):
+            log_share = each[:, 0] * w[2]
+            ratio = with_lookalikes(each @ w[:2], log_share)
+            wrong = sign * (ratio + logit(rates))
+            value += np.sum(mass * np.logaddexp(0, wrong))
+            slope, of_lookalikes = sign * np.sum(mass * expit(wrong), axis=0), np.exp(log_share + ratio)
+            by_share = (1 - of_lookalikes) / np.expm1(-log_share) - of_lookalikes
+            gradient += np.r_[slope * (1 - of_lookalikes) @ each, slope * by_share @ each[:, 0]]
+        return value, gradient
 
     # Pairs without a look-alike among them still leave room for one among as many more.
     bounds = [_FREE, (_LEAST_SLOPE, 1 / _LEAST_SLOPE), (-np.log(2 + max(weights.sum(), len(weights))), -1.0)]
-    return minimize(loss, [0.0, 1.0, -5.0], method="L-BFGS-B", bounds=bounds, tol=1e-7).x
+    return minimize(loss, [0.0, 1.0, -5.0], jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-7).x
 
 
 def _caveat(n_classes: int) -> str:
@@ -157,54 +175,34 @@ def _trials(
     pairs: np.ndarray, weights: np.ndarray, squared: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return about `count` of the different pairs with their new weights, favouring the close ones."""
-    chance = weights / (count + np.argsort(np.argsort(squared))) ** 2
+    ranks = np.empty(len(pairs))
+    ranks[np.argsort(squared)] = np.arange(len(pairs))
+    chance = weights / (count + ranks) ** 2
     chance = np.minimum(count * chance / chance.sum(), 1) if len(pairs) > count else np.ones(len(pairs))
     kept = rng.random(len(pairs)) < (chance := np.maximum(chance, count / max(4 * len(pairs), count)))
     return pairs[kept], weights[kept] / chance[kept]
 
 
-def _overlap(held: HeldOut, alike: list[np.ndarray]) -> Overlap:
-    """Learn how long rows are, and how much of them and of the `alike` pairs' distances each column is."""
-    overlap = Overlap()
-    if held.cells is not None:
-        overlap = Overlap(None, held.cells.sources, held.cells.loadings)
-        sums = np.zeros((2, 2, held.cells.seen.shape[1]))  # within and whole; squares and counts
-        for part, (first, second) in zip(held.parts, (each.T for each in alike), strict=True):
-            assert part.cells is not None
-            seen, own = part.cells.seen, _of_part(overlap, part)
-            sums[0] += own.column_squares(part.rows[first] - part.rows[second], seen[first] & seen[second])
-            sums[1] += own.column_squares(part.rows, seen)
-        within, whole = sums[:, 0] / np.maximum(sums[:, 1], 1)
-        whole /= whole.sum()
-        within += CLOSEST * (within.sum() or 1) * whole
-        overlap = replace(overlap, shares=np.array([within / within.sum(), whole]))
-    themselves = _gaps(held.parts, overlap, [np.arange(len(part.rows)).repeat(2) for part in held.parts])
-    lengths, share = (each[themselves.reach > 0] for each in (themselves.reach / 2, themselves.share))
-    if not len(lengths):
-        return overlap
-    bounds = np.quantile(lengths / share, 1 - _FURTHEST), np.quantile(lengths * share, _FURTHEST)
-    return replace(overlap, lengths=np.array(bounds))
+def _lengths(parts: list[Fold]) -> np.ndarray | None:
+    """Return the expected squared lengths between which nearly all rows lie."""
+    lengths = np.concatenate([row_dot(rows.means, rows.means) + rows.variances for rows, *_ in parts])
+    return np.quantile(lengths[lengths > 0], (1 - _FURTHEST, _FURTHEST)) if lengths.any() else None
 
 
-def _of_part(overlap: Overlap, part: Fold) -> Overlap:
-    return replace(overlap, loadings=part.cells and part.cells.loadings)
-
-
-def _gaps(parts: list[Fold], overlap: Overlap, pairs: list[np.ndarray]) -> Gap:
-    gaps = []
-    for part, ends in zip(parts, pairs, strict=True):
-        own, ends = _of_part(overlap, part), ends.reshape(-1, 2)
-        for block in blocks(len(ends), max(part.rows.shape[1], overlap.n_features)):
-            seen = None if part.cells is None else part.cells.seen[ends[block]].all(axis=1)
-            gaps.append(own.gap(part.rows[ends[block, 0]], part.rows[ends[block, 1]], seen))
+def _gaps(parts: list[Fold], pairs: list[np.ndarray], usual: float, lengths: np.ndarray | None) -> Gap:
+    gaps = [
+        gap(part.rows, ends[block, 0], part.rows, ends[block, 1], usual, lengths)
+        for part, ends in zip(parts, pairs, strict=True)
+        for block in blocks(len(ends), part.rows.means.shape[1])
+    ]
     return Gap(*map(np.concatenate, zip(*gaps, strict=True)))
 
 
 def _simulated_galleries(
-    part: Fold, overlap: Overlap, rng: np.random.Generator
+    part: Fold, matcher: Matcher, rng: np.random.Generator
 ) -> Iterator[_SimulatedGallery]:
     """Enrol some rows of each class and ask for the others."""
-    sizes, overlap, centre = np.bincount(part.labels), _of_part(overlap, part), np.zeros(part.rows.shape[1])
+    sizes, centre = np.bincount(part.labels), np.zeros(part.rows.means.shape[1])
     for fewer, count in zip((0, *_ENROLLED_ROWS), _ENROLLED_ROWS, strict=False):
         classes = rng.permutation(np.flatnonzero(sizes > 1))[:_SIMULATED_IDENTITIES]
         if len(classes) < 2 or sizes[classes].max() <= fewer + 1:
@@ -214,10 +212,11 @@ def _simulated_galleries(
         enrolled = np.concatenate([rows[:cut] for rows, cut in zip(members, cuts, strict=True)])
         share = _SIMULATED_QUERIES // len(classes)
         asked = np.concatenate([rows[cut:][:share] for rows, cut in zip(members, cuts, strict=True)])
-        seen = [None if part.cells is None else part.cells.seen[rows] for rows in (enrolled, asked)]
         codes = np.repeat(np.arange(len(classes)), cuts)
-        identities = Identities(Search(None, part.rows[enrolled]), codes, centre, overlap, seen[0])
-        for block, found in identities.compare(part.rows[asked], seen[1]):
+        identities = Identities(
+            Search(None, part.rows[enrolled]), codes, centre, matcher.usual, matcher.lengths
+        )
+        for block, found in identities.compare(part.rows[asked]):
             weights = part.weights(asked[block, None], enrolled[found.nearest_row])
             is_right = classes[found.identity] == part.labels[asked[block], None]
             yield _SimulatedGallery(found._replace(stands_for=weights), is_right)
@@ -249,8 +248,9 @@ def _with_strangers(matcher: Matcher, galleries: list[_SimulatedGallery]) -> Mat
     known, strangers = [], []
     for found, is_right in galleries:
         ratios, share = matcher.log_ratios(found), found.to_mean.share.max(axis=1)
-        others, own = found.stands_for * ~is_right, 1 / (is_right.shape[1] - 1)
-        others /= others.sum(axis=1, keepdims=True)
+        others = found.stands_for * ~is_right
+        own = 1 / others.sum(axis=1, keepdims=True)  # the gallery is as large as its weights say
+        others *= own
         strangers.append(np.c_[share, logsumexp(ratios, b=others, axis=1)])
         known.append(np.c_[share, logsumexp(ratios, b=(1 - own) * others + own * is_right, axis=1)])
     weights = _regression(np.vstack(known), np.vstack(strangers), [_FREE, (_LEAST_SLOPE, 1.0)]).x

@@ -13,19 +13,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, logsumexp, ndtri
+from scipy.special import expit, log_expit, logit, logsumexp, ndtri, softmax
 
 from bayesdml._findings import Finding, announce
-from bayesdml.numerics.symmetric import row_dot
-from bayesdml.queries.identities import Candidates, Gap, Identities, Overlap
-from bayesdml.queries.search import Search
+from bayesdml.features.incomplete import GaussianRows
+from bayesdml.queries.identities import Candidates, Gap, Identities, gap
 
 CLOSEST = 0.01  # the lowest floor, in usual squared distances within a class
 # Past the furthest pair of one class nothing is known but that such pairs are rare. The odds then fall with
 # this power of the squared distance, so that a row like no other is a stranger even where classes overlap.
 _TAIL_POWER = 8.0
-_CONTENDERS = 5  # identities whose own error bars are worth their cost, which is most of a query's
-_NODES = ndtri((np.arange(32) + 0.5) / 32)  # of a normal; the metric's uncertainty is the smaller part
+# Jeffreys's prior for a share, on a grid of its log odds. Ratios are binned at the same step.
+_STEP, _MOST_ODDS = 0.1, 20.0
+_LOG_ODDS = np.arange(-_MOST_ODDS, _MOST_ODDS + _STEP / 2, _STEP)
+# Log ratios may all be off by about this much. If they are weak, that alone drives the share to 0 or 1.
+_BIASES = 0.3 * ndtri((np.arange(5) + 0.5) / 5)
 
 
 def pair_terms(gap: Gap, usual: float, floor: float) -> np.ndarray:
@@ -47,6 +49,24 @@ def pooling_terms(found: Candidates, usual: float, floor: float, most_rows: int)
 def with_lookalikes(ratio: np.ndarray, log_share: np.ndarray) -> np.ndarray:
     """Return the log ratio if a share of the different pairs look just as pairs of one class do."""
     return -np.logaddexp(np.log(-np.expm1(log_share)) - ratio, log_share)
+
+
+def posterior_odds(ratios: np.ndarray, share: float | None) -> np.ndarray:
+    """Return the log odds (n,) that each case is a match, from the log likelihood ratios and matches' share.
+
+    Without a share, each case's prior is the share's posterior mean given all the other cases.
+    """
+    if share is not None or len(ratios) == 1:
+        return ratios + logit(0.5 if share is None else share)
+    bins, position, counts = np.unique(
+        np.round(ratios.clip(-2 * _MOST_ODDS, 2 * _MOST_ODDS) / _STEP),
+        return_inverse=True,
+        return_counts=True,
+    )
+    yes, no = log_expit(_LOG_ODDS), log_expit(-_LOG_ODDS)
+    each = np.logaddexp(yes + _STEP * bins[:, None] + _BIASES[:, None, None], no)
+    given_others = softmax((yes + no) / 2 + (counts @ each)[:, None] - each, axis=2).mean(axis=0)
+    return ratios + np.log(given_others @ np.exp(yes) / (given_others @ np.exp(no)))[position]
 
 
 class Identification(NamedTuple):
@@ -71,7 +91,7 @@ class Matcher:
     known_weights : (2,), intercept and slope from the identities' log mean ratio to that of "one of these"
     rates, distances : (r,), the share of different pairs within each unsquared distance, both rising
     caveat : why the answers may be far off, or ""
-    overlap : measures pairs on what both rows show
+    lengths : as in `gap`
     lookalikes : (3,), intercept and slope on a pair's log ratio, and the log share for `with_lookalikes`
     """
 
@@ -87,7 +107,7 @@ class Matcher:
     rates: np.ndarray
     distances: np.ndarray
     caveat: str
-    overlap: Overlap
+    lengths: np.ndarray | None
     lookalikes: np.ndarray | None
 
     @property
@@ -109,17 +129,15 @@ class Matcher:
             announce([Finding("warning", message)])
         return distance
 
-    def prob_same(
-        self, A: np.ndarray, B: np.ndarray, seen: np.ndarray | None, std: np.ndarray, base_rate: float
-    ) -> np.ndarray:
-        """A and B are mapped rows, and `std` is that of their squared distances under the posterior."""
-        gap = self.overlap.gap(A - self.centre, B - self.centre, seen)
-        spread = gap.share * self._spread(row_dot(A - B, A - B), std, CLOSEST, self.pair_weights)
-        ratios = pair_terms(gap, self.usual, CLOSEST) @ self.pair_weights + _NODES[:, None] * spread
+    def pair_ratios(self, A: GaussianRows, B: GaussianRows) -> np.ndarray:
+        """Return the log likelihood ratio (n,) that mapped rows are of one class. A single one meets all."""
+        first, second = np.arange(len(A)), np.arange(len(B))
+        found = gap(A - self.centre, first, B - self.centre, second, self.usual, self.lengths)
+        ratios = pair_terms(found, self.usual, CLOSEST) @ self.pair_weights
         if self.lookalikes is not None:
             intercept, slope, log_share = self.lookalikes
-            ratios = with_lookalikes(intercept * gap.share + slope * ratios, log_share * gap.share)
-        return expit(ratios - self._tail(gap.shown) + logit(base_rate)).mean(axis=0)
+            ratios = with_lookalikes(intercept * found.share + slope * ratios, log_share * found.share)
+        return ratios - self._tail(found.shown)
 
     def log_ratios(self, found: Candidates) -> np.ndarray:
         """Return the log likelihood ratio (q, m) that a query is of an identity, rather than of another."""
@@ -127,49 +145,22 @@ class Matcher:
         return ratio + pooling_terms(found, self.usual, self.floor, self.most_rows) @ self.pooling_weights
 
     def identify(
-        self, identities: Identities, queries: np.ndarray, seen: np.ndarray | None, stranger_rate: float
+        self, identities: Identities, queries: GaussianRows, stranger_rate: float | None
     ) -> Identification:
-        """Enrolled identities are equally likely beforehand. The result is averaged over the metric."""
-        result = Identification(np.empty(len(queries), dtype=int), *np.empty((2, len(queries))))
-        for block, found in identities.compare(queries, seen):
+        """Enrolled identities are equally likely beforehand."""
+        identity, (among_known, known) = np.empty(len(queries), dtype=int), np.empty((2, len(queries)))
+        intercept, slope = self.known_weights
+        for block, found in identities.compare(queries):
             ratios = self.log_ratios(found) - self._tail(found.to_nearest.shown)
             ratios[found.stands_for == 0] = -np.inf
             best = np.arange(len(ratios)), ratios.argmax(axis=1)
-            ratios = ratios + self._spreads(identities.search, queries[block], found, ratios) * _noise(ratios)
-            total = logsumexp(ratios, b=found.stands_for, axis=2)
-            intercept, slope = self.known_weights
-            odds = slope * (total - np.log(len(identities.sizes))) - logit(stranger_rate)
-            odds += intercept * found.to_mean.share.max(axis=1)
-            proba = np.mean(np.exp(ratios - total[..., None]) * expit(odds)[..., None], axis=0)
-            result.identity[block], result.proba[block] = found.identity[best], proba[best]
-            result.unknown_proba[block] = expit(-odds).mean(axis=0)
-        return result
-
-    def _spreads(
-        self, search: Search, queries: np.ndarray, found: Candidates, ratios: np.ndarray
-    ) -> np.ndarray:
-        """Return `_spread` (q, m) for each query's likeliest identities, and their mean for the others."""
-        if search.predictive is None:
-            return np.zeros(ratios.shape)
-        leading = np.arange(len(ratios))[:, None], np.argsort(-ratios, axis=1)[:, :_CONTENDERS]
-        differences = search.rows[found.nearest_row[leading]] - queries[:, None]
-        differences = differences.reshape(-1, queries.shape[1])
-        squared, std = search.predictive.centre(differences), search.predictive.std(differences)
-        own = self._spread(squared, std, self.floor, self.row_weights).reshape(len(queries), -1)
-        spreads = np.repeat(own.mean(axis=1, keepdims=True), ratios.shape[1], axis=1)
-        spreads[leading] = own
-        return spreads * found.to_nearest.share
+            total = logsumexp(ratios, b=found.stands_for, axis=1)
+            identity[block], among_known[block] = found.identity[best], np.exp(ratios[best] - total)
+            known[block] = intercept * found.to_mean.share.max(axis=1) + slope * (
+                total - np.log(len(identities.sizes))
+            )
+        odds = posterior_odds(-known, stranger_rate)
+        return Identification(identity, among_known * expit(-odds), expit(odds))
 
     def _tail(self, squared: np.ndarray) -> np.ndarray:
         return _TAIL_POWER * np.log(np.maximum(squared / self.furthest, 1))
-
-    def _spread(self, squared: np.ndarray, std: np.ndarray, floor: float, weights: np.ndarray) -> np.ndarray:
-        """The standard deviation that the metric's uncertainty gives to a log ratio."""
-        relative = std / (squared + floor * self.usual)
-        return abs(weights[1:].sum()) * np.sqrt(np.log1p(relative**2))
-
-
-def _noise(ratios: np.ndarray) -> np.ndarray:
-    """Return normal numbers (nodes, q, m). They go by rank, so the order of enrolment does not matter."""
-    by_rank = np.random.default_rng(0).permuted(np.tile(_NODES, (ratios.shape[1], 1)), axis=1)
-    return by_rank.T[:, np.argsort(np.argsort(-ratios, axis=1), axis=1)]

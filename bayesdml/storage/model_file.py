@@ -82,7 +82,8 @@ def unpickled(state: dict[str, Any], estimator: str, settings: Collection[str]) 
 
 def _upgraded(document: Document, version: int) -> Document:
     """Return it in the current format. One of format 1 has come as far as format 2 on being read."""
-    return old_formats.upgrade_format_2(document) if version <= 2 else document
+    document = old_formats.upgrade_format_2(document) if version <= 2 else document
+    return old_formats.upgrade_format_3(document) if version <= 3 else document
 
 
 def holds(kind: str, path: Path) -> bool:

@@ -204,3 +204,11 @@ def _feature_map(space: dict[str, Any]) -> dict[str, Any]:
     return others | {
         "maps": [linear, {"kind": "landmarks", "landmarks": kernel["landmarks"], "gamma": kernel["gamma"]}]
     }
+
+
+def upgrade_format_3(document: dict[str, Any]) -> dict[str, Any]:
+    if not (fitted := document["fitted"]) or not fitted.get("matcher"):
+        return document
+    matcher = dict(fitted["matcher"])
+    matcher["lengths"] = matcher.pop("overlap", {}).get("lengths")
+    return document | {"fitted": fitted | {"matcher": matcher}}

@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from bayesdml import BLMNN, DDML, LMNN, load
+from bayesdml.features.incomplete import GaussianRows
 from bayesdml.numerics import index
 from bayesdml.queries import search
 from bayesdml.queries.search import Search
@@ -138,12 +139,12 @@ def test_the_index_finds_enough_and_reports_exact_distances(indexed, offset):
     rng = np.random.default_rng(0)
     points = rng.normal(size=(4200, 20)) + offset * rng.choice([-1, 1], size=(4200, 1)) + 1e6
     rows, queries = points[:4000], points[4000:]
-    stored = Search(None, rows, exact=False)
-    squared, found = stored.nearest(queries, 10)
+    stored = Search(None, GaussianRows(rows), exact=False)
+    squared, found = stored.nearest(GaussianRows(queries), 10)
     assert stored._index is not None and recall(found, rows, queries) > 0.95
     np.testing.assert_allclose(squared, ((queries[:, None] - rows[found]) ** 2).sum(axis=2))
     assert (np.diff(squared) >= 0).all()
-    assert recall(stored.nearest(queries[:3], 4000)[1], rows, queries[:3]) == 1
+    assert recall(stored.nearest(GaussianRows(queries[:3]), 4000)[1], rows, queries[:3]) == 1
 
 
 @pytest.mark.parametrize("k", [1, 40])
@@ -151,10 +152,13 @@ def test_the_index_serves_queries_that_are_noisier_than_its_rows(indexed, k):
     rng = np.random.default_rng(0)
     centres = 2 * rng.normal(size=(1000, 24))
     rows = np.vstack([centres.repeat(8, axis=0) + 0.3 * rng.normal(size=(8000, 24)), np.full(24, 1e45)])
-    stored, queries = Search(None, rows, exact=False), centres[:300] + 1.2 * rng.normal(size=(300, 24))
-    found = stored.nearest(queries, k)[1]
+    stored, queries = (
+        Search(None, GaussianRows(rows), exact=False),
+        centres[:300] + 1.2 * rng.normal(size=(300, 24)),
+    )
+    found = stored.nearest(GaussianRows(queries), k)[1]
     assert stored._index is not None and recall(found, rows, queries) > 0.95
-    np.testing.assert_array_equal(stored.nearest(queries[7:8], k)[1][0], found[7])
+    np.testing.assert_array_equal(stored.nearest(GaussianRows(queries[7:8]), k)[1][0], found[7])
 
 
 def test_the_index_follows_edits_and_is_rebuilt_after_many(indexed, model):
@@ -184,7 +188,7 @@ def test_neighbor_proba_is_the_share_of_drawn_distances(model, way, monkeypatch)
 
 
 def test_distances_drawn_jointly_have_the_posteriors_covariance(model):
-    predictive, a = model._predictive_, model._embed(G[[0, 1, 1, 9, 30]]) - model._embed(G[:1])
+    predictive, a = model._predictive_, model._embed(G[[0, 1, 1, 9, 30]]).means - model._embed(G[:1]).means
     pairs = predictive.pairs(a, a.view)
     root = (predictive.joint_scores(pairs, np.eye(5)) - predictive.joint_scores(pairs, np.zeros((5, 1))))[
         0, 1:

@@ -71,7 +71,8 @@ def test_the_classifier_leaves_out_ids_and_leaks_and_does_not_need_them_later():
 
 
 def test_every_query_takes_mixed_rows(model):
-    A, B = NEW[:5], NEW[5:10]
+    complete = NEW[model._read_table(NEW, "X").seen.all(axis=1)]
+    A, B = complete[:5], complete[5:10]
     expected = np.linalg.norm(model.transform(A) - model.transform(B), axis=1)
     np.testing.assert_allclose(model.predict_distance(A, B).mean, expected**2, rtol=1e-5)
     np.testing.assert_allclose(model.pair_distance(np.stack([A, B], axis=1)), expected, rtol=1e-6)
@@ -102,9 +103,7 @@ def test_a_complete_frame_of_numbers_is_read_as_it_is_with_a_blank():
         whole, with_blank = LMNN().fit(complete, Y), LMNN().fit(holed, Y)
     for model in (whole, with_blank):
         assert model.column_summary_.type.tolist() == ["amount", "number", "category", "ignore", "ignore"]
-    np.testing.assert_allclose(
-        whole.encode(complete), np.delete(with_blank.encode(complete), 2, 1), atol=0.03
-    )
+    np.testing.assert_allclose(whole.encode(complete), with_blank.encode(complete), atol=0.03)
 
 
 @pytest.mark.parametrize(

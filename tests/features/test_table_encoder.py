@@ -71,7 +71,7 @@ def test_the_summary_says_how_each_column_was_read():
     assert summary.type.tolist() == ["number", "amount", "category", "date", "text", "number"]
     assert summary.missing.tolist() == [FRAME["size"].isna().sum(), 0, (FRAME.channel == "").sum(), 0, 0, 0]
     assert summary.features.tolist() == np.bincount(encoder.sources).tolist()
-    assert summary.features.tolist() == [2, 1, 4, 5, 24, 1]
+    assert summary.features.tolist() == [1, 1, 3, 5, 24, 1]
     assert np.isfinite(X).all() and not said and not said_later
     variances = np.bincount(encoder.sources, X.var(axis=0))
     assert (variances > 0.25).all() and (variances < 2).all()
@@ -185,7 +185,7 @@ def test_spellings_of_a_level_are_merged_only_if_they_are_slips():
 
     assert levels(*["Web"] * 20, "web", "rep") == {"Web", "rep"}
     assert levels("AA", "Aa", "aa") == {"AA", "Aa", "aa"}
-    assert levels("EU", "NA", "SA", "") == {"EU", "NA", "SA", ""}
+    assert levels("EU", "NA", "SA", "") == {"EU", "NA", "SA"}
     assert levels("Gas", "NA", "None", "?") == {"Gas", "None", ""}
 
 
@@ -415,7 +415,7 @@ def test_queries_are_read_as_the_fit_was():
     written, said = encoded(encoder, pd.DataFrame({"on": ["01/02/2024"], "x": ["2,000"], "zip": ["008"]}))
     np.testing.assert_array_equal(written, encoded(encoder, frame)[0][1:2])
     assert not said
-    assert "'x' has values that the fit did not learn" in encoded(encoder, frame.assign(x=np.nan))[1]
+    assert not encoded(encoder, frame.assign(x=np.nan, zip=None))[1]  # a blank widens the answers instead
 
 
 def test_one_odd_cell_is_named_and_changes_no_other():

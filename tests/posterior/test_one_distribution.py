@@ -1,6 +1,7 @@
 """Every query, draw and export of a fit describes one distribution, whose every draw is a metric."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from toys import blobs
@@ -136,6 +137,74 @@ def test_maps_and_matrices_give_the_same_distances(fitted):
     if model.kernel != "rbf":  # whose features are too many
         found = distances_under(model.posterior_.sample(1000, random_state=1), model, Q, X[:4])
         assert_alike(draws[:, range(4), range(4)], found)
+
+
+@pytest.fixture(
+    scope="module", params=["default", "components", "chains", pytest.param("judgements", marks=slow)]
+)
+def with_blanks(request):
+    """As `fitted`, where the new rows have one to five blanks and some of the others have a few."""
+    settings, (X, evidence) = (CASES | SLOW_CASES)[request.param]
+    rng = np.random.default_rng(1)
+    Q = pd.DataFrame(X[:4] + rng.normal(size=(4, 5))).mask(np.arange(5) < np.c_[[1, 2, 3, 5]])
+    X = pd.DataFrame(X).mask(rng.random(X.shape) < 0.05)
+    model = BLMNN(**settings).fit(X, **evidence)
+    return model, X, Q, model.predict_distance(Q, X, all_pairs=True).sample(N_DRAWS, random_state=0)
+
+
+def test_with_blanks_means_errors_and_intervals_are_the_draws(with_blanks):
+    model, X, Q, draws = with_blanks
+    stated = model.predict_distance(Q, X, all_pairs=True)
+    assert np.abs((draws.mean(axis=0) - stated.mean) / stated.std).max() < 4.5 / np.sqrt(N_DRAWS)
+    # The metric's doubt about the unknown part is approximate, and a gamma is only near the draws' shape.
+    np.testing.assert_allclose(np.quantile(draws.std(axis=0) / stated.std, [0.05, 0.95]), 1, atol=0.25)
+    lower, upper = stated.interval(0.9)
+    np.testing.assert_allclose(((lower < draws) & (draws < upper)).mean(axis=(0, 2)), 0.9, atol=0.05)
+    np.testing.assert_allclose(model.predict_distance(Q[1:2], X).std, stated.std[1])
+    distances, found = model.kneighbors(Q, 3)
+    np.testing.assert_allclose(distances**2, np.sort(stated.mean)[:, :3], 1e-5)
+    np.testing.assert_array_equal(found, stated.mean.argsort()[:, :3])
+
+
+def test_with_blanks_choices_are_the_shares_of_draws(with_blanks):
+    model, X, Q, draws = with_blanks
+    asked, first, second = np.random.default_rng(0).integers([4, 20, 20], size=(60, 3)).T + np.c_[[0, 0, 20]]
+    stated = model.prob_closer(Q.iloc[asked], X.iloc[first], X.iloc[second])
+    shares = (draws[:, asked, first] < draws[:, asked, second]).mean(axis=0)
+    assert np.abs(stated - shares).mean() < 0.04 and np.abs(stated - shares).max() < 0.15
+    np.testing.assert_allclose(
+        model.prob_closer(Q.iloc[asked], X.iloc[second], X.iloc[first]), 1 - stated, atol=1e-9
+    )
+
+    stated, listed = model.neighbor_proba(Q, 3, n_candidates=10, n_draws=1000)
+    shares = (np.take_along_axis(draws, listed[None], axis=2) <= np.sort(draws)[..., 2:3]).mean(axis=0)
+    np.testing.assert_allclose(stated, shares, atol=4.5 * np.sqrt(0.25 / 1000 + 0.25 / N_DRAWS))
+    np.testing.assert_array_equal(
+        model.neighbor_proba(Q[2:3], 3, n_candidates=10, n_draws=1000)[0], stated[2:3]
+    )
+
+
+def test_with_blanks_maps_exports_and_files_give_the_same_draws(with_blanks, tmp_path):
+    model, X, Q, draws = with_blanks
+    maps, own = model.sample_embedding(pd.concat([Q, X[:4]]), 500), draws[:, range(4), range(4)]
+    assert_alike(own, ((maps[:, :4] - maps[:, 4:]) ** 2).sum(axis=2))
+    assert_alike(
+        own, model.to_arviz(Q, X[:4], pointwise=False)["posterior"]["distance"].values.reshape(-1, 4)
+    )
+    model.save(tmp_path / "model.npz")
+    np.testing.assert_allclose(
+        load(tmp_path / "model.npz").predict_distance(Q, X[:4]).std, model.predict_distance(Q, X[:4]).std
+    )
+
+
+@slow
+def test_with_blanks_prob_chosen_is_the_mean_over_complete_rows():
+    X, evidence = triplets()
+    model, rng = BLMNN().fit(pd.DataFrame(X), **evidence), np.random.default_rng(0)
+    A, B = pd.DataFrame(np.eye(5)[:2] * 2), pd.DataFrame(-np.eye(5)[:2])
+    whole = pd.DataFrame(rng.multivariate_normal(X.mean(axis=0), np.cov(X.T), 1000))
+    expected = [model.prob_chosen(whole, A[at : at + 1], B[at : at + 1]).mean() for at in range(2)]
+    np.testing.assert_allclose(model.prob_chosen(whole[:1] * np.nan, A, B), expected, atol=0.1)
 
 
 def distances_under(matrices, model, A, B):

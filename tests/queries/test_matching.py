@@ -8,13 +8,14 @@ import pytest
 from identities import calibration_error, people, true_log_ratio
 from scipy.spatial.distance import pdist
 from scipy.special import expit, logit, softmax
+from scipy.stats import beta
 from sklearn.metrics import roc_auc_score
 from toys import blobs
 
 from bayesdml import BLMNN, DDML, LMNN, BLMNNClassifier, load
 from bayesdml.evaluation import flip_labels
 from bayesdml.fitting import held_out, stages
-from bayesdml.queries import identities
+from bayesdml.queries import identities, matching
 from bayesdml.queries.match_learning import _regression
 
 X, Y = people(60, 8, seed=0)
@@ -40,10 +41,10 @@ def test_the_regression_recovers_a_known_log_ratio():
 
 
 def test_prob_same_is_near_the_true_probability(model):
-    proba = model.prob_same(A, B)
+    proba = model.prob_same(A, B, 0.5)
     assert np.abs(proba - expit(true_log_ratio(A, B, 1))).mean() < 0.06
     assert calibration_error(proba, IS_SAME) < 0.04
-    np.testing.assert_allclose(model.prob_same(B, A), proba)
+    np.testing.assert_allclose(model.prob_same(B, A, 0.5), proba)
     assert np.median(model.prob_same(A, A)) > 0.99 and model.prob_same(A, A).min() > 0.8
     rare = model.prob_same(A, B, base_rate=0.1)
     assert np.median(logit(rare) - logit(proba)) == pytest.approx(logit(0.1), abs=0.1)
@@ -74,7 +75,7 @@ def test_a_skewed_overlapping_table_is_calibrated_too():
         return pd.DataFrame({"amount": np.exp(rows[:, 3]), "visits": np.exp(rows[:, 4]), "kind": kind})
 
     model = DDML(3).fit(table(X), Y)
-    proba = model.prob_same(table(A), table(B))
+    proba = model.prob_same(table(A), table(B), 0.5)
     assert calibration_error(proba, IS_SAME) < 0.07 and roc_auc_score(IS_SAME, proba) > 0.7
     assert model.prob_same(table(A).iloc[0], table(B)[:1]) == pytest.approx(proba[0])
 
@@ -113,11 +114,36 @@ def test_a_sample_stands_for_the_distant_identities_of_a_large_gallery(model, mo
     assert sampled.index.equals(Q.index)
 
 
-def test_the_metrics_uncertainty_tempers_the_odds(model):
-    matcher, mapped = model._matching_.required(""), (model.transform(A[:50]), model.transform(B[:50]))
-    squared = model.predict_distance(A[:50], B[:50]).mean
-    sure, unsure = (matcher.prob_same(*mapped, None, share * squared, 0.5) for share in (0, 0.5))
-    assert (np.abs(unsure - 0.5) < np.abs(sure - 0.5)).all()
+def test_an_unknown_share_is_integrated_out(monkeypatch):
+    monkeypatch.setattr(matching, "_BIASES", np.zeros(1))
+    ratios, shares = (
+        np.array([2.0, -1.5, -3.0, -0.5, -4.0]),
+        beta.ppf((np.arange(9999) + 0.5) / 9999, 0.5, 0.5),
+    )
+    matched = shares[:, None] * np.exp(ratios)
+    either = matched + 1 - shares[:, None]
+    expected = np.average(matched / either, axis=0, weights=either.prod(axis=1))
+    np.testing.assert_allclose(expit(matching.posterior_odds(ratios, None)), expected, rtol=1e-3)
+
+
+def test_weak_and_slightly_biased_evidence_does_not_settle_the_share():
+    ratios = np.random.default_rng(0).normal(np.repeat([0.045, -0.045], 2000), 0.3) + 0.1
+    assert 0.3 < expit(matching.posterior_odds(ratios, None)).mean() < 0.8
+
+
+def test_the_share_of_matches_and_of_strangers_is_estimated_from_the_batch(model):
+    assert model.prob_same(A[0], B[0]) == pytest.approx(model.prob_same(A[0], B[0], 0.5))
+    first, second = np.divmod(np.arange(100 * 100), 100)
+    assert (
+        50
+        < model.prob_same(A[first], B[second]).sum()
+        < 200
+        < model.prob_same(A[first], B[second], 0.5).sum()
+    )
+    gallery, Q = enrolled(model, 20, 5)[0], NEW[5::6]
+    assert gallery.identify(Q[:20])["unknown_proba"].mean() < 0.2
+    assert gallery.identify(Q[:200])["unknown_proba"].mean() == pytest.approx(0.9, abs=0.07)
+    pd.testing.assert_frame_equal(gallery.identify(Q[:1]), gallery.identify(Q[:1], stranger_rate=0.5))
 
 
 def test_a_classifier_of_two_overlapping_classes_knows_a_row_like_no_other():

@@ -14,11 +14,13 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import log_loss
 
 from bayesdml import BLMNN, DDML, load
+from bayesdml.features.incomplete import GaussianRows, Placement, RowModel
 from bayesdml.fitting import held_out
 from bayesdml.queries import identities
-from bayesdml.queries.identities import Overlap
+from bayesdml.queries.identities import gap
 from bayesdml.queries.match_learning import _lookalikes
 from bayesdml.queries.matching import with_lookalikes
+from bayesdml.queries.search import Search
 
 
 def records(n_classes, n_each, seed, blank):
@@ -55,13 +57,42 @@ def model():
     return BLMNN(calibrate=False, random_state=0).fit(*records(150, 4, seed=0, blank=0.05))
 
 
-def test_blank_columns_are_taken_out_of_both_rows():
+def test_where_classes_are_tight_a_pair_is_measured_on_the_columns_that_both_rows_have():
     rng = np.random.default_rng(0)
-    loadings, sources, (a, b) = rng.normal(size=(6, 4)), np.array([0, 0, 1, 2]), rng.normal(size=(2, 30, 4))
-    overlap, seen = Overlap(None, sources, loadings, np.full((2, 3), 1 / 3)), rng.random((30, 3)) < 0.6
-    gap = overlap.gap(a @ loadings.T, b @ loadings.T, seen)
-    np.testing.assert_allclose(gap.shown, np.sum((((a - b) * seen[:, sources]) @ loadings.T) ** 2, axis=1))
-    np.testing.assert_allclose(gap.share, seen.mean(axis=1), atol=1e-9)
+    turn, (a, b), (of_a, of_b) = (
+        np.linalg.qr(rng.normal(size=(6, 4)))[0].T,
+        rng.normal(size=(2, 30, 4)),
+        rng.random((2, 30, 4)) < 0.7,
+    )
+    placement = Placement(
+        RowModel(np.zeros(4), np.ones(4), np.empty((0, 4)), np.arange(4), np.arange(0)), turn
+    )
+    first, second = (
+        GaussianRows(rows * seen @ turn, seen, placement) for rows, seen in ((a, of_a), (b, of_b))
+    )
+    found = gap(first, np.arange(30), second, np.arange(30), 1e-4, None)
+    np.testing.assert_allclose(found.shown, np.sum(((a - b) * of_a * of_b) ** 2, axis=1), atol=1e-6)
+    np.testing.assert_allclose(found.share, (of_a & of_b).mean(axis=1), atol=1e-6)
+
+
+def test_an_identitys_mean_takes_each_column_from_the_rows_that_have_it():
+    model = RowModel(np.zeros(3), np.ones(3), np.empty((0, 3)), np.arange(3), np.arange(0))
+    seen = np.array([[1, 1, 0], [1, 0, 0]], dtype=bool)
+    search = Search(None, GaussianRows(np.array([[1.0, 2, 0], [3, 0, 0]]), seen, Placement(model, np.eye(3))))
+    means = identities.Identities(search, np.zeros(2, int), np.zeros(3), 1e-3, None)._means
+    np.testing.assert_allclose(means.means, [[2, 2, 0]], atol=0.01)
+    assert means.seen.tolist() == [[True, True, False]]
+
+
+def test_a_threshold_holds_for_complete_rows_and_accepts_no_more_with_blanks():
+    model = BLMNN(calibrate=False, random_state=0).fit(*records(150, 4, seed=0, blank=0.45))
+    rates = []
+    for blank in (0, 0.45, 1):
+        rows = records(8000, 1, seed=2, blank=blank)[0]
+        rates.append(
+            np.mean(model.predict_distance(rows[::2], rows[1::2]).mean <= model.match_threshold() ** 2)
+        )
+    assert rates[2] <= rates[1] < rates[0] and 0.004 < rates[0] < 0.02
 
 
 @pytest.mark.parametrize(
@@ -83,7 +114,7 @@ def test_empty_rows_are_no_evidence_under_a_kernel(kernel):
 
 def test_identify_allows_for_blanks_on_both_sides(model):
     G, Q = NEW[:40:2], NEW[1:80:2]
-    found = model.gallery(G).identify(Q)
+    found = model.gallery(G).identify(Q, stranger_rate=0.5)
     true = softmax(np.c_[exact_log_ratio(Q.to_numpy()[:, None], G.to_numpy()) - np.log(20), np.zeros(40)], 1)
     assert np.abs(found["proba"] - true[np.arange(40), found["label"]]).mean() < 0.1
     assert np.abs(found["unknown_proba"] - true[:, -1]).mean() < 0.12
@@ -141,7 +172,7 @@ def test_pairs_called_the_same_match_as_often_as_claimed_where_classes_have_twin
     first, second = np.triu_indices(len(rows), 1)
     is_same = labels[first] == labels[second]
     assert model.prob_same(rows[first], rows[second], 5 / 719).max() < 0.6  # a twin is as likely
-    proba = model.prob_same(rows[first], rows[second])
+    proba = model.prob_same(rows[first], rows[second], 0.5)
     assert proba[is_same].mean() > 0.95
 
 

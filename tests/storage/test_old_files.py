@@ -32,7 +32,9 @@ REDRAWN = {"std", "interval", "draws", "matrix", "all pairs", "sample_embedding"
 REDRAWN |= {"closer", "prob_closer", "neighbour", "among nearest", "neighbor_proba"}
 # And these are probabilities that average over draws.
 AVERAGED = dict.fromkeys(["proba", "predict_proba", "identify", "own gallery", "prob_chosen", "score"], 0.03)
-AVERAGED["prob_same"] = 0.12  # the paper's uncalibrated spread reached far below zero
+AVERAGED |= {"prob_same": 0.12, "own gallery": 0.1}  # matching did, and now takes the mean metric
+# One row of the table has a blank, which these took as known.
+WITH_BLANKS = {"prob_same", "own gallery", "identify", "predict", "predict_proba", "kneighbors"}
 
 
 def assert_answers(found, expected, version=3):
@@ -118,7 +120,17 @@ def test_every_kind_of_model_of_a_later_format_opens(path):
     found = all_answers(model, queries, table)
     if "sample_embedding" in expected:
         found |= study_answers(model, queries)
-    assert_answers(found, expected, int(path.parent.name[-1]))
+    if (version := int(path.parent.name[-1])) < 4 and hasattr(model, "feature_names_in_"):
+        for key in WITH_BLANKS & expected.keys():
+            assert np.shape(found[key]) == np.shape(expected.pop(key)) and pd.notna(found[key]).all(), key
+        empty, metric = table[:1].where(table[:1].isna()), getattr(model, "metric_", model)
+        assert metric.prob_same(empty, empty, 0.01) == pytest.approx(0.01, rel=0.01)
+    if (
+        version < 4 and path.stem == "paper"
+    ):  # matching averaged over its spread, which reached far below zero
+        for key in ("prob_same", "own gallery"):
+            np.testing.assert_allclose(found[key], expected.pop(key), atol=0.3)
+    assert_answers(found, expected, version)
 
 
 def test_loading_and_every_query_import_no_jax():

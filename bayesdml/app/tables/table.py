@@ -318,11 +318,13 @@ def read_queries(
         table = _read_table(file, known, found.get("--id"), found.get("--label"))
         readings = list(table.readings.values())
         for each in readings:
-            if encoder is None and (blank := np.isnan(each.values)).any():
+            if columns.row_model is None and (blank := np.isnan(each.values)).any():
                 file.log.refuse(
                     f"column {quoted(each.name)} has no number on {file.places.name(blank)}. The model was "
                     "fitted without blanks, so fill them in or delete those rows."
                 )
+        constant = [each.name for each in encoder.columns if each.constant] if encoder and names else []
+        unused = {name: file.texts(file.header.find(name)) for name in constant if name in file.header}
         if "--label" in found:
             table = replace(table, labels=(labels := file.texts(found["--label"])))
             if (blank := labels == "").any():
@@ -331,7 +333,7 @@ def read_queries(
                     "delete them."
                 )
     log = TableLog()
-    rows = columns.encode(readings, file.places, log)
+    rows = columns.encode(readings, file.places, log, unused)
     log.report(file.name)
     return table, rows
 

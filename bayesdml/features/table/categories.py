@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse, special
 from sklearn.utils.extmath import randomized_svd
 
-from bayesdml.features.table.cells import is_placeholder, loose_key
+from bayesdml.features.table.cells import MARK, is_placeholder, loose_key
 
 # More would crowd the other columns out of the 100 working dimensions.
 MOST_ONE_HOT = 48
@@ -32,7 +32,7 @@ _SURPRISING = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class CategoryCode:
-    """Level i becomes `vectors[i]`, or without vectors the i-th unit vector. A missing value is the level "".
+    """Level i becomes `vectors[i]`, or without vectors the i-th unit vector. A marked blank is the level "".
 
     Any other value becomes zeros, which lie as far from every level. `rare_share` of the fit's rows did.
     Among many levels, where new ones are to be expected, it is hashed to `n_hashed` features instead, and
@@ -46,14 +46,23 @@ class CategoryCode:
     n_rare: int = 0
 
     @classmethod
-    def fit(cls, values: np.ndarray, labels: np.ndarray | None, order: Sequence[str] = ()) -> Self:
+    def fit(
+        cls,
+        values: np.ndarray,
+        labels: np.ndarray | None,
+        order: Sequence[str] = (),
+        marks_missing: bool = False,
+    ) -> Self:
         """`labels` (n,) numbers the classes, with -1 for none. `order` lists the levels, if they have one."""
         codes, found = pd.factorize(values)
         sizes = _levels(found, np.bincount(codes))
+        if not marks_missing:
+            sizes.pop("", 0)
         has_many = len(sizes) > MOST_ONE_HOT
         n_hashed = _RANDOM_WIDTH if has_many and len(order) <= 2 else 0
         levels = tuple(level for level in sizes if sizes[level] >= FEWEST_SHARING or not n_hashed)
-        rows = cls(levels, None, 0.0).positions(values)
+        plain = cls(levels, None, 0.0)
+        rows = plain.positions(values)
         vectors = None
         if has_many:
             vectors = np.random.default_rng(0).normal(size=(len(levels), _RANDOM_WIDTH))
@@ -63,9 +72,11 @@ class CategoryCode:
         if len(order) > 2 and len(levels) > 1:
             ranks = _ranks(levels, order, rows)
             vectors = np.hstack([ranks, (np.eye(len(levels)) if vectors is None else vectors) / 2])
+        if vectors is not None and "" in levels:
+            vectors = np.c_[vectors, np.array(levels) == ""]
         vectors = None if vectors is None else vectors.astype(np.float32)
         n_rare = sum(sizes[level] < FEWEST_SHARING for level in levels)
-        return cls(levels, vectors, float((rows < 0).mean()), n_hashed, n_rare)
+        return cls(levels, vectors, float(plain._are_new(values).mean()), n_hashed, n_rare)
 
     def sealed(self) -> Self:
         """Return the same code, which recognises its rare levels but cannot list them."""
@@ -77,8 +88,11 @@ class CategoryCode:
     def parts(self) -> list[str]:
         if self.vectors is None:
             names = (f"rare {at}" if _SEALED in level else level for at, level in enumerate(self.levels))
-            return [f"={name}" if name else " missing" for name in names]
-        return [f"[{at}]" for at in range(self.vectors.shape[1])]
+            return [f"={name}" if name else MARK for name in names]
+        marks = [not level for level in self.levels]
+        has_mark = any(marks) and np.array_equal(self.vectors[:, -1], marks)
+        *others, last = (f"[{at}]" for at in range(self.vectors.shape[1]))
+        return [*others, MARK if has_mark else last]
 
     @cached_property
     def _lookup(self) -> dict[str, int]:
@@ -104,15 +118,18 @@ class CategoryCode:
             features[positions < 0, : self.n_hashed] = hashed[codes]
         return features
 
+    def _are_new(self, values: np.ndarray) -> np.ndarray:
+        codes, found = pd.factorize(values)
+        return np.array([self._position(text) < 0 and not is_placeholder(text) for text in found], bool)[
+            codes
+        ]
+
     def blanks(self, values: np.ndarray) -> np.ndarray:
-        positions = self.positions(values)
-        is_blank = np.append(np.array(self.levels, dtype=str) == "", True)[positions]
-        if self.n_hashed:
-            is_blank[positions < 0] = [is_placeholder(text) for text in values[positions < 0]]
-        return is_blank
+        is_blank = np.append(np.array(self.levels, dtype=str) == "", True)[self.positions(values)]
+        return is_blank & ~self._are_new(values) if self.n_hashed else is_blank
 
     def surprises(self, values: np.ndarray) -> np.ndarray:
-        unknown = self.positions(values) < 0
+        unknown = self._are_new(values)
         return unknown & (special.bdtrc(unknown.sum() - 1, len(values), self.rare_share) < _SURPRISING)
 
 

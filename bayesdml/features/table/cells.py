@@ -8,6 +8,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
+MARK = " missing"  # ends the name of the feature that says that a cell is blank
 _MISSING = frozenset(
     {
         "",

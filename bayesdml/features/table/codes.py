@@ -7,7 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from bayesdml.features.table.categories import FEWEST_SHARING
-from bayesdml.features.table.cells import spread_sample
+from bayesdml.features.table.cells import MARK, spread_sample
 
 # Quantiles and moments of this many values are good to a percent.
 _JUDGED_VALUES = 20_000
@@ -22,6 +22,8 @@ _HUGE = 1e300
 _PERIODS = (365.2425, 7.0, 1.0)
 # Most dates have no season, so a cycle starts with a quarter of a column's variance.
 _CYCLE_RADIUS = 0.5
+# An embedding or a picture has at least so many values other than 0. A row of counts or flags may have none.
+FEWEST_NONZERO = 16
 
 
 class Code(Protocol):
@@ -43,8 +45,8 @@ class Code(Protocol):
 class NumberCode:
     """(arcsinh((x - origin) / knee) - centre) / spread, or without a knee a straight line.
 
-    The curve is straight near `origin` and a logarithm beyond `knee`. A missing value becomes `fill`, and
-    if the fit saw some, a second feature marks them.
+    The curve is straight near `origin` and a logarithm beyond `knee`. A missing value stands at `fill`,
+    until a model of the whole row knows better. A second feature may mark it.
     """
 
     origin: float
@@ -55,7 +57,13 @@ class NumberCode:
     marks_missing: bool
 
     @classmethod
-    def fit(cls, values: np.ndarray, curved: bool | None = None, spread: float | None = None) -> Self:
+    def fit(
+        cls,
+        values: np.ndarray,
+        curved: bool | None = None,
+        spread: float | None = None,
+        marks_missing: bool = False,
+    ) -> Self:
         """`curved` forces or forbids the curve. `spread` is for columns that share a unit."""
         values = values.clip(-_HUGE, _HUGE)
         known = spread_sample(np.sort(values[~np.isnan(values)]), _JUDGED_VALUES)
@@ -66,11 +74,11 @@ class NumberCode:
         # Standardising a rare flag would make its few rows outliers.
         own = np.ptp(bent) / math.sqrt(2) if is_flag else deviation(bent)
         unit = spread or float(own) or float(np.nanmax(np.abs(values - origin))) or 1.0
-        return cls(origin, knee, float(bent.mean()), unit, fill, bool(np.isnan(values).any()))
+        return cls(origin, knee, float(bent.mean()), unit, fill, marks_missing)
 
     @property
     def parts(self) -> list[str]:
-        return ["", " missing"] if self.marks_missing else [""]
+        return ["", MARK] if self.marks_missing else [""]
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         missing = np.isnan(values)
@@ -81,7 +89,7 @@ class NumberCode:
         return np.column_stack([scaled.clip(-_FARTHEST, _FARTHEST), missing][: len(self.parts)])
 
     def surprises(self, values: np.ndarray) -> np.ndarray:
-        return np.isnan(values) & (not self.marks_missing)
+        return np.zeros(len(values), dtype=bool)
 
     def blanks(self, values: np.ndarray) -> np.ndarray:
         return np.isnan(values)
@@ -115,7 +123,8 @@ class VectorCode:
             return np.nan_to_num((values - self.centre) / self.spread).clip(-_FARTHEST, _FARTHEST)
 
     def blanks(self, values: np.ndarray) -> np.ndarray:
-        return np.isnan(values[:, 0])
+        """An embedding that failed is often stored as zeros."""
+        return np.isnan(values[:, 0]) | (~values.any(axis=1) & (values.shape[1] >= FEWEST_NONZERO))
 
     def surprises(self, values: np.ndarray) -> np.ndarray:
         return np.zeros(len(values), dtype=bool)
@@ -169,11 +178,11 @@ class DateCode:
     periods: tuple[float, ...]
 
     @classmethod
-    def fit(cls, values: np.ndarray) -> Self:
+    def fit(cls, values: np.ndarray, marks_missing: bool = False) -> Self:
         days = _days(values)
         known = days[~np.isnan(days)]
         periods = [period for period in _PERIODS if np.ptp(known) > period / 2 and np.ptp(known % period) > 0]
-        return cls(NumberCode.fit(days), tuple(periods))
+        return cls(NumberCode.fit(days, marks_missing=marks_missing), tuple(periods))
 
     @property
     def parts(self) -> list[str]:

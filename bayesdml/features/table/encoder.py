@@ -7,10 +7,11 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.stats import chi2_contingency
 
 from bayesdml.features.table import giveaways
 from bayesdml.features.table.categories import FEWEST_SHARING, MOST_ONE_HOT, CategoryCode
-from bayesdml.features.table.cells import as_texts, is_placeholder, spread_sample
+from bayesdml.features.table.cells import MARK, as_texts, is_placeholder, loose_key, spread_sample
 from bayesdml.features.table.codes import Code, DateCode, NumberCode, VectorCode, deviation
 from bayesdml.features.table.messages import Places, TableLog, counted, listed, quoted
 from bayesdml.features.table.parsing import ORDERS, may_be_dates, readings
@@ -35,6 +36,7 @@ _MANY_NUMBERS = 0.2
 # Smaller levels that tell the label do so only for their own rows.
 _FEWEST_LEVEL_ROWS = 4
 _NAME_ROWS, _MANY_CLASSES = 6, 20
+_TELLING = 0.01  # how seldom blanks that mean nothing get a mark
 _SET_TYPE = "give it a type with column_types (--column-types)"
 
 
@@ -42,7 +44,7 @@ _SET_TYPE = "give it a type with column_types (--column-types)"
 class Column:
     """How one column is read. Without a code it is left out, and `kind` is "ignore".
 
-    Only the fit acts on its `leak`, which is not saved.
+    Only the fit acts on its `leak`, which is not saved. `constant` is the value of one that never varied.
     """
 
     name: str
@@ -52,10 +54,21 @@ class Column:
     n_missing: int
     note: str
     leak: giveaways.Leak | None = None
+    constant: str = ""
 
     @property
     def width(self) -> int:
         return 0 if self.code is None else len(self.code.parts)
+
+    def agrees(self, cells: np.ndarray) -> np.ndarray:
+        """Mark (n,) the cells that are blank, or spell the `constant` in any way."""
+        codes, found = pd.factorize(as_texts(cells))
+        key, number = loose_key(self.constant), readings(self.constant)[0]
+        same = [
+            is_placeholder(text) or loose_key(text) == key or np.equal(readings(text), number).any()
+            for text in found
+        ]
+        return np.array(same, dtype=bool)[codes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +104,10 @@ class ColumnFitter:
         if reading.notation.holds == VECTORS:
             return Column(name, "vector", reading.notation, VectorCode.fit(values), left_out.n_missing, "")
         if missing.all() or (not missing.any() and (values == values[0]).all()):
-            return replace(left_out, note="empty" if missing.all() else "constant")
+            if missing.all():
+                return replace(left_out, note="empty")
+            value = as_texts(values[:1].astype(bool) if reading.is_boolean else values[:1])[0]
+            return replace(left_out, note="constant", constant=value if len(values) >= FEWEST_SHARING else "")
         kind = given or _kind(reading, missing)
         if given is None and kind in ("category", "id") and self.is_matching and _are_names(reading, missing):
             kind = "text"
@@ -108,13 +124,24 @@ class ColumnFitter:
                 f"{known_values[0]:.0f} does. Give it the type date or number with column_types "
                 "(--column-types)."
             )
-        kind, code, note = self._code(kind, reading, spread, is_given=given is not None)
+        kind, code, note = self._code(kind, reading, spread, given is not None, self._tells(values, missing))
         if code is None or not code.parts:
             if given:
                 self.log.warn(f"left out column {quoted(name)}: as {given}, no two of its rows are alike.")
             return replace(left_out, note="no two rows are alike")
         note = ", ".join(filter(None, [note, leak.reason if leak else ""]))
         return Column(name, kind, reading.notation, code, left_out.n_missing, note, leak)
+
+    def _tells(self, values: np.ndarray, missing: np.ndarray) -> bool:
+        """Whether being blank may tell the class. Else a mark would only set rows apart from their like."""
+        if (
+            missing.any() and len(pd.unique(values[~missing])) == 1
+        ):  # as in a box that is ticked or left empty
+            return True
+        if self.labels is None or not missing.any():
+            return False
+        counts = pd.crosstab(self.labels[self.labels >= 0], missing[self.labels >= 0])
+        return bool(counts.size and chi2_contingency(counts, correction=False).pvalue < _TELLING)
 
     def _giveaway(self, name: str, values: np.ndarray, kind: str) -> giveaways.Leak | None:
         leak = None
@@ -149,23 +176,23 @@ class ColumnFitter:
         return leak
 
     def _code(
-        self, kind: str, reading: Reading, spread: float | None, is_given: bool
+        self, kind: str, reading: Reading, spread: float | None, is_given: bool, marks_missing: bool
     ) -> tuple[str, Code | None, str]:
         values, notation = reading.values, reading.notation
         if notation.holds == NUMBERS:
             curved = kind == "amount" if is_given or spread else None
-            number = NumberCode.fit(values, curved, None if curved else spread)
+            number = NumberCode.fit(values, curved, None if curved else spread, marks_missing)
             notes = [
                 f"in {notation.unit}" if notation.unit else "",
                 "logarithmic tails" if number.knee else "",
             ]
             return "amount" if number.knee else "number", number, ", ".join(filter(None, notes))
         if notation.holds == DATES:
-            return "date", DateCode.fit(values), ORDERS.get(notation.order or "", "")
+            return "date", DateCode.fit(values, marks_missing), ORDERS.get(notation.order or "", "")
         if kind == "text":
             n_classes = None if self.is_alone or self.classes is None else len(self.classes)
             return kind, TextCode.fit(values, n_classes), ""
-        category = CategoryCode.fit(values, self.labels, reading.levels or ())
+        category = CategoryCode.fit(values, self.labels, reading.levels or (), marks_missing)
         noun = "common level" if category.n_hashed else "level"
         return kind, category, counted(len(set(category.levels) - {""}), noun)
 
@@ -257,6 +284,16 @@ class TableEncoder:
         return np.repeat(np.arange(len(self.columns)), [column.width for column in self.columns])
 
     @property
+    def hidden_with(self) -> np.ndarray:
+        """As `sources`, but -1 for a feature that marks a blank, which is always known."""
+        parts = [part for column in self.columns if column.code for part in column.code.parts]
+        return np.where(np.array(parts) == MARK, -1, self.sources)
+
+    @property
+    def constant(self) -> np.ndarray:
+        return np.flatnonzero([column.constant != "" for column in self.columns])
+
+    @property
     def feature_names(self) -> list[str]:
         return [column.name + part for column in self.columns if column.code for part in column.code.parts]
 
@@ -297,12 +334,15 @@ class TableEncoder:
                 )
         return features
 
-    def seen(self, readings: Sequence[Reading], n_rows: int) -> np.ndarray:
-        """Mark (n, columns) the cells that say something. `encode` fills in the others."""
+    def seen(self, readings: Sequence[Reading], n_rows: int, unused: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Mark (n, columns) the cells that the fit has a place for. `unused` has constant columns' cells."""
         seen = np.ones((n_rows, len(self.columns)), dtype=bool)
         codes = [(at, column.code) for at, column in enumerate(self.columns) if column.code]
         for (at, code), reading in zip(codes, readings, strict=True):
             seen[:, at] = ~code.blanks(reading.values)
+        for at, column in enumerate(self.columns):
+            if column.name in unused:
+                seen[:, at] = column.agrees(unused[column.name])
         return seen
 
 
@@ -328,7 +368,7 @@ def fit_encoder(
             for each in columns
         )
     encoder, n_rows = TableEncoder(columns), len(readings[0].values)
-    return encoder, encoder.encode(used, Places.counting(n_rows), TableLog()), encoder.seen(used, n_rows)
+    return encoder, encoder.encode(used, Places.counting(n_rows), TableLog()), encoder.seen(used, n_rows, {})
 
 
 def wants_raw_values(settings: Mapping[str, object]) -> bool:

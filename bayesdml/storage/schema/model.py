@@ -5,7 +5,6 @@ from typing import Any
 
 from bayesdml.features.columns import Columns
 from bayesdml.fitting.result import Fit, PointFit
-from bayesdml.queries.identities import Overlap
 from bayesdml.queries.matching import CLOSEST, Matcher
 from bayesdml.storage.schema.fields import (
     Array,
@@ -16,7 +15,6 @@ from bayesdml.storage.schema.fields import (
     SchemaError,
     floats,
     names,
-    positions,
 )
 from bayesdml.storage.schema.fit import FIT, SETTINGS
 from bayesdml.storage.schema.table import COLUMNS, ROSTER, Roster
@@ -35,13 +33,7 @@ MATCHER = Record(
     rates=floats("rates"),
     distances=floats("rates"),
     caveat=Plain(str),
-    overlap=Record(
-        Overlap,
-        lengths=Maybe(floats("2")),
-        sources=Maybe(positions("features", below="columns")),
-        loadings=Maybe(floats("components", "features")),
-        shares=Maybe(floats("2", "columns")),
-    ).otherwise({}),
+    lengths=Maybe(floats("2")),
     lookalikes=Maybe(floats("3")),
 )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdml.features.columns import Columns, Ranges
+from bayesdml.features.incomplete import RowModel
 from bayesdml.features.table.categories import CategoryCode
 from bayesdml.features.table.codes import DateCode, NumberCode, VectorCode
 from bayesdml.features.table.encoder import Column, TableEncoder
@@ -21,6 +22,7 @@ from bayesdml.storage.schema.fields import (
     Sizes,
     floats,
     names,
+    positions,
 )
 
 
@@ -63,12 +65,10 @@ class _Columns(Record):
 
     def build(self, node: object, sizes: Sizes) -> Columns:
         columns = super().build(node, sizes)
-        if columns.encoder is None:
-            sizes["features"] = columns.count
-        elif len(columns.encoder.columns) == columns.count:
-            sizes["features"] = len(columns.encoder.sources)
-        else:
+        if columns.encoder is not None and len(columns.encoder.columns) != columns.count:
             raise SchemaError("has an encoder for another number of columns")
+        if sizes.setdefault("features", len(columns.sources)) != len(columns.sources):
+            raise SchemaError("has features that do not fit its model of rows")
         for column in columns.encoder.used if columns.encoder else ():
             if isinstance(column.code, TextCode) and not column.code.is_consistent:
                 raise SchemaError("has a column of text whose weights do not fit its axes")
@@ -117,6 +117,7 @@ _COLUMN = Record(
     code=Maybe(_CODE),
     missing=Plain(int).at("n_missing"),
     note=Plain(str),
+    constant=Plain(str).otherwise(""),
 )
 COLUMNS = _Columns(
     Columns,
@@ -135,6 +136,17 @@ COLUMNS = _Columns(
             limits=Maybe(floats("2", "numbers")),
         )
     ).otherwise(None),
+    row_model=Maybe(
+        Record(
+            RowModel,
+            mean=floats("features"),
+            scale=floats("features"),
+            factors=floats("_", "features"),
+            sources=positions("features", below="columns", least=-1),
+            constant=positions("_", below="columns"),
+        )
+    ).at("fitted_model"),
+    zeros_are_blank=Plain(bool).otherwise(False),
 )
 
 ROSTER = Record(
