@@ -45,6 +45,12 @@ class Audit:
         return pd.Series(self.given).isin(self.metric.classes_[chances == 0]).to_numpy()
 
     @cached_property
+    def suggested(self) -> np.ndarray:
+        """Each row's likeliest label. A suspect gets one even where the fit is too unsure to change it."""
+        likeliest = self.metric.classes_[np.ravel(self.metric.label_proba_.argmax(axis=1))]
+        return np.where(self.metric.mislabel_proba_ > 0.5, likeliest, self.metric.inferred_labels_)
+
+    @cached_property
     def suggested_proba(self) -> np.ndarray:
         return sparse.csr_array(self.metric.label_proba_).max(axis=1).toarray().ravel()
 
@@ -57,7 +63,7 @@ class Audit:
     def ranking(self) -> pd.DataFrame:
         ids = {} if self.table.ids is None else {"id": self.table.ids}
         columns = {"row": np.arange(len(self.table)), **ids, "given_label": self.given}
-        columns["suggested_label"] = self.metric.inferred_labels_
+        columns["suggested_label"] = self.suggested
         columns["mislabel_proba"] = self.metric.mislabel_proba_
         if self.table.crowd is not None:
             columns |= {"suggested_proba": self.suggested_proba, "review_rank": self.review_ranks}

@@ -105,7 +105,7 @@ def _audit(arguments: Namespace) -> pd.DataFrame:
     # Files come first: whoever reads standard output may stop early.
     if arguments.review is not None:
         review.save_review(
-            table, metric.inferred_labels_, metric.mislabel_proba_, found.review_ranks, arguments.review
+            table, found.suggested, metric.mislabel_proba_, found.review_ranks, arguments.review
         )
         say(f"Wrote {arguments.review}. Type right labels under {DECISION}, then audit or fit that file.")
     if arguments.corrected is not None:

@@ -44,7 +44,10 @@ class LabelResults:
 
     @property
     def inferred_labels_(self) -> np.ndarray:
-        """Each training row's likeliest true label, (n_rows,)."""
+        """Each training row's likeliest true label, (n_rows,).
+
+        A given label is kept, even a suspected one, where noise cannot be told from overlap.
+        """
         return self._labels("inferred_labels_").classes[self._verdicts("inferred_labels_").inferred]
 
     @property

@@ -3,9 +3,6 @@
 On a hard row everybody may err alike. So with probability h a row appears as a class drawn by its features
 alone, whatever its true one. The answers are then equally likely under every h: only rows that were checked
 afterwards can tell. Without them h keeps its prior, and the rate of wrong labels is as uncertain as that.
-
-The converse cannot be seen either: where classes overlap, a rightly labelled row may lie deep in another
-class. So with probability g a row's features are taken to say nothing, which leaves no suspect sure there.
 """
 
 from dataclasses import dataclass, replace
@@ -17,8 +14,8 @@ from scipy.special import betaincinv
 from bayesdml.evidence.labels import Answers
 from bayesdml.labels.em import LabelPosterior, as_beliefs, given_no_empty_class, infer
 from bayesdml.labels.learners import VOTERS
-from bayesdml.labels.noise import Annotators, Confusion, Strengths
-from bayesdml.labels.stacking import ClassPredictor, Rows
+from bayesdml.labels.noise import Annotators
+from bayesdml.labels.stacking import Rows, normalised
 from bayesdml.models.base import SKILL_PSEUDO_COUNTS
 from bayesdml.numerics import neighbours
 from bayesdml.numerics.blocks import blocks
@@ -27,9 +24,8 @@ from bayesdml.numerics.blocks import blocks
 # or slip at random, seldom follow a hard row's looks. The training labels of three crowds set b and c.
 _HARDNESS_PRIOR = (0.08, 0.6, 12.0)
 _USUAL_LOOK_ALIKE, _FEW_SLIPS = 0.2, 10  # assumed where two classes or so few slips cannot show it
-# g is 0.3% where the features miss a class 5% of the time, and 7% where they miss it a quarter of the time.
-# Sure suspects on small tables with flipped labels set it.
-_OVERLAP, _MOST_OVERLAP = 1.2, 0.25
+# What misleads a whole crowd misleads the features too, unless a class has far more rows than this.
+_MISLED_ROWS = 100
 _GRID, _DRAWS = 200, 1000  # they fix the ends of an interval to about 3% of its width
 
 
@@ -39,9 +35,8 @@ def hardness(found: LabelPosterior, answers: Answers, checked: np.ndarray) -> np
     `checked` (n,) is a row's class where that was settled after its answers were given, and otherwise -1.
     """
     (a, b, c), levels = _HARDNESS_PRIOR, (np.arange(_GRID) + 0.5) / _GRID
-    grid = betaincinv(
-        a + _slip_rate(found, answers) * (b + c * _look_alike_share(found, answers)), 1.5, levels
-    )
+    slips, look_alike = _slip_rate(found, answers), _look_alike_share(found, answers)
+    grid = betaincinv(a + slips * (b + c * look_alike), 1.5, levels)
     is_true = found.candidates[checked >= 0] == checked[checked >= 0, None]
     as_seen, by_features = (
         (each[checked >= 0] * is_true).sum(axis=1) for each in (found.posterior, found.prior)
@@ -51,17 +46,9 @@ def hardness(found: LabelPosterior, answers: Answers, checked: np.ndarray) -> np
     return grid[np.searchsorted(mass, levels * mass[-1])]
 
 
-def overlap(found: LabelPosterior, given: np.ndarray) -> np.ndarray:
-    """Return g (n, 1), from how badly the features recognise the class that each row is `given`."""
-    classes, posterior = found.candidates.ravel() + 1, found.posterior.ravel()
-    missed, sizes = (np.bincount(classes, posterior * each) for each in (1 - found.prior.ravel(), 1))
-    doubt = (missed + 1e-9) / (sizes + 1e-9)
-    return np.minimum(_OVERLAP * doubt[given + 1, None] ** 2, _MOST_OVERLAP)
-
-
 def _slip_rate(found: LabelPosterior, answers: Answers) -> float:
     """Return the share of wrong answers, capped for those who guess: they say nothing of hard rows."""
-    wrong, who = found.wrong.mean(axis=0), answers.annotators
+    wrong, who = found.shares @ found.wrong, answers.annotators
     rates = np.bincount(who, wrong) / np.maximum(np.bincount(who), 1)
     return float(np.minimum(rates[who], 2 * np.quantile(rates[who], 0.25)).mean())
 
@@ -71,9 +58,8 @@ def _look_alike_share(found: LabelPosterior, answers: Answers) -> float:
     if answers.n_classes == 2:
         return _USUAL_LOOK_ALIKE
     prior = np.where(found.candidates < 0, 0, found.prior)
-    second, first = np.take_along_axis(found.candidates, np.argsort(prior, axis=1)[:, -2:], axis=1)[
-        answers.rows
-    ].T
+    likeliest = np.take_along_axis(found.candidates, np.argsort(prior, axis=1)[:, -2:], axis=1)
+    second, first = likeliest[answers.rows].T
     certainty = prior.max(axis=1)[answers.rows]
     slips = (certainty >= np.median(certainty)) & (answers.labels != first)
     chance = 1 / (answers.n_classes - 1)
@@ -82,21 +68,19 @@ def _look_alike_share(found: LabelPosterior, answers: Answers) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Truth:
-    """The label model's result on some rows, each one's class if beyond doubt, quantiles of h, and g."""
+class TrueClasses:
+    """The label model's result on some rows, each one's class if beyond doubt, and quantiles of h."""
 
     found: LabelPosterior
     answers: Answers
     known: np.ndarray
     hardness: np.ndarray
-    overlap: np.ndarray
 
     def proba(self) -> np.ndarray:
         """Return the probabilities (n, c) of each row's candidates."""
         found, share = self.found, self.hardness.mean()
         given = np.where(self.known < 0, self.answers.majority, self.known)
         mixed = (1 - share) * found.posterior + share * found.prior
-        mixed += self.overlap * (found.featureless - mixed)
         mixed = given_no_empty_class(mixed, found.candidates, given)
         return np.where(self.known[:, None] < 0, mixed, found.candidates == self.known[:, None])
 
@@ -106,41 +90,27 @@ class Truth:
         It allows for the rate, for h, and for the chance in each row. `sources` numbers each answer's.
         """
         found, answers = self.found, self.answers
-        is_open = self.known[answers.rows] < 0
-        if_hard = 1 - (
-            found.prior[answers.rows] * (found.candidates[answers.rows] == answers.labels[:, None])
-        ).sum(axis=1)
+        is_open, given = self.known[answers.rows] < 0, answers.labels[:, None]
+        if_hard = 1 - (found.prior[answers.rows] * (found.candidates[answers.rows] == given)).sum(axis=1)
         totals = np.maximum(np.bincount(sources, answers.weights), 1e-9)
 
         def share(values: np.ndarray) -> np.ndarray:
             return np.bincount(sources, values * answers.weights * is_open) / totals
 
-        as_seen, mean = np.array([share(each) for each in found.wrong]), found.wrong.mean(axis=0)
-        at, h = rng.uniform(0, len(as_seen) - 1, _DRAWS), rng.choice(self.hardness, (_DRAWS, 1))
-        above = (at % 1)[:, None]
+        as_seen, mean = np.array([share(each) for each in found.wrong]), found.shares @ found.wrong
+        at, h = rng.choice(len(as_seen), _DRAWS, p=found.shares), rng.choice(self.hardness, (_DRAWS, 1))
         hard, luck, ends = share(if_hard), np.sqrt(share(np.abs(mean * (1 - mean))) / totals), []
         for some in blocks(len(totals), _DRAWS):
-            draws = (1 - above) * as_seen[at.astype(int), some] + above * as_seen[
-                np.ceil(at).astype(int), some
-            ]
-            draws = (1 - h) * draws + h * hard[some] + luck[some] * rng.standard_normal(draws.shape)
+            draws = (1 - h) * as_seen[at, some] + h * hard[some]
+            draws += luck[some] * rng.standard_normal(draws.shape)
             ends.append(np.quantile(draws, (0.05, 0.95), axis=0) - draws.mean(axis=0))
         return np.hstack(ends)
-
-
-def confusion_of(
-    answers: Answers, proba: sparse.csr_array, rate: float, is_fixed: bool, strengths: Strengths
-) -> Confusion:
-    """`proba` (n, C) is over the true classes of the answers' rows."""
-    even = np.full(answers.n_classes, 1 / answers.n_classes)
-    counts = sparse.csr_array(proba.T @ answers.tally)
-    return Confusion(counts, even, rate, is_fixed, strengths.pooled, strengths.rate_errors / max(rate, 1e-9))
 
 
 def annotators_of(
     names: np.ndarray, answers: Answers, proba: sparse.csr_array, spread: np.ndarray, strengths: np.ndarray
 ) -> Annotators:
-    """`spread` (2, a) is from `Truth.spread`. The interval also allows for the luck of a few answers."""
+    """`spread` (2, a) is from `TrueClasses.spread`. The interval adds the luck of a few answers."""
     who, n_classes, each = answers.annotators, answers.n_classes, proba[answers.rows].tocoo()
     answer, true = each.coords
     cells = who[answer], true.astype(np.int64) * n_classes + answers.labels[answer]
@@ -158,24 +128,17 @@ def annotators_of(
 _MOST_IN_GROUP = 0.6  # of a class's labels; the few outside such a group may all be wrong ones
 
 
-@dataclass(frozen=True, eq=False)
-class Audit:
-    """`proba` (n, C) is over every row's true class. What it lacks of 1 is for classes off a short list."""
-
-    proba: sparse.csr_array
-    truth: Truth
-    predictor: ClassPredictor
-
-
 def audit(
     rows: Rows, answers: Answers, checked: np.ndarray, fixed_rate: float | None, seed: int, progress: bool
-) -> Audit:
-    """Infer the classes of distinct rows. `checked` (n,) is a row's verified class, or -1."""
+) -> tuple[sparse.csr_array, TrueClasses]:
+    """Return distinct rows' probabilities (n, C), less those of classes off a short list, and their source.
+
+    `checked` (n,) is a row's verified class, or -1.
+    """
     labels = np.where(checked < 0, answers.majority, checked)
     # A class's only row has no classmate to be predicted from.
-    n_rows_with = np.bincount(
-        np.append(answers.tally.indices, checked[checked >= 0]), minlength=answers.n_classes
-    )
+    named = np.append(answers.tally.indices, checked[checked >= 0])
+    n_rows_with = np.bincount(named, minlength=answers.n_classes)
     is_alone = (labels >= 0) & (n_rows_with[labels] == 1) & (np.diff(answers.tally.indptr) == 1)
     known = np.where(is_alone | (fixed_rate == 0), labels, checked)
     answers = answers.where((known == checked)[answers.rows])
@@ -183,34 +146,28 @@ def audit(
     judged, unlabelled = np.flatnonzero(labels >= 0), np.flatnonzero(labels < 0)
     own_rows, own_answers = rows.at(judged), answers.of_rows(judged)
     if own_rows.groups is not None:
-        own_rows = own_rows._replace(groups=_judgeable(own_rows.groups, labels[judged]))
-    found = infer(
-        own_rows, own_answers, known[judged], fixed_rate, np.random.default_rng([seed, 1]), progress
-    )
-    quantiles, share = np.zeros(1), np.zeros(1)
+        own_rows = own_rows._replace(groups=_held_out_groups(own_rows.groups, labels[judged]))
+    rng, power, quantiles = np.random.default_rng([seed, 1]), 1.0, np.zeros(1)
+    found = infer(own_rows, own_answers, known[judged], fixed_rate, rng, progress)
+    if answers.annotators.any():
+        power = len(judged) / (len(judged) + _MISLED_ROWS * answers.n_classes)
+        found = replace(found, prior=normalised(found.prior**power))
     if fixed_rate is None and len(answers):
         quantiles = hardness(found, own_answers, np.where(own_answers.majority >= 0, checked[judged], -1))
-        share = overlap(found, labels[judged])
-    truth = Truth(found, own_answers, known[judged], quantiles, share)
+    softened = replace(
+        found.predictor, weights=found.predictor.weights * (1 - quantiles.mean() * (1 - power))
+    )
+    truth = TrueClasses(replace(found, predictor=softened), own_answers, known[judged], quantiles)
     parts = [as_beliefs(found.candidates, truth.proba(), answers.n_classes, keep_rest=True)]
-    predictor = replace(found.predictor, beliefs=parts[0])
     if len(unlabelled):
-        others, n_voters = rows.inputs.at(unlabelled), min(VOTERS, len(judged))
-        voters = neighbours.nearest_to(others.rows, own_rows.inputs.rows, n_voters)[1]
+        others, predictor = rows.inputs.at(unlabelled), replace(softened, beliefs=parts[0])
+        voters = neighbours.nearest_to(others.rows, own_rows.inputs.rows, min(VOTERS, len(judged)))[1]
         for block in blocks(len(unlabelled), max(answers.n_classes, 256)):
             some = others.at(block)
             proba = predictor.predict(some.X, some.rows, [voters[block]])
-            parts.append(
-                as_beliefs(
-                    np.broadcast_to(np.arange(answers.n_classes), proba.shape),
-                    proba,
-                    answers.n_classes,
-                    keep_rest=True,
-                )
-            )
-    return Audit(
-        sparse.vstack(parts, format="csr")[np.argsort(np.append(judged, unlabelled))], truth, predictor
-    )
+            classes = np.broadcast_to(np.arange(answers.n_classes), proba.shape)
+            parts.append(as_beliefs(classes, proba, answers.n_classes, keep_rest=True))
+    return sparse.vstack(parts, format="csr")[np.argsort(np.append(judged, unlabelled))], truth
 
 
 def is_confined(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -219,7 +176,7 @@ def is_confined(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.bincount(cells)[cells] > np.maximum(_MOST_IN_GROUP * np.bincount(labels)[labels], 1)
 
 
-def _judgeable(groups: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+def _held_out_groups(groups: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
     """No other group can predict a confined class, so its rows are held out one by one."""
     groups = np.where(is_confined(groups, labels), groups.max() + 1 + np.arange(len(groups)), groups)
     return None if np.bincount(groups).max() == 1 else groups

@@ -1,6 +1,6 @@
 """The posterior over the class that each row appears to have. The model's card states it in full."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,24 +9,13 @@ from scipy import sparse
 from bayesdml._findings import progress_bar
 from bayesdml.evidence.labels import Answers
 from bayesdml.labels import stacking
-from bayesdml.labels.noise import Channel, Noise, Rates, Strengths, rates
-from bayesdml.labels.stacking import (
-    FEW_CLASSES,
-    ClassPredictor,
-    OutOfFold,
-    Rows,
-    Scores,
-    Signal,
-    for_new_rows,
-    nested_scores,
-    normalised,
-    outer_folds,
-    signal_of,
-)
+from bayesdml.labels.averaging import Average, Draw, Stack, averaged
+from bayesdml.labels.noise import RATE_ERRORS, Channel, Noise, Strengths
+from bayesdml.labels.stacking import ClassPredictor, Rows, Scores, Signal, normalised
 
-_ROUNDS = 3  # of fitting the weights and the noise, after the first
+_ROUNDS = 2  # of fitting the stack and the noise, after the first
 _WEIGHT_STEPS, _EM_STEPS = 2, 3  # within a round, which starts from the last one's
-_FIRST_RATE = 0.2  # EM finds rates from 0 to 0.5 from here
+_ALIKE = 1e9  # pseudo-counts that leave the classes no errors of their own
 _NEGLIGIBLE_BELIEF = 1e-3  # of a row's largest; dropping them keeps many classes sparse
 
 
@@ -34,33 +23,31 @@ _NEGLIGIBLE_BELIEF = 1e-3  # of a row's largest; dropping them keeps many classe
 class LabelPosterior:
     """Probabilities (n, c) over each row's `candidates`, where -1 stands for all other classes.
 
-    Attributes
-    ----------
     prior : from the other rows alone
     posterior : with the row's own answers too, as if no class were known
-    featureless : from those answers and the classes' shares alone
-    wrong : (k, n_answers), the probability that each answer is wrong, at evenly spaced quantiles of the rate
+    wrong : (k, n_answers), the probability that each answer is wrong, under each draw of the noise
+    shares : (k,), the probabilities of those draws
+    caution : the factor, up to 1, by which the odds of an error may well be lower
     """
 
     candidates: np.ndarray
     prior: np.ndarray
     posterior: np.ndarray
     wrong: np.ndarray
-    featureless: np.ndarray
+    shares: np.ndarray
+    caution: float
     strengths: Strengths
     predictor: ClassPredictor
     signal: Signal
 
 
 class _Round(NamedTuple):
-    """What EM was given and what it reached, with the log probability of the answers there."""
+    """What EM was given, and what it reached."""
 
     channel: Channel
-    scores: Scores
-    weights: np.ndarray
+    stack: Stack
     noise: Noise
     posterior: np.ndarray
-    evidence: float
 
 
 def infer(
@@ -75,7 +62,7 @@ def infer(
     answered = answers.tally + 1e9 * Answers.of_labels(known, answers.n_classes).tally
     beliefs = sparse.csr_array(sparse.diags_array(1 / answered.sum(axis=1)) @ answered)
     given, shares = np.where(known < 0, answers.majority, known), beliefs.mean(axis=0) + 1e-9
-    strengths = Strengths()
+    strengths, one_each = Strengths(), _one_each(answers, rng)
 
     def believed(candidates: np.ndarray, posterior: np.ndarray) -> sparse.csr_array:
         return as_beliefs(candidates, given_no_empty_class(posterior, candidates, given), answers.n_classes)
@@ -83,89 +70,97 @@ def infer(
     def shrunk(scores: Scores) -> Scores:
         return scores.shrunk(signal.probability, shares)
 
-    def started(scores: Scores, rate: float, weights: np.ndarray, from_known: bool = False) -> _Round:
-        channel = Channel(answers, scores.candidates, known, fixed_rate)
-        noise = channel.known_noise() if from_known else channel.even_noise(rate)
-        return _settle(channel, shrunk(scores), weights, noise, strengths)
+    def started(scores: Scores, parameters: np.ndarray | None = None, from_known: bool = False) -> _Round:
+        channel = Channel(one_each, scores.candidates, known, fixed_rate)
+        stack = Stack.of(shrunk(scores), parameters)
+        noise = channel.known_noise() if from_known else channel.first_noise(stack.prior())
+        return _em_round(channel, stack, noise, strengths)
 
     with progress_bar("labels", _ROUNDS + 2, progress) as bar:
-        learners = OutOfFold(rows, beliefs, rng)
+        learners = stacking.OutOfFold(rows, beliefs, rng)
         scores = learners.scores(beliefs, answered)
-        signal = signal_of(scores.values[1:], scores.candidates == given[:, None], given)
-        usual = stacking.usual_weights(scores.values)
+        signal = stacking.signal_of(scores.values[1:], scores.candidates == given[:, None], given)
         bar.update()
-        last = started(scores, _FIRST_RATE, usual)
+        last = started(scores)
         # From the votes, EM cannot undo an error that most people share. Checked rows give another start.
         if (known[answers.rows] >= 0).any():
             counted = believed(scores.candidates, last.channel.likelihood(last.channel.known_noise())[0])
-            rival = started(learners.scores(counted, answered), _FIRST_RATE, usual, from_known=True)
-            last, beliefs = max((last, beliefs), (rival, counted), key=lambda each: each[0].evidence)
+            rival = started(learners.scores(counted, answered), from_known=True)
+            own, other = (each.channel.log_evidence(each.noise, each.stack.prior()) for each in (last, rival))
+            if other > own:
+                last, beliefs = rival, counted
         for number in range(_ROUNDS):
             bar.update()
-            channel, scores, weights, noise, posterior, _ = last
-            strengths = channel.best_strengths(scores.pooled(weights), posterior, strengths)
+            channel, stack, noise, posterior = last
+            strengths = channel.best_strengths(stack.prior(), posterior, strengths)
+            scores, parameters = stack.scores, stack.parameters
             if not learners.is_dense:  # a label seldom leaks back to its row there, so no folds are nested
                 beliefs = believed(scores.candidates, posterior)
-                rate = noise.rate
-                del last, channel, scores, noise, posterior  # they are a third of a large fit's memory
-                last = started(learners.scores(beliefs, answered), rate, weights)
+                del last, channel, stack, scores, noise, posterior  # they are a third of a large fit's memory
+                last = started(learners.scores(beliefs, answered), parameters)
                 continue
             if number == 0:
-                score, folds = (
-                    lambda each: shrunk(learners.dense_scores(each)),
-                    outer_folds(learners.folds, given, rng),
-                )
-                scores = nested_scores(score, beliefs, weights, channel.likelihood(noise)[0], folds)
-            last = _settle(channel, scores, weights, noise, strengths)
+                nested = beliefs, parameters[:-1], channel.likelihood(noise)[0], rows.groups, rng
+                scores = stacking.nested_scores(lambda each: shrunk(learners.dense_scores(each)), *nested)
+            last = _em_round(channel, Stack.of(scores, parameters), noise, strengths)
 
-    channel, scores, weights, noise = last[:4]
-    found = Rates(np.ones(1), weights[None])
+    channel, stack, noise, posterior = last
+    scores, average = stack.scores, Average([Draw(1.0, noise, stack.parameters, 1.0)])
     if fixed_rate is None and len(answers):
-        found = rates(channel, noise, scores, weights)
-    weights = found.weights.mean(axis=0)
+        alike = channel.noise(posterior, strengths._replace(pooled=_ALIKE, rate_errors=_ALIKE))
+        average = averaged(channel, stack, alike, noise, signal.probability)
+    # The classes' rates vary only if the noise is unlike, and a strength is the inverse of a variance.
+    strengths = strengths._replace(rate_errors=RATE_ERRORS / (average.unlike + 1 / _ALIKE))
+    parameters = np.sum([draw.share * draw.parameters for draw in average.draws], axis=0)
+    weights, intercepts = np.split(parameters[:-1], [len(scores.values)])
+    channel = Channel(answers, scores.candidates, known, fixed_rate)
     if learners.is_dense:  # the weights are settled, so a leak can no longer sway them
-        beliefs, nested = believed(scores.candidates, _averaged(channel, noise, scores, found)[1]), scores
-        scores = shrunk(learners.scores(beliefs, answered))
-        weights = for_new_rows(weights, nested.values, scores.values)
-    kept = signal.probability
-    predictor = learners.predictor(beliefs, kept * weights, (1 - kept) * np.log(shares))
-    prior, posterior, wrong = _averaged(channel, noise, scores, found)
-    likelihood = channel.likelihood(noise, float(np.median(found.odds)))[0]
-    featureless = normalised(np.append(shares, 1)[scores.candidates] * likelihood)
-    return LabelPosterior(
-        scores.candidates, prior, posterior, wrong, featureless, strengths, predictor, signal
-    )
+        beliefs = believed(scores.candidates, _over_draws(channel, stack, average.draws)[1])
+        final = shrunk(learners.scores(beliefs, answered))
+        earned = stacking.earned_sharpness(weights, scores.values, final.values)
+        stack, weights = stack._replace(scores=final._replace(values=earned * final.values)), earned * weights
+    offset = (1 - signal.probability) * np.log(shares)
+    offset[: len(intercepts)] += intercepts
+    predictor = learners.predictor(beliefs, signal.probability * weights, offset)
+    found = _over_draws(channel, stack, average.draws)
+    return LabelPosterior(scores.candidates, *found, average.caution, strengths, predictor, signal)
 
 
-def _settle(
-    channel: Channel, scores: Scores, weights: np.ndarray, noise: Noise, strengths: Strengths
-) -> _Round:
-    """Fit the weights and the noise in turn."""
-    likelihood, scale = channel.likelihood(noise)
+def _one_each(answers: Answers, rng: np.random.Generator) -> Answers:
+    """Of the labels that an annotator gave to copies of a row, let one count, drawn at random.
+
+    In a coarse table rows are equal by chance, so labels that differ among them are no proof of noise.
+    """
+    order = np.argsort(rng.exponential(1 / answers.weights))
+    first = np.unique((answers.annotators * answers.n_rows + answers.rows)[order], return_index=True)[1]
+    return replace(answers, weights=1.0 * np.bincount(order[first], minlength=len(answers)))
+
+
+def _em_round(channel: Channel, stack: Stack, noise: Noise, strengths: Strengths) -> _Round:
+    """Fit the stack and the noise in turn."""
+    prior, likelihood = stack.prior(), channel.likelihood(noise)[0]
     for _ in range(_WEIGHT_STEPS):
-        lenient = channel.lenient(likelihood, scores.pooled(weights))
-        weights = stacking.fit_weights(weights, scores.values, scores.offset, lenient)[0]
-        prior = scores.pooled(weights)
+        stack = stack.fitted(channel.lenient(likelihood, prior))[0]
+        prior = stack.prior()
         for _ in range(_EM_STEPS):
             posterior = normalised(prior * likelihood)
             noise = channel.noise(posterior, strengths)
-            likelihood, scale = channel.likelihood(noise)
-    evidence = scale + np.log((prior * likelihood).sum(axis=1) + 1e-300).sum()
-    return _Round(channel, scores, weights, noise, posterior, evidence)
+            likelihood = channel.likelihood(noise)[0]
+    return _Round(channel, stack, noise, posterior)
 
 
-def _averaged(
-    channel: Channel, noise: Noise, scores: Scores, found: Rates
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the prior and posterior (n, c) over all rates, and each answer's doubt at each rate (k, m)."""
-    prior, posterior, wrong = np.zeros(scores.candidates.shape), np.zeros(scores.candidates.shape), []
-    for odds, weights in zip(found.odds, found.weights, strict=True):
-        one_prior, logs = scores.pooled(weights), channel.log_likelihood(noise, odds)
+def _over_draws(
+    channel: Channel, stack: Stack, draws: list[Draw]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return `prior`, `posterior`, `wrong` and `shares`, as in `LabelPosterior`."""
+    prior, posterior, wrong = np.zeros(stack.missed.shape), np.zeros(stack.missed.shape), []
+    for odds, noise, parameters, share in draws:
+        one_prior, logs = stack._replace(parameters=parameters).prior(), channel.log_likelihood(noise, odds)
         one = normalised(one_prior * np.exp(logs - logs.max(axis=1, keepdims=True)))
-        prior += one_prior / len(found.odds)
-        posterior += one / len(found.odds)
+        prior += share * one_prior
+        posterior += share * one
         wrong.append(1 - (one[channel.answers.rows] * channel.agrees).sum(axis=1, dtype=np.float32))
-    return prior, posterior, np.array(wrong)
+    return prior, posterior, np.array(wrong), np.array([draw.share for draw in draws])
 
 
 def given_no_empty_class(posterior: np.ndarray, candidates: np.ndarray, given: np.ndarray) -> np.ndarray:
@@ -184,7 +179,7 @@ def as_beliefs(
     """Return probabilities (n, C). To `keep_rest` is to leave the unlisted classes' share unassigned."""
     named = np.where(candidates >= 0, posterior, 0)
     keep = named > 0
-    if n_classes > FEW_CLASSES or not keep_rest:
+    if n_classes > stacking.FEW_CLASSES or not keep_rest:
         keep &= named >= _NEGLIGIBLE_BELIEF * named.max(axis=1, keepdims=True)
     values = (named if keep_rest else normalised(named * keep))[keep]
     return sparse.csr_array((values, (np.nonzero(keep)[0], candidates[keep])), (len(posterior), n_classes))

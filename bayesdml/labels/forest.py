@@ -93,10 +93,8 @@ class ForestSmoother:
             start += tree.tree_.node_count
         columns, bins, self._children = map(np.concatenate, zip(*nodes, strict=True))
         offsets = np.cumsum([0, *map(len, cuts)])
-        self._columns, self._thresholds = (
-            order[columns],
-            np.concatenate([*cuts, [0]])[offsets[columns] + bins],
-        )
+        self._columns = order[columns]
+        self._thresholds = np.concatenate([*cuts, [0]])[offsets[columns] + bins]
         self._roots = np.cumsum([0] + [len(part[0]) for part in nodes[:-1]])
         inside = _visits(leaves, bags, start).T
         self._leaf_means = sparse.diags_array(1 / np.maximum(inside.sum(axis=1), 1)) @ inside
@@ -134,11 +132,8 @@ def _nodes(fitted: DecisionTreeRegressor, start: int) -> tuple[np.ndarray, np.nd
     is_leaf = tree.children_left < 0
     children = np.column_stack([tree.children_left, tree.children_right])
     children[is_leaf] = np.flatnonzero(is_leaf)[:, None]
-    return (
-        np.where(is_leaf, 0, tree.feature),
-        np.where(is_leaf, 0, tree.threshold).astype(int),
-        (start + children).astype(np.int32),
-    )
+    columns, bins = (np.where(is_leaf, 0, each).astype(int) for each in (tree.feature, tree.threshold))
+    return columns, bins, (start + children).astype(np.int32)
 
 
 def _visits(leaves: np.ndarray, weights: np.ndarray, n_nodes: int) -> sparse.csr_array:

@@ -32,9 +32,8 @@ def votes(neighbours: np.ndarray, beliefs: Beliefs) -> np.ndarray:
     weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)
     starts = np.arange(len(neighbours) + 1) * neighbours.shape[1]
     shape = len(neighbours), beliefs.shape[0]
-    return dense(
-        sparse.csr_array((weights.ravel(), np.maximum(neighbours, 0).ravel(), starts), shape) @ beliefs
-    )
+    ballots = sparse.csr_array((weights.ravel(), np.maximum(neighbours, 0).ravel(), starts), shape)
+    return dense(ballots @ beliefs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,14 +149,12 @@ class KernelSmoother:
             normal += _gram(self._basis[part])
         self._root = np.linalg.cholesky(normal)
         for part in parts:
-            self._basis[part] = solve_triangular(
-                self._root, self._basis[part].T, lower=True, check_finite=False
-            ).T
+            whitened = solve_triangular(self._root, self._basis[part].T, lower=True, check_finite=False)
+            self._basis[part] = whitened.T
         self._leverage = np.minimum(row_dot(self._basis, self._basis), 0.99)[:, None]
         folds = [] if fold is None else [np.flatnonzero(fold == each) for each in np.unique(fold)]
-        self._folds = [
-            (each, cho_factor(np.eye(size) * (1 + 1e-5) - _gram(self._basis[each]))) for each in folds
-        ]
+        identity = np.eye(size) * (1 + 1e-5)
+        self._folds = [(each, cho_factor(identity - _gram(self._basis[each]))) for each in folds]
 
     def held_out(self, beliefs: np.ndarray) -> np.ndarray:
         """Return each row's prediction (n, C) from all the other rows' beliefs (n, C)."""

@@ -1,8 +1,4 @@
-"""The noise channel: confusion matrices T[true, given], their fit by EM, and the average over its rate.
-
-Overlapping classes with right labels, and sharp classes with wrong ones, can explain the same answers. So
-each rate is tried with the base learners' weights that suit it best, and counts by how well the two then do.
-"""
+"""The noise channel: confusion matrices T[true, given], and their fit by EM."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,23 +6,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.interpolate import PchipInterpolator
 from scipy.special import logit, softmax
 
 from bayesdml.evidence.labels import Answers
-from bayesdml.labels import stacking
-from bayesdml.labels.stacking import Scores, normalised
+from bayesdml.labels.stacking import normalised
 from bayesdml.models.base import SKILL_PSEUDO_COUNTS
 from bayesdml.numerics.symmetric import row_dot
 
-# Pseudo-counts per entry of the pooled T. Many suit flips that ignore the class, few suit flips between
-# pairs.
+# Pseudo-counts per entry of the pooled T. Many suit flips that ignore the class, and few flips in pairs.
 STRENGTHS = (1.0, 3.0, 10.0, 30.0, 300.0)
-# Errors at the common rate that each class's own rate starts with. The first gives a prior spread of 75% of
-# that rate. A fixed number of rows would let a low rate fall to 0 in every class that shows few errors.
-RATE_ERRORS = (1.3, 8.0, 300.0)
-# A few classes cannot show that their rates are alike, so the first holds until many do. These are log odds.
-RATE_ERRORS_PRIOR = (0.0, -3.0, -3.0)
+# Errors at the common rate that each class's own rate starts with, for a prior spread of 75% of that rate. A
+# fixed number of rows would let a low rate fall to 0 in every class that shows few errors.
+RATE_ERRORS = 1.3
 # Pseudo-counts per row of an annotator's T. Few suit annotators with habits of their own.
 ANNOTATOR_STRENGTHS = (3.0, 10.0, 30.0, 300.0)
 
@@ -49,13 +40,12 @@ class Confusion:
         flips = self.shares / (1 - self.shares[:, None])
         pseudo_counts = self.strength * len(agree)
         rate_counts = np.inf if self.is_fixed else self.rate_strength or pseudo_counts
-        return entries(agree, flips, counts, *sums, self.rate, rate_counts, pseudo_counts)[0]
+        return shrunk_entries(agree, flips, counts, *sums, self.rate, rate_counts, pseudo_counts)[0]
 
 
 @dataclass(frozen=True, eq=False)
 class Annotators:
-    """Per annotator: a name, the answers given, the expected share that is right, and its 90% interval (2,
-    a).
+    """Per annotator: a name, the answers given, the expected accuracy, and its 90% interval (2, a).
 
     `counts` (a, C * C) holds each one's expected confusions, row by row, and `strength` is their prior's, for
     all or for each.
@@ -73,17 +63,14 @@ class Annotators:
         """Return one annotator's T, given the pooled one."""
         counts, error = self.counts[[position]].toarray().reshape(pooled.shape), 1 - np.diag(pooled)[:, None]
         totals = counts.sum(axis=1, keepdims=True)
-        own, usual = np.clip(
-            [1 - self.accuracy[position], np.average(error, weights=totals + 1e-3)], 1e-9, 1 - 1e-9
-        )
-        prior = with_odds(
-            pooled, error, np.eye(len(pooled), dtype=bool), own / (1 - own) * (1 - usual) / usual
-        )[0]
+        rates = 1 - self.accuracy[position], np.average(error, weights=totals + 1e-3)
+        own, usual = logit(np.clip(rates, 1e-9, 1 - 1e-9))
+        prior = with_odds(pooled, error, np.eye(len(pooled), dtype=bool), np.exp(own - usual))[0]
         strength = self.strength if self.own_strengths is None else self.own_strengths[position]
         return (counts + strength * prior) / (totals + strength)
 
 
-def entries(
+def shrunk_entries(
     agree: np.ndarray,
     flips: np.ndarray | float,
     counts: np.ndarray,
@@ -100,9 +87,8 @@ def entries(
     """
     wrong, pseudo_errors = np.maximum(totals - right, 0), max(pseudo_counts * rate, 1e-9)
     error = rate + (wrong - rate * totals) / (totals + rate_counts)
-    return np.where(
-        agree, 1 - error, error * (counts + pseudo_errors * flips) / (wrong + pseudo_errors)
-    ), error
+    flipped = error * (counts + pseudo_errors * flips) / (wrong + pseudo_errors)
+    return np.where(agree, 1 - error, flipped), error
 
 
 def with_odds(
@@ -113,6 +99,7 @@ def with_odds(
     return np.where(agree, proba, odds * proba) / total, odds * error / total
 
 
+_FIRST_ODDS = 0.25  # of an error between two classes; among more it falls as their root
 _PRIOR_STEPS = 20  # of EM, on the crowd's prior over the annotators' strengths
 
 
@@ -124,7 +111,7 @@ class Strengths(NamedTuple):
 
     pooled: float = 10.0
     annotator: np.ndarray | float = 10.0
-    rate_errors: float = RATE_ERRORS[0]
+    rate_errors: float = RATE_ERRORS
 
 
 class Noise(NamedTuple):
@@ -157,11 +144,10 @@ class Channel:
             self._own_rows = _numbered(answers.annotators[:, None] * n_classes + self._true)
             self._own_cells = _numbered(self._own_rows * n_classes + given)
 
-    def even_noise(self, rate: float) -> Noise:
-        """Return where EM starts: every annotator errs at this rate, unless it is fixed, and at random."""
-        rate = rate if self._fixed_rate is None else self._fixed_rate
-        proba = np.where(self.agrees, 1 - rate, rate / max(self.answers.n_classes - 1, 1))
-        return Noise(proba, np.full(proba.shape, rate), rate)
+    def first_noise(self, prior: np.ndarray) -> Noise:
+        """Return where EM starts. From errors that are spread evenly, it would lose those that go one way."""
+        proba = np.where(self.agrees, 1, _FIRST_ODDS / np.sqrt(max(self.answers.n_classes - 1, 1)))
+        return self.noise(normalised(prior * self.likelihood(Noise(proba, proba, 0))[0]), Strengths())
 
     def known_noise(self) -> Noise:
         """Return what the answers on rows of known class imply by themselves."""
@@ -182,7 +168,8 @@ class Channel:
             rate_counts = strengths.rate_errors / rate
         flips = 1 / max(n_classes - 1, 1)
         sums = _others(self._cells, own), _others(self._true, own), _others(self._true, right)
-        proba, error = entries(self.agrees, flips, *sums, rate, rate_counts, strengths.pooled * n_classes)
+        pseudo_counts = strengths.pooled * n_classes
+        proba, error = shrunk_entries(self.agrees, flips, *sums, rate, rate_counts, pseudo_counts)
         noise = Noise(np.where(self._is_rest, rate * flips, proba), error, rate)
         return self._per_annotator(noise, own, weights, strengths.annotator) if self.is_crowd else noise
 
@@ -194,10 +181,8 @@ class Channel:
         wrong, expected = weights - right.sum(axis=1), (own * pooled.error).sum(axis=1)
         seen, usual = (_others(who, each) + SKILL_PSEUDO_COUNTS * pooled.rate for each in (wrong, expected))
         total = _others(who, weights) + SKILL_PSEUDO_COUNTS
-        odds = (seen / np.maximum(total - seen, 1e-9)) / np.maximum(
-            usual / np.maximum(total - usual, 1e-9), 1e-9
-        )
-        proba, error = with_odds(pooled.proba, pooled.error, self.agrees, odds[:, None])
+        seen, usual = (each / np.maximum(total - each, 1e-9) for each in (seen, usual))
+        proba, error = with_odds(pooled.proba, pooled.error, self.agrees, (seen / (usual + 1e-12))[:, None])
         totals = _others(self._own_rows, own) + strength
         own_proba = (_others(self._own_cells, own) + strength * proba) / totals
         own_error = (_others(self._own_rows, own - right) + strength * error) / totals
@@ -213,6 +198,10 @@ class Channel:
         logs = np.where(self._allowed, self.log_likelihood(noise, odds), -np.inf)
         peaks = logs.max(axis=1, keepdims=True)
         return np.exp(logs - peaks), float(peaks.sum())
+
+    def log_evidence(self, noise: Noise, prior: np.ndarray) -> float:
+        likelihood, scale = self.likelihood(noise)
+        return scale + np.log(row_dot(prior, likelihood) + 1e-300).sum()
 
     def lenient(self, likelihood: np.ndarray, prior: np.ndarray) -> np.ndarray:
         """Return the likelihood (n, c) that the stacking weights are fitted to, where no class is ruled out.
@@ -230,16 +219,9 @@ class Channel:
 
     def best_strengths(self, prior: np.ndarray, posterior: np.ndarray, strengths: Strengths) -> Strengths:
         """Choose the priors' strengths by how well each row's answers are predicted from the other rows."""
-
-        def evidence(candidate: Strengths) -> float:
-            likelihood, scale = self.likelihood(self.noise(posterior, candidate))
-            return scale + np.log((prior * likelihood).sum(axis=1) + 1e-300).sum()
-
-        strengths = max((strengths._replace(pooled=each) for each in STRENGTHS), key=evidence)
-        logs = [evidence(strengths._replace(rate_errors=each)) for each in RATE_ERRORS]
-        # It is averaged as a variance, so a doubtful case stays free enough to show one-way errors.
-        proba = softmax(np.add(logs, RATE_ERRORS_PRIOR))
-        strengths = strengths._replace(rate_errors=1 / float(proba @ np.reciprocal(RATE_ERRORS)))
+        if self.answers.n_classes > 2:  # else an error has only one place to go
+            tried = (strengths._replace(pooled=each) for each in STRENGTHS)
+            strengths = max(tried, key=lambda each: self.log_evidence(self.noise(posterior, each), prior))
         if not self.is_crowd:
             return strengths
         return strengths._replace(annotator=self._annotator_strengths(prior, posterior, strengths))
@@ -265,62 +247,3 @@ def _numbered(keys: np.ndarray) -> np.ndarray:
 def _others(keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Return, for each entry, the sum of the other counts that have its key."""
     return np.maximum(np.bincount(keys.ravel(), counts.ravel())[keys] - counts, 0)
-
-
-_DRAWS = 9  # evenly spaced quantiles of the rate, over which each row's probabilities are averaged
-_NEGLIGIBLE = 5.0  # nats below the best
-_GROWTH = 1.8  # of the steps, which must cover both a narrow peak and a plateau
-# Small weights would also mimic wrong labels in classes that lie far apart. But overlap leaves rows between
-# the classes, so it may lower the rate by about this many times the doubt that the usual weights leave. Two
-# Gaussians that almost coincide, the worst case, take about four.
-_OVERLAP_PER_DOUBT = 3.0
-_RIVALS = 3  # a row lies between a few classes; doubt that is spread over all of them is the learners' floor
-
-
-class Rates(NamedTuple):
-    """Factors (k,) on the odds of an error, at the rate's quantiles, with the weights (k, e) for each."""
-
-    odds: np.ndarray
-    weights: np.ndarray
-
-
-def rates(channel: Channel, noise: Noise, scores: Scores, weights: np.ndarray) -> Rates:
-    """Return quantiles under a prior that is flat where classes overlap, up to where labels say nothing."""
-    n_answers, n_classes = max(channel.answers.weights.sum(), 1), channel.answers.n_classes
-    # On this scale a share has the same standard error everywhere, and 0 is in reach.
-    centre, step = np.arcsin(np.sqrt(noise.rate)), 1 / np.sqrt(n_answers)
-    ends = np.arcsin(np.sqrt([0.05 / (n_answers + 1), max(0.95 * (1 - 1 / n_classes), noise.rate)]))
-
-    prior, luck = scores.pooled(weights), np.sqrt(noise.rate * (1 - noise.rate) / n_answers)
-    rivals = np.sort(np.where(scores.candidates < 0, 0, prior), axis=1)[:, -1 - _RIVALS : -1]
-    reach = _OVERLAP_PER_DOUBT * np.hypot(rivals.sum(axis=1).mean(), luck)
-
-    def odds_at(angle: np.ndarray | float) -> np.ndarray:
-        return np.exp(logit(np.sin(angle) ** 2) - logit(noise.rate))
-
-    def fitted(angle: float, start: np.ndarray) -> tuple[np.ndarray, float]:
-        likelihood, scale = channel.likelihood(noise, float(odds_at(angle)))
-        lenient = channel.lenient(likelihood, prior)
-        best, value = stacking.fit_weights(start, scores.values, scores.offset, lenient, any_scale=True)
-        return best, value + scale - (max(noise.rate - np.sin(angle) ** 2, 0) / reach) ** 2 / 2
-
-    tried = {centre: fitted(centre, weights)}
-    for sign, end in zip((-1, 1), ends, strict=True):
-        angle, size = centre, step
-        while (
-            sign * (end - angle) > 1e-9
-            and tried[angle][1] > max(value for _, value in tried.values()) - _NEGLIGIBLE
-        ):
-            last, angle = angle, float(np.clip(angle + sign * size, *ends))
-            tried[angle], size = fitted(angle, tried[last][0]), min(_GROWTH * size, 0.15)
-    angles = np.array(sorted(tried))
-    found, values = zip(*(tried[angle] for angle in angles), strict=True)
-    fine = np.linspace(angles[0], angles[-1], 400)
-    mass = np.cumsum(
-        np.exp(PchipInterpolator(angles, np.array(values) - max(values))(fine)) * np.sin(2 * fine)
-    )
-    levels = (np.arange(_DRAWS) + 0.5) / _DRAWS
-    chosen = np.interp(levels, mass / mass[-1], fine)
-    return Rates(
-        odds_at(chosen), np.array([np.interp(chosen, angles, each) for each in np.transpose(found)]).T
-    )

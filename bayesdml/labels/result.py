@@ -9,9 +9,14 @@ from bayesdml.labels.noise import Annotators, Confusion
 from bayesdml.labels.stacking import ClassPredictor
 
 
+def chances(proba: sparse.csr_array, classes: np.ndarray) -> np.ndarray:
+    """Return each row's probability (n,) of its own one of `classes` (n,)."""
+    return proba[np.arange(len(classes)), classes]
+
+
 @dataclass(frozen=True, eq=False)
 class Verdicts:
-    """Per training row: its likeliest class, and the probability that its label is wrong.
+    """Per training row: its inferred class, and the probability that its label is wrong.
 
     `proba` (n, C) is over the true class, and `first_copy` names the row that stands for each set of copies.
     The first release kept neither.
@@ -25,7 +30,7 @@ class Verdicts:
     def to_review(self, count: int) -> np.ndarray:
         """Return the rows whose checking is expected to mend the most labels: one of each set of copies."""
         assert self.proba is not None and self.first_copy is not None
-        doubt = 1 - self.proba.max(axis=1).toarray().ravel()
+        doubt = 1 - chances(self.proba, self.inferred)
         gain = np.bincount(self.first_copy, doubt, len(doubt))
         order = np.argsort(-gain, kind="stable")[:count]
         return order[gain[order] > 0]

@@ -11,7 +11,6 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from scipy.special import expit, log_ndtr, logsumexp, softmax
 
@@ -28,23 +27,17 @@ from bayesdml.labels.learners import (
     likely_gamma,
     votes,
 )
-from bayesdml.numerics import devices, neighbours
+from bayesdml.numerics import devices, neighbours, splits
 from bayesdml.numerics.blocks import blocks
 
 # In the order of `learner_scores`, by their number: typical fitted values on held-out training labels.
-_USUAL_WEIGHTS = {
+USUAL_WEIGHTS = {
     3: np.array([-0.7, 0.6, 0.8]),
     5: np.array([-1.0, 0.15, 0.3, 1.1, 0.35]),
     6: np.array([-0.7, 0.1, 0.2, 0.5, 0.15, 0.9]),
 }
-# Of each weight's prior. It is weaker among trees, since on a skewed table the others may be of no use.
-_PRECISION, _PRECISION_WITH_TREES = 40.0, 5.0
-# Of their common factor, which may well be 0.3 or 1.7, and of the class shares' weight, which follows it.
-_SCALE_PRECISION = 4.0
 # Shares of an even guess, so that no base learner can rule a class out.
 _VOTE_FLOOR, _GAUSSIAN_FLOOR, _TREE_FLOOR = 0.2, 0.1, 0.05
-_FITTED_ROWS = 10_000  # plenty for six weights
-_MOST_STEPS, _SETTLED = 12, 0.02  # Newton steps, and the gain in nats that ends them
 
 
 def learner_scores(
@@ -68,57 +61,9 @@ def learner_scores(
     return np.stack(scores)
 
 
-def usual_weights(scores: np.ndarray) -> np.ndarray:
-    return _USUAL_WEIGHTS[len(scores)]
-
-
-def pool(weights: np.ndarray, scores: np.ndarray, offset: np.ndarray | float = 0.0) -> np.ndarray:
-    return softmax(np.tensordot(weights, scores, 1) + offset, axis=1)
-
-
-def fit_weights(
-    start: np.ndarray, scores: np.ndarray, offset: np.ndarray, likelihood: np.ndarray, any_scale: bool = False
-) -> tuple[np.ndarray, float]:
-    """Return the likeliest weights and their log posterior, given the answers' likelihood (n, c).
-
-    With `any_scale` they may shrink or grow together. In EM that would pass wrong labels off as overlap.
-    """
-    usual = usual_weights(scores)
-    covariance = np.eye(len(usual)) / (_PRECISION_WITH_TREES if len(usual) == 6 else _PRECISION)
-    if any_scale:
-        covariance += (np.outer(usual, usual) + np.diag(np.arange(len(usual)) == 0)) / _SCALE_PRECISION
-    precision, some = np.linalg.inv(covariance), slice(None, None, -(-len(likelihood) // _FITTED_ROWS))
-
-    def evaluate(weights: np.ndarray, rows: slice) -> tuple[float, np.ndarray, np.ndarray]:
-        prior = pool(weights, scores[:, rows], offset[rows])
-        joint = prior * likelihood[rows]
-        evidence = joint.sum(axis=1, keepdims=True) + 1e-300
-        value = np.log(evidence).sum() - (weights - usual) @ precision @ (weights - usual) / 2
-        return float(value), prior, joint / evidence
-
-    weights, (value, prior, posterior) = start, evaluate(start, some)
-    for _ in range(_MOST_STEPS):
-        slopes = np.einsum("enc,nc->en", scores[:, some], posterior - prior)
-        gradient = slopes.sum(axis=1) - precision @ (weights - usual)
-        # The rows' slopes estimate the curvature. Only the class shares may have a negative weight.
-        free, step = (weights > 0) | (gradient > 0) | (np.arange(len(usual)) == 0), np.zeros(len(usual))
-        step[free] = np.linalg.solve((slopes @ slopes.T + precision)[np.ix_(free, free)], gradient[free])
-        if step @ gradient < _SETTLED:
-            break
-        for size in (1, 0.3, 0.1):
-            trial = weights + size * step
-            trial[1:] = np.maximum(trial[1:], 0)
-            if (found := evaluate(trial, some))[0] > value:
-                weights, (value, prior, posterior) = trial, found
-                break
-        else:
-            break
-    return weights, value if some.step == 1 else evaluate(weights, slice(None))[0]
-
-
 def normalised(weights: np.ndarray) -> np.ndarray:
     weights = weights + 1e-300
-    return weights / weights.sum(axis=1, keepdims=True)
+    return weights / (weights @ np.ones((weights.shape[1], 1)))  # far quicker than a sum over few columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,17 +87,11 @@ class ClassPredictor:
         kernel = None if self.kernel is None else self.kernel.predict(rows, X)
         trees = None if self.forest is None or X is None else self.forest.predict(dense(X))
         vote = votes(np.concatenate(neighbourhoods), self.beliefs)
-        others = (
-            None if each is None else np.tile(each, (len(neighbourhoods), 1)) for each in (kernel, trees)
-        )
-        scores = learner_scores(
-            len(counts), share, vote, np.tile(gaussian, (len(neighbourhoods), 1)), *others
-        )
-        return (
-            pool(self.weights, scores, 0.0 if self.offset is None else self.offset)
-            .reshape(-1, *gaussian.shape)
-            .mean(axis=0)
-        )
+        repeats = len(neighbourhoods), 1
+        others = (None if each is None else np.tile(each, repeats) for each in (kernel, trees))
+        scores = learner_scores(len(counts), share, vote, np.tile(gaussian, repeats), *others)
+        logits = np.tensordot(self.weights, scores, 1) + (0.0 if self.offset is None else self.offset)
+        return softmax(logits, axis=1).reshape(-1, *gaussian.shape).mean(axis=0)
 
 
 # With more classes than this there are no trees. If there are also many rows, each keeps a short list of
@@ -160,6 +99,7 @@ class ClassPredictor:
 FEW_CLASSES, _SHORT_LIST = 64, 8
 _MOST_DENSE_SCORES = 500_000  # rows times classes, which take a few seconds
 _FOLDS = 10  # of groups; each prediction then has nine tenths of the rows to learn from
+_LARGEST_LOGIT = 500.0  # its exponential is still finite
 
 _Result = TypeVar("_Result")
 
@@ -184,8 +124,12 @@ class Scores(NamedTuple):
     values: np.ndarray
     offset: np.ndarray
 
-    def pooled(self, weights: np.ndarray) -> np.ndarray:
-        return pool(weights, self.values, self.offset)
+    def pooled(self, parameters: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        """`parameters` are the scores' weights, followed by the classes' intercepts if they have any."""
+        weights, intercepts = np.split(parameters, [len(self.values)])
+        logits = np.einsum("e,enc->nc", weights, self.values[:, rows]) + self.offset[rows]
+        logits[:, : len(intercepts)] += intercepts
+        return normalised(np.exp(np.minimum(logits, _LARGEST_LOGIT)))
 
     def shrunk(self, kept: float, shares: np.ndarray) -> "Scores":
         """Keep this much of every logit, and take the rest from the classes' `shares` (C,)."""
@@ -195,22 +139,21 @@ class Scores(NamedTuple):
 
 class OutOfFold:
     def __init__(self, rows: Rows, beliefs: sparse.csr_array, rng: np.random.Generator) -> None:
-        self._rows, self.folds, fold = rows.inputs.rows, None, None
+        self._rows, self._folds, fold = rows.inputs.rows, None, None
         (n_rows, n_classes), groups = beliefs.shape, np.arange(len(self._rows))
         if rows.groups is not None:
             groups = np.unique(rows.groups, return_inverse=True)[1]
-            fold = rng.permutation(groups.max() + 1)[groups] % _FOLDS
-            self.folds = [np.flatnonzero(fold == each) for each in np.unique(fold)]
-        voters = rows.nearest if rows.groups is None else None
-        self._voters = (
-            neighbours.nearest_of_other_class(self._rows, groups, VOTERS) if voters is None else voters
-        )
+            fold = splits.folds(groups, _FOLDS, rng)
+            self._folds = [np.flatnonzero(fold == each) for each in np.unique(fold)]
+        voters = rows.nearest
+        if voters is None or rows.groups is not None:
+            voters = neighbours.nearest_of_other_class(self._rows, groups, VOTERS)
+        self._voters = voters
         self.is_dense = n_classes <= FEW_CLASSES or n_rows * n_classes <= _MOST_DENSE_SCORES
         self._kernel = self._forest = None
         if self.is_dense:
-            self._kernel = KernelSmoother(
-                rows.inputs, likely_gamma(rows.inputs, beliefs, fold, rng), rng, fold
-            )
+            gamma = likely_gamma(rows.inputs, beliefs, fold, rng)
+            self._kernel = KernelSmoother(rows.inputs, gamma, rng, fold)
         if n_classes <= FEW_CLASSES and rows.inputs.X is not None and suits_trees(rows.inputs.X):
             self._forest = ForestSmoother(dense(rows.inputs.X), beliefs.toarray(), groups, rng)
 
@@ -253,12 +196,12 @@ class OutOfFold:
         rows, everyone = self._rows, np.arange(len(self._rows))
 
         def predict(fitted: ClassGaussians, part: np.ndarray) -> _Result:
-            return use(part, fitted.predict(rows[part], beliefs[part] if self.folds is None else None))
+            return use(part, fitted.predict(rows[part], beliefs[part] if self._folds is None else None))
 
         # A dense pass is one of dozens, each quicker than the processes could exchange it.
         run = devices.in_parallel if self.is_dense else devices.shared_out
-        for fold in self.folds or [everyone]:
-            others = slice(None) if self.folds is None else np.delete(everyone, fold)
+        for fold in self._folds or [everyone]:
+            others = slice(None) if self._folds is None else np.delete(everyone, fold)
             parts = [fold[block] for block in blocks(len(fold), 2 * max(beliefs.shape[1], rows.shape[1]))]
             fitted = ClassGaussians.fit(rows[others], beliefs[others])
             yield from zip(parts, run(partial(predict, fitted), parts), strict=True)
@@ -266,9 +209,8 @@ class OutOfFold:
     def predictor(self, beliefs: sparse.csr_array, weights: np.ndarray, offset: np.ndarray) -> ClassPredictor:
         kernel = None if self._kernel is None else self._kernel.fit(beliefs.toarray())
         forest = None if self._forest is None else self._forest.fit(beliefs)
-        return ClassPredictor(
-            beliefs, ClassGaussians.fit(self._rows, beliefs), kernel, weights, forest, offset
-        )
+        gaussians = ClassGaussians.fit(self._rows, beliefs)
+        return ClassPredictor(beliefs, gaussians, kernel, weights, forest, offset)
 
 
 # Only a few weights are fitted to these scores, so they can spare a quarter of the labels. A small set
@@ -279,42 +221,31 @@ _FEWEST_FOLDS, _MOST_FOLDS, _BUDGET = 4, 10, 20_000
 def nested_scores(
     score: Callable[[np.ndarray], Scores],
     labels: sparse.csr_array,
-    weights: np.ndarray,
+    parameters: np.ndarray,
     likelihood: np.ndarray,
-    folds: list[np.ndarray],
+    groups: np.ndarray | None,
+    rng: np.random.Generator,
 ) -> Scores:
     """`score` trains the base learners. Each row has `labels`, as shares, and their `likelihood` (n, C)."""
-    values = np.empty((len(weights), *likelihood.shape))
-    for fold in folds:
+    n_folds = int(np.clip(_BUDGET // likelihood.size, _FEWEST_FOLDS, _MOST_FOLDS))
+    units = np.arange(len(likelihood)) if groups is None else groups
+    folds, values = splits.folds(units, n_folds, rng, likelihood.argmax(axis=1)), np.zeros(1)
+    for fold in folds == np.unique(folds)[:, None]:
         beliefs = labels.toarray()
         beliefs[fold] = beliefs.mean(axis=0)
-        beliefs = score(beliefs).pooled(weights)
-        unseen, beliefs = beliefs[fold], normalised(beliefs * likelihood)
-        beliefs[fold] = unseen
-        scores = score(beliefs)
-        values[:, fold] = scores.values[:, fold]
+        prior = score(beliefs).pooled(parameters)
+        scores = score(np.where(fold[:, None], prior, normalised(prior * likelihood)))
+        values = np.where(fold[:, None], scores.values, values)
     return scores._replace(values=values)
 
 
-def outer_folds(
-    whole: list[np.ndarray] | None, given: np.ndarray, rng: np.random.Generator
-) -> list[np.ndarray]:
-    """Join folds of `whole` groups, or else give each fold its share of every class."""
-    n_folds = int(np.clip(_BUDGET // (len(given) * (given.max() + 1)), _FEWEST_FOLDS, _MOST_FOLDS))
-    if whole is not None:
-        return [np.concatenate(whole[at::n_folds]) for at in range(min(n_folds, len(whole)))]
-    order = rng.permutation(len(given))
-    order = order[np.argsort(pd.factorize(given)[0][order], kind="stable")]
-    return [order[at::n_folds] for at in range(min(n_folds, len(order)))]
+def earned_sharpness(weights: np.ndarray, nested: np.ndarray, final: np.ndarray) -> float:
+    """Return a factor for the `final` scores (e, n, C), which are sharper than those that set the weights.
 
-
-def for_new_rows(weights: np.ndarray, nested: np.ndarray, final: np.ndarray) -> np.ndarray:
-    """Return weights for the `final` scores (e, n, C), which are sharper than those they were fitted to.
-
-    On held-out training rows about half of that sharpening was earned, and the rest was overconfidence.
+    On held-out training rows about a third of that sharpening was earned, and the rest was overconfidence.
     """
     before, after = (np.tensordot(weights, each, 1).std(axis=1).mean() + 1e-9 for each in (nested, final))
-    return weights * np.sqrt(before / after)
+    return float((before / after) ** (2 / 3))
 
 
 _USUAL_Z = 3.0  # the scale of a half-normal prior on the z-score that a real signal would have

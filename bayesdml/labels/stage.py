@@ -13,9 +13,10 @@ from bayesdml.evidence.labels import Answers, Labelling, Labels
 from bayesdml.features.scaling import FullWidth
 from bayesdml.features.screening import Relations, rows_at
 from bayesdml.features.table.cells import is_placeholder
-from bayesdml.labels.audit import annotators_of, audit, confusion_of, is_confined
+from bayesdml.labels.audit import annotators_of, audit, is_confined
 from bayesdml.labels.learners import ClassGaussians, Inputs, votes
-from bayesdml.labels.result import LabelFit, Verdicts
+from bayesdml.labels.noise import Confusion
+from bayesdml.labels.result import LabelFit, Verdicts, chances
 from bayesdml.labels.spelling import intended_classes, with_one_spelling
 from bayesdml.labels.stacking import FEW_CLASSES, Rows, signal_of
 
@@ -44,7 +45,7 @@ def trust_labels(
     return LabelFit(labelling.classes, 0.0, None, verdicts, None, np.zeros(2)), findings
 
 
-def judge_labels(
+def audit_labels(
     labelling: Labelling,
     inputs: Inputs,
     relations: Relations,
@@ -65,57 +66,53 @@ def judge_labels(
     answers = replace(given, labels=codes[: len(given)], n_classes=len(modelled)).merged(place)
     checked = np.full(len(distinct), -1)
     checked[place[labelling.checked >= 0]] = codes[len(given) :]
-    found = audit(Rows(own, groups, relations.nearest), answers, checked, fixed_rate, seed, progress)
+    beliefs, truth = audit(Rows(own, groups, relations.nearest), answers, checked, fixed_rate, seed, progress)
 
-    beliefs = found.proba[place]
-    proba = sparse.csr_array(
-        (beliefs.data, modelled[beliefs.indices], beliefs.indptr), (len(place), given.n_classes)
-    )
+    beliefs, found = beliefs[place], truth.found
+    shape = len(place), given.n_classes
+    proba = sparse.csr_array((beliefs.data, modelled[beliefs.indices], beliefs.indptr), shape)
     # Copies share a verdict, but a label that is beyond doubt stands.
     sure = labelling.labels if fixed_rate == 0 else labelling.checked
-    proba = sparse.csr_array(
-        sparse.diags_array(1.0 * (sure < 0)) @ proba + Answers.of_labels(sure, given.n_classes).tally
-    )
-    wrong = np.clip(1 - proba[given.rows, given.labels], 0, 1) if len(given) else np.zeros(0)
-    is_top = (
-        given.tally[given.rows, given.labels] == given.tally.max(axis=1).toarray().ravel()[given.rows]
-        if len(given)
-        else wrong > 0
-    )
-    mislabel_proba = 1.0 * ((given.majority >= 0) & (labelling.checked < 0))
-    np.minimum.at(mislabel_proba, given.rows[is_top], wrong[is_top])
+    proba = sparse.diags_array(1.0 * (sure < 0)) @ proba + Answers.of_labels(sure, given.n_classes).tally
+    wrong, mislabel_proba = np.zeros(0), 1.0 * ((given.majority >= 0) & (labelling.checked < 0))
+    if len(given):
+        wrong = np.clip(1 - proba[given.rows, given.labels], 0, 1)
+        is_top = given.tally[given.rows, given.labels] == given.tally[given.rows, given.majority[given.rows]]
+        np.minimum.at(mislabel_proba, given.rows[is_top], wrong[is_top])
     proba = sparse.csr_array(sparse.diags_array(1 / proba.sum(axis=1)) @ proba)
-    inferred = np.asarray(proba.argmax(axis=1)).ravel()
+    likeliest = np.lexsort((-proba.data, proba.tocoo().row))[proba.indptr[:-1]]  # SciPy's argmax is a loop
+    inferred, own_labels = proba.indices[likeliest].astype(int), np.maximum(labelling.labels, 0)
+    # Where noise cannot be told from overlap, a change is likelier to spoil a label than to mend it.
+    is_kept = chances(proba, own_labels) > found.caution * chances(proba, inferred)
+    inferred = np.where(is_kept & (labelling.labels >= 0), own_labels, inferred)
     if np.ptp(inferred) == 0:  # a metric needs two classes, and the labels are all there is to go by
         inferred = np.where(labelling.labels < 0, inferred, meant[labelling.labels])
     verdicts = Verdicts(inferred, mislabel_proba, proba, relations.first_copy)
 
     rate = float(wrong.sum() / max(len(wrong), 1)) if fixed_rate is None else fixed_rate
-    truth, interval, annotators = found.truth, np.full(2, rate), None
-    rng, strengths = np.random.default_rng([seed, 4]), truth.found.strengths
+    interval, annotators = np.full(2, rate), None
+    rng, strengths = np.random.default_rng([seed, 4]), found.strengths
     if fixed_rate is None and len(truth.answers):
         interval = np.clip(rate + truth.spread(0 * truth.answers.rows, rng)[:, 0], 0, 1)
+        interval[0] = min(interval[0], found.caution * rate)
     if labelling.annotators is not None and len(truth.answers):
         spread = truth.spread(truth.answers.annotators, rng)
         each = np.full(len(labelling.annotators), np.median(strengths.annotator))
         each[truth.answers.annotators] = np.ravel(strengths.annotator)
         annotators = annotators_of(labelling.annotators, given, proba, spread, each)
-    confusion = confusion_of(given, proba, rate, fixed_rate is not None, strengths)
-    predictor = replace(found.predictor, beliefs=beliefs)
-    findings = (
-        *([] if not truth.found.signal.is_doubtful else [_UNRELATED]),
-        *_remarks(labelling, meant, relations),
-    )
-    return LabelFit(
-        labelling.classes, rate, confusion, verdicts, predictor, interval, annotators, modelled
-    ), findings
+    counts, even = sparse.csr_array(proba.T @ given.tally), np.full(given.n_classes, 1 / given.n_classes)
+    rate_strength = strengths.rate_errors / max(rate, 1e-9)
+    confusion = Confusion(counts, even, rate, fixed_rate is not None, strengths.pooled, rate_strength)
+    predictor, findings = replace(found.predictor, beliefs=beliefs), _remarks(labelling, meant, relations)
+    if found.signal.is_doubtful:
+        findings.insert(0, _UNRELATED)
+    result = LabelFit(labelling.classes, rate, confusion, verdicts, predictor, interval, annotators, modelled)
+    return result, tuple(findings)
 
 
 def _remarks(labelling: Labelling, meant: np.ndarray, relations: Relations) -> list[Finding]:
     names, findings = labelling.classes.tolist(), []
-    if slips := [
-        f"{names[at]!r} for {names[meant[at]]!r}" for at in np.flatnonzero(meant != np.arange(len(meant)))
-    ]:
+    if slips := [f"{names[at]!r} for {names[other]!r}" for at, other in enumerate(meant) if other != at]:
         message = (
             f"Rows are suspected for the rare and seemingly misspelt {listed('label', slips)}. "
             "To keep one as a class, mark a row of it as trusted."
@@ -153,7 +150,7 @@ def infer_classes(
         given, place = Answers.of_labels(labelling.labels, len(labelling.classes)), relations.first_copy
         classes = replace(given, rows=place).majority  # a set of copies votes
     else:
-        labels, findings = judge_labels(
+        labels, findings = audit_labels(
             labelling, Inputs(rows, X, full_width), relations, evidence.fixed_rate, seed, progress
         )
         assert labels.verdicts is not None
@@ -161,12 +158,9 @@ def infer_classes(
     assert labels.verdicts is not None and labels.verdicts.proba is not None
     inferred = np.full(len(rows), -1)
     inferred[relations.ordinary] = classes[relations.ordinary]
-    confidence = labels.verdicts.proba.max(axis=1).toarray().ravel()
-    return (
-        Classes(inferred, confidence, relations.groups),
-        labels,
-        (*of_spellings, *findings, *_placeholders(labels.classes)),
-    )
+    confidence = chances(labels.verdicts.proba, labels.verdicts.inferred)
+    findings = *of_spellings, *findings, *_placeholders(labels.classes)
+    return Classes(inferred, confidence, relations.groups), labels, findings
 
 
 def _placeholders(classes: np.ndarray) -> list[Finding]:

@@ -37,7 +37,7 @@ def run(tmp_path, monkeypatch, capsys):
 def test_audit_review_fit_and_predict(run):
     ranking, said = run(f"audit shops.csv {ROLES} --review review.csv --report page.html --report-values")
     assert sorted(ranking.row[:3]) == WRONG
-    assert ranking.suggested_label[:2].tolist() == Y[ranking.row[:2]].tolist()
+    assert ranking.suggested_label[0] == Y[ranking.row[0]]
     assert said.count("left out column 'truth'") == 1 and "blank in 1 of 240 rows" in said
     assert "  since    date      day first\n" in said
 

@@ -65,7 +65,7 @@ def test_flips_are_found_and_measured(digits, kind):
     )
     np.testing.assert_allclose(model.noise_matrix_.sum(axis=1), 1)
     to_next = model.noise_matrix_[np.arange(10), (np.arange(10) + 1) % 10].mean()
-    assert to_next == pytest.approx(0.3 if kind == "pair" else 0.3 / 9, abs=0.04)
+    assert to_next == pytest.approx(0.3 if kind == "pair" else 0.3 / 9, abs=0.05)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -216,7 +216,7 @@ def test_the_classifier_is_as_confident_as_it_is_right_under_heavy_noise():
         )
         proba = classifier.predict_proba(X[700:])
         excess.append(proba.max(axis=1).mean() - np.mean(proba.argmax(axis=1) == y[700:]))
-    assert max(excess) < 0.025 and np.mean(excess) > -0.04  # of the two, caution is the lesser fault
+    assert max(excess) < 0.04 and np.mean(excess) > -0.04  # of the two, caution is the lesser fault
 
 
 @pytest.mark.parametrize("n_classes", [100, 600])

@@ -16,7 +16,7 @@ _MOST_MATRIX_CLASSES = 2000
 
 def _changes(audit: Audit) -> Counter[tuple[str, str]]:
     rows = audit.order[: audit.n_suspects]
-    pairs = zip(audit.given[rows], audit.metric.inferred_labels_[rows], strict=True)
+    pairs = zip(audit.given[rows], audit.suggested[rows], strict=True)
     return Counter((given, suggested) for given, suggested in pairs if given != suggested)
 
 

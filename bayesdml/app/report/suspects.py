@@ -43,7 +43,7 @@ def suspects(audit: Audit, columns: list[str]) -> str:
     besides = "other " if n_suspects < audit.n_suspects else ""
     if not len(shown):
         return f"<h2>Suspects</h2>\n<p>No {besides}label is in doubt.</p>"
-    inferred = metric.inferred_labels_
+    inferred = audit.suggested
     rows: list[str] = []
     values = _Values(audit.table.features[columns], inferred)
     for row, distances, found in zip(shown, *audit.neighbours(shown, _NEIGHBOURS), strict=True):
@@ -160,7 +160,7 @@ _SPREAD_WEIGHT = 0.01
 
 
 def row_map(audit: Audit) -> str:
-    suspects, inferred = audit.order[: min(audit.n_suspects, MOST_ROWS)], audit.metric.inferred_labels_
+    suspects, inferred = audit.order[: min(audit.n_suspects, MOST_ROWS)], audit.suggested
     others = spread_sample(np.setdiff1d(np.arange(len(audit.table)), suspects), _MOST_DOTS)
     rows = np.r_[others, suspects]
     points = _on_page(_plane(audit.metric.transform(audit.X[rows]), inferred[rows]))
