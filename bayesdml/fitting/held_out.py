@@ -22,6 +22,7 @@ from sklearn.preprocessing import normalize
 from bayesdml._findings import UnavailableError, progress_bar
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.classes import Classes
+from bayesdml.evidence.numbers import NEIGHBOURS, Numbers
 from bayesdml.evidence.registry import read_evidence
 from bayesdml.features import scatter
 from bayesdml.features.incomplete import GaussianRows, Placement
@@ -29,9 +30,9 @@ from bayesdml.fitting import stages
 from bayesdml.fitting.calibration import THREADED_ROWS
 from bayesdml.fitting.result import Fit
 from bayesdml.inference.choice_pass import ChoicePass
-from bayesdml.numerics import devices, splits
+from bayesdml.numerics import devices, neighbours, splits
 from bayesdml.numerics.splits import sample_pairs
-from bayesdml.numerics.symmetric import row_dot, unit_rows
+from bayesdml.numerics.symmetric import row_dot
 
 _FOLDS = 3  # a refit on two thirds of the classes is close to the whole fit, and leaves pairs of classes
 FEWEST_CLASSES = 2 * _FOLDS  # each fold needs a pair of them; there are as many families
@@ -248,27 +249,50 @@ def held_out_scores(fit: Fit) -> np.ndarray | None:
     """
     if fit.rows is None or fit.problem.model.fast_path is None:
         return None
-    if fit.labels is None:
+    if fit.labels is None and not fit.problem.model.is_regression:
         return _of_choices(fit) if fit.problem.model.fast_path == "choices" else None
     try:
-        return _of_classes(fit)
+        return _of_outcomes(fit) if fit.labels is None else _of_classes(fit)
     except (ValueError, FloatingPointError):  # too few rows, or a failure that calibration has told of
         return None
+
+
+def _plain_rows(fit: Fit, at: np.ndarray | slice) -> np.ndarray:
+    """Return rows whose distance is the plain one: on the scaled columns, or for angles the user's cosine."""
+    if not fit.problem.model.is_angular:
+        return fit.training_rows("diagnose")[at][:, fit.space.linear_axes].astype(float)
+    # Before the map they had unit length, so their Euclidean distance ranks them as the cosine does.
+    return fit.problem.rows[at] @ np.linalg.pinv(fit.space.projection[: fit.space.n_dims]).T
 
 
 def _of_classes(fit: Fit) -> np.ndarray | None:
     """Score average precision, among classes that the refit has not seen if there are many."""
     rng = np.random.default_rng([fit.seed, 8])
-    rows, labels, groups = labelled_sample(fit, rng)
+    classes = _classes(fit)
+    assert fit.rows is not None and classes is not None
+    chosen = sample_rows(classes, rng)
+    rows, labels, groups = fit.rows[chosen], classes[chosen], _groups(fit, chosen)
     if (fold := next(scatter.folds(labels, groups, rng), None)) is None:
         return None
     kept, held = np.flatnonzero(fold[0]), fold[1]
     learned = stages.refit(
         fit, rows[kept], Classes(labels, np.ones(len(labels)), groups).subset(kept), fit.seed
     )
-    plain = rows[held][:, fit.space.linear_axes].astype(float)
-    both = learned(rows[held]), unit_rows(plain, plain) if fit.problem.model.is_angular else plain
+    both = learned(rows[held]), _plain_rows(fit, chosen[held])
     return np.array([scatter.precisions(scatter.squared_distances(each), labels[held])[0] for each in both])
+
+
+def _of_outcomes(fit: Fit) -> np.ndarray | None:
+    """Score 1 less the squared error of the neighbours' mean, whose average is R2."""
+    anchors, units, values = fit.problem.triplets.flat()
+    is_held = splits.held_out(units, _HELD_OUT, np.random.default_rng([fit.seed, 8]))
+    if min(is_held.sum(), (~is_held).sum()) <= NEIGHBOURS:
+        return None
+    rows, evidence = fit.training_rows("diagnose")[anchors], Numbers(values, False, units, is_screened=True)
+    learned = stages.refit(fit, rows[~is_held], evidence.subset(np.flatnonzero(~is_held)), fit.seed)
+    both = learned(rows), _plain_rows(fit, anchors)
+    nearest = [neighbours.nearest_to(each[is_held], each[~is_held], NEIGHBOURS)[1] for each in both]
+    return 1 - (values[~is_held][nearest].mean(axis=2) - values[is_held]) ** 2
 
 
 def _of_choices(fit: Fit) -> np.ndarray | None:
@@ -284,6 +308,11 @@ def _of_choices(fit: Fit) -> np.ndarray | None:
     rest = problem.triplets._replace(
         weights=problem.triplets.weights * ~is_held.reshape(problem.triplets.weights.shape)
     )
-    matrices = replace(problem, triplets=rest, progress=False).mode.mean, np.eye(problem.n_dims)
-    choices = ChoicePass(problem.rows, tests, problem.model.is_angular)
-    return np.array([choices.hits(matrix) for matrix in matrices])
+    learned, is_angular = replace(problem, triplets=rest, progress=False).mode.mean, problem.model.is_angular
+    plain = _plain_rows(fit, slice(None)) if is_angular else problem.rows
+    return np.array(
+        [
+            ChoicePass(problem.rows, tests, is_angular).hits(learned),
+            ChoicePass(plain, tests, False).hits(np.eye(plain.shape[1])),
+        ]
+    )

@@ -16,6 +16,7 @@ from bayesdml.cli import main
 from bayesdml.diagnostics import check_coverage
 from bayesdml.evaluation import map_at_r
 from bayesdml.evidence.registry import read_evidence
+from bayesdml.fitting import held_out
 from bayesdml.inference import choices
 
 WIDTH = 120
@@ -149,6 +150,13 @@ def test_a_rows_length_plays_no_part_in_its_angles(model):
     lengths = np.random.default_rng(0).lognormal(size=(len(X), 1))
     fitted = BLMNN(kernel="angular").fit(X * lengths, similar=matches(250))
     np.testing.assert_allclose(fitted.transform(7 * NEW), model.transform(NEW), atol=5e-3)
+
+
+def test_the_plain_rows_of_an_angular_fit_have_the_users_cosines():
+    rows = X[:120, :10] * np.arange(1, 11) + 1
+    fit = BLMNN(kernel="angular").fit(rows, X[:120, 0])._fit_
+    plain = held_out._plain_rows(fit, slice(None))
+    np.testing.assert_allclose(cdist(plain, plain, "sqeuclidean"), 2 * cdist(rows, rows, "cosine"), atol=1e-5)
 
 
 def test_a_copy_of_the_right_answer_is_no_rival():

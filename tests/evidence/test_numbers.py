@@ -102,7 +102,9 @@ def test_it_has_error_bars_relevance_and_a_verdict(model):
     assert model.calibrated_ and (lower > 0).all() and (lower < upper).all()
     relevance, verdict = model.feature_relevance_, model.diagnose()
     assert relevance["relevance"][5:].abs().max() < 0.03 < relevance["relevance"][[0, 1, 3, 4]].min()
-    assert verdict.ok
+    assert (
+        verdict.ok and verdict.diagnostics["held_out_learned"] > verdict.diagnostics["held_out_plain"] > 0.3
+    )
 
 
 def test_shuffled_targets_are_a_problem():
