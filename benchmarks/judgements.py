@@ -227,7 +227,9 @@ def relevance(size: int, repeat: int) -> dict:
     X, relevant = rng.normal(size=(N_ITEMS, 50)), rng.permutation(50)[:5]
     points = scaled(X[:, relevant] * rng.uniform(0.7, 1.3, 5), 10.0)
     model, cost = ours(X * rng.lognormal(0, 2, 50), answered(points, size, rng), prior="horseshoe")
-    table, truth = model.feature_relevance_, points.var(axis=0) / points.var(axis=0).sum()
+    anchors, chosen, others = points[answered(points, 100_000, rng).T]
+    separation = ((anchors - others) ** 2 - (anchors - chosen) ** 2).sum(axis=0)
+    table, truth = model.feature_relevance_, separation / separation.sum()
     return cost | {
         "relevant among the first 5": np.isin(table.relevance.nlargest(5).index, relevant).sum(),
         "their share": table.relevance[relevant].sum(),
