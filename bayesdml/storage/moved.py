@@ -12,7 +12,7 @@ _MOVED = {
     "io.encoding": "storage.values",
     "posterior.predictive": "queries.distances",
     **dict.fromkeys(("numerics.triplets", "numerics.trials", "numerics.pools"), "numerics.comparisons"),
-    **dict.fromkeys(("models.ordinal", "models.plackett_luce"), "models.likelihoods"),
+    **dict.fromkeys(("models.ordinal", "models.plackett_luce", "models.softmax"), "models.likelihoods"),
     "models.functions": "models.registry",
     "posterior.draws": "posterior.base",
     "posterior.downdated": "posterior.gaussian",
@@ -26,7 +26,10 @@ _OF_FORMAT_1 = {
     "labels.predictor": ("ClassPredictor",),
     "posterior.predictive": ("Predictive",),
 }
-_RENAMED = {"estimators.base._Metric": "estimators.metric.RowMetric"}
+_RENAMED = {
+    "estimators.base._Metric": "estimators.metric.RowMetric",
+    "models.softmax.NearMean": "models.priors.NearMean",
+}
 
 
 def class_now(module: str, name: str) -> object:
