@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING
 
 from bayesdml._forks import watch_forks
 from bayesdml._lazy import lazy_names
+from bayesdml._version import __version__ as __version__
 from bayesdml.storage.moved import alias_old_modules
-
-__version__ = "0.2.0"
 
 _HOMES = {
     "BLMNN": "estimators.blmnn",

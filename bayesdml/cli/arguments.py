@@ -5,7 +5,7 @@ import re
 import textwrap
 from typing import NoReturn
 
-from bayesdml import __version__
+from bayesdml._version import __version__
 
 # As in features.table.reading, which is too slow to import before the arguments are known to be good.
 COLUMN_TYPES = ("number", "amount", "category", "text", "date", "dmy", "mdy", "ignore")

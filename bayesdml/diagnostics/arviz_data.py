@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bayesdml import __version__
 from bayesdml._checks import check_memory
 from bayesdml._types import Features
+from bayesdml._version import __version__
 from bayesdml.features.incomplete import GaussianRows
 from bayesdml.fitting.result import Fit
 from bayesdml.inference.base import path_of

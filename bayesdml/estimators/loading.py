@@ -3,15 +3,14 @@
 from os import PathLike
 from typing import Any
 
-from bayesdml._lazy import imported
+from bayesdml.estimators.blmnn import BLMNN
+from bayesdml.estimators.classifier import BLMNNClassifier
+from bayesdml.estimators.ddml import DDML
+from bayesdml.estimators.gallery import Gallery
+from bayesdml.estimators.lmnn import LMNN
 from bayesdml.storage import model_file
 
-_CLASSES = {
-    "blmnn": "estimators.blmnn.BLMNN",
-    "classifier": "estimators.classifier.BLMNNClassifier",
-    "ddml": "estimators.ddml.DDML",
-    "lmnn": "estimators.lmnn.LMNN",
-}
+_CLASSES: dict[str, Any] = {"blmnn": BLMNN, "classifier": BLMNNClassifier, "ddml": DDML, "lmnn": LMNN}
 
 
 def load(path: str | PathLike[str]) -> Any:
@@ -47,5 +46,5 @@ def load(path: str | PathLike[str]) -> Any:
 
 def _build(document: dict[str, Any]) -> object:
     gallery = document.pop("gallery", None)
-    model = imported(_CLASSES[document["estimator"]])._from_document(document)
-    return model if gallery is None else imported("estimators.gallery.Gallery")._from_document(model, gallery)
+    model = _CLASSES[document["estimator"]]._from_document(document)
+    return model if gallery is None else Gallery._from_document(model, gallery)

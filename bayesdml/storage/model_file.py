@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib import format as npy
 
-from bayesdml import __version__
 from bayesdml._files import check_replaceable, read_array_header, replacing
+from bayesdml._version import __version__
 from bayesdml.storage import old_formats
 from bayesdml.storage.schema.fields import SchemaError
 from bayesdml.storage.schema.model import Document

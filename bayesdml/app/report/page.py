@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from bayesdml import __version__
 from bayesdml._files import replacing
+from bayesdml._version import __version__
 from bayesdml.app.audit import Audit
 from bayesdml.app.report.markup import escaped
 from bayesdml.app.report.summaries import (
