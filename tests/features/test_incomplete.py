@@ -188,7 +188,7 @@ def test_an_arrays_changed_constants_and_zero_vectors_are_unknown():
         model.predict_distance(rows[9], rows[9] + np.r_[zero[:20], each]).mean for each in ([1, 0], [1, 9])
     )
     assert 0 < once < twice
-    typical = model.predict_distance(rows[5:], rows[5:], all_pairs=True).mean.mean()
+    typical = 2 * model.transform(rows[5:]).var(axis=0).sum()
     assert model.predict_distance(zero, zero).mean == pytest.approx(typical, rel=0.2)
     assert model.kneighbors(rows[5:], 3)[1].min() >= 5
     counts = np.random.default_rng(0).poisson(0.3 + 0.2 * y[:, None], size=(300, 22))

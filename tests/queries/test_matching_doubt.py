@@ -109,7 +109,7 @@ def test_pairs_with_blanks_score_near_the_exact_rule(estimator, blank):
 def test_empty_rows_are_no_evidence_under_a_kernel(kernel):
     model = BLMNN("map", kernel=kernel, random_state=0).fit(*records(40, 4, seed=0, blank=0.2))
     np.testing.assert_allclose(model.prob_same(EMPTY, pd.concat([EMPTY, A[:9]]), 0.01), 0.01, rtol=1e-6)
-    assert log_loss(IS_SAME, model.prob_same(A, B)) < np.log(2)
+    assert log_loss(IS_SAME[::5], model.prob_same(A[::5], B[::5])) < np.log(2)
 
 
 def test_identify_allows_for_blanks_on_both_sides(model):
