@@ -1,9 +1,12 @@
 """What the benchmarks share: the data folder, a cache that makes them resumable, and result tables."""
 
 import argparse
+import hashlib
 import json
 import re
 from collections.abc import Callable
+from functools import cache
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +47,21 @@ def rows_per_class(y: np.ndarray, count: int, seed: int) -> np.ndarray:
     return rng.permutation(np.concatenate(rows))
 
 
+@cache
+def code_version() -> str:
+    """Return a digest of all that a figure depends on, so that no stale one is published."""
+    sources = sorted(
+        [*ROOT.glob("bayesdml/**/*.py"), *ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("models/*/*.toml")]
+    )
+    digest = hashlib.blake2s(repr(sorted((each.name, each.version) for each in distributions())).encode())
+    for path in sources:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
 def cached(benchmark: str, key: str, measure: Callable[[], Any]) -> Any:
-    """Measure once and keep the JSON result. Delete benchmarks/cache/BENCHMARK to measure afresh."""
-    path = CACHE / benchmark / (re.sub(r"[^\w.=-]+", "_", key) + ".json")
+    """Measure once for this code and these libraries, and keep the JSON result."""
+    path = CACHE / benchmark / code_version() / (re.sub(r"[^\w.=-]+", "_", key) + ".json")
     if not path.exists():
         text = json.dumps(measure(), default=lambda value: value.tolist())
         path.parent.mkdir(parents=True, exist_ok=True)
