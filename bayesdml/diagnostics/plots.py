@@ -286,7 +286,7 @@ def plot_annotators(
             labelsize="small", labelleft=at % across == 0, labelbottom=at + across >= len(matrices)
         )
     figure.colorbar(image, ax=figure.axes, label="share of the class's rows", shrink=0.8)
-    part = f" ({len(shown)} of {len(model.classes_):,})" * (len(shown) < len(model.classes_))
+    part = f" ({len(shown)} of {len(model.classes_):,})" if len(shown) < len(model.classes_) else ""
     figure.supxlabel("answer", size="medium")
     figure.supylabel(f"true class{part}", size="medium")
     return figure

@@ -58,7 +58,7 @@ def check_classes(labels: np.ndarray, log: TableLog) -> None:
 
 
 def placeholder_warning(labels: list[str]) -> str:
-    each = "each of " * (len(labels) > 1)
+    each = "each of " if len(labels) > 1 else ""
     return f"{each}{listed(labels)} counts as a class. If it means no label, empty those cells."
 
 
