@@ -121,7 +121,7 @@ def _exchanged(amounts: np.ndarray) -> np.ndarray:
 # the one at which labels say nothing, is half-normal. A label changes only if it would at a low quantile.
 _ANCHOR_FLOOR, _ANCHOR_POWER, _RATE_SD, _LOW_QUANTILE = 0.02, 4.0, 0.2, 0.2
 # Free confusions also mend the stack's misfit, which grows with the rows. So each of their errors costs these
-# nats, times the cube of the rate at which its class is missed.
+# nats, times the cube of the rate at which its class is missed, and twice that if it has a choice of class.
 _MISFIT = 0.9
 # Small weights would also mimic wrong labels in classes that lie far apart. But overlap leaves rows between a
 # few rivals, so it may lower EM's rate by about this many times the doubt that is left for those.
@@ -162,7 +162,7 @@ def averaged(channel: Channel, stack: Stack, alike: Noise, unlike: Noise, signal
     low, high = np.arcsin(np.sqrt([1 / (n_answers + 20), most]))
     rivals = np.sort(np.where(stack.scores.candidates < 0, 0, prior), axis=1)[:, -1 - _RIVALS : -1]
     reach = _OVERLAP_REACH * np.hypot(rivals.sum(axis=1).mean(), np.sqrt(rate / n_answers))
-    misfit = _MISFIT * answers.weights @ row_dot((prior * stack.missed**3)[answers.rows], unlike.error) / rate
+    misfit = answers.weights @ row_dot((prior * stack.missed**3)[answers.rows], unlike.error) / rate
 
     def odds_at(angle: float) -> float:
         return float(np.exp(logit(np.sin(angle) ** 2) - logit(rate)))
@@ -175,7 +175,7 @@ def averaged(channel: Channel, stack: Stack, alike: Noise, unlike: Noise, signal
         return np.r_[value + signal * found.log_anchor_prior(), value, found.parameters]
 
     kinds, centre = [], max(np.arcsin(np.sqrt(rate)), low)
-    for noise, cost in ((unlike, misfit), (alike, 0.0)):
+    for noise, cost in ((unlike, _MISFIT * min(answers.n_classes - 1, 2) * misfit), (alike, 0.0)):
         tried = {centre: fitted(noise, centre, stack.parameters, cost)}
         for sign, end in ((-1, low), (1, high)):
             angle, step, is_rising = centre, 1.5 / np.sqrt(n_answers), True
