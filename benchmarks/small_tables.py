@@ -24,7 +24,7 @@ from bayesdml.diagnostics import check_coverage
 from bayesdml.evaluation import flip_labels, knn_accuracy
 from benchmarks.common import argument_parser, cached, publish
 
-PAGE, N_SPLITS, RATE, SURE = "small-tables.md", 5, 0.2, 0.9
+PAGE, N_SPLITS, RATE = "small-tables.md", 5, 0.2
 MOST_OF_A_CLASS = 0.4  # of its rows are mislabelled one way, so that its own label stays the commonest
 DEVELOPMENT = (
     *("ecoli", "sonar", "haberman", "wine_red", "mammography", "phoneme", "horse_colic", "segment"),
@@ -57,21 +57,25 @@ def load_table(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
     return frame.drop(columns="label"), np.unique(frame["label"], return_inverse=True)[1]
 
 
-def one_way(y: np.ndarray, seed: int) -> np.ndarray:
+def one_way(y: np.ndarray, rate: float, seed: int) -> np.ndarray:
     """Rows of the largest class get the second's label, those of the third the fourth's, and so on."""
     by_size, target = np.argsort(-np.bincount(y), kind="stable"), np.arange(y.max() + 1)
     target[by_size[:-1:2]] = by_size[1::2]
     exposed = np.random.default_rng(seed).permutation(np.flatnonzero(target[y] != y))
-    flipped, given = exposed[: round(min(RATE * len(y), MOST_OF_A_CLASS * len(exposed)))], y.copy()
+    flipped, given = exposed[: round(min(rate * len(y), MOST_OF_A_CLASS * len(exposed)))], y.copy()
     given[flipped] = target[y[flipped]]
     return given
 
 
+def with_errors(y: np.ndarray, errors: str, rate: float, seed: int) -> np.ndarray:
+    if errors in ("uniform", "pair"):
+        return flip_labels(y, rate, kind=errors, random_state=seed)
+    return one_way(y, rate, seed) if errors == "one-way" else y
+
+
 def task_of(X: pd.DataFrame, y: np.ndarray, errors: str, split: int) -> Task:
     X, X_test, y, y_test = train_test_split(X, y, test_size=1 / 3, stratify=y, random_state=split)
-    if errors in ("uniform", "pair"):
-        return Task(X, flip_labels(y, RATE, kind=errors, random_state=split), y, X_test, y_test)
-    return Task(X, one_way(y, split) if errors == "one-way" else y, y, X_test, y_test)
+    return Task(X, with_errors(y, errors, RATE, split), y, X_test, y_test)
 
 
 def standardised(task: Task) -> tuple[np.ndarray, np.ndarray]:
@@ -124,17 +128,11 @@ def peers(task: Task, seed: int) -> dict[str, float]:
 
 def ours(task: Task, seed: int) -> dict[str, float]:
     model = BLMNNClassifier("map", random_state=seed).fit(task.X, task.given)
-    wrong, is_sure = task.given != task.y, model.mislabel_proba_ > SURE
     mapped, mapped_test = (np.asarray(model.metric_.transform(X)) for X in (task.X, task.X_test))
-    lower, upper = model.noise_rate_interval_
     return {
         "accuracy ours": model.score(task.X_test, task.y_test),
         "AP ours": audit_precision(task, model.mislabel_proba_),
         "recall ours": knn_accuracy(mapped, task.y, mapped_test, task.y_test, 1),
-        "sure": is_sure.sum(),
-        "sure and flipped": (is_sure & wrong).sum(),
-        "rate": model.noise_rate_,
-        "holds": float(lower <= wrong.mean() <= upper),
     }
 
 
@@ -180,21 +178,6 @@ def comparison(means: pd.DataFrame, measure: str, rivals: tuple[str, ...]) -> pd
     return pd.DataFrame(records)
 
 
-def suspects(means: pd.DataFrame) -> pd.DataFrame:
-    records = []
-    for (sets, errors), group in means.groupby(level=[0, 1], sort=False):
-        # A set with fewer than five sure suspects a split says little of their precision.
-        shares = (group["sure and flipped"] / group["sure"])[group["sure"] >= 5]
-        record = {"sets": sets, "errors": errors, "sure suspects": round(group["sure"].sum())}
-        record["mean noise_rate_"] = group["rate"].mean()
-        if errors != "none":
-            record["flipped"] = group["sure and flipped"].sum() / group["sure"].sum()
-            record["worst set"] = f"{shares.min():.2f} {shares.idxmin()[2]}" if len(shares) else ""
-            record["interval holds"] = group["holds"].mean()
-        records.append(record)
-    return pd.DataFrame(records)
-
-
 def main() -> None:
     folder = argument_parser(__doc__).parse_args().data
     warnings.simplefilter("ignore")
@@ -203,7 +186,6 @@ def main() -> None:
     means = table.groupby(["sets", "errors", "set"], sort=False).mean()
     publish(PAGE, "accuracy", comparison(means, "accuracy", PEERS), 3)
     publish(PAGE, "audit", comparison(means, "AP", PEERS), 3)
-    publish(PAGE, "suspects", suspects(means), 2)
     publish(PAGE, "recall", comparison(means, "recall", ("Euclidean",)), 3)
     publish(PAGE, "coverage", coverage_table(folder))
 
