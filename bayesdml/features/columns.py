@@ -73,7 +73,9 @@ class Ranges:
 
     def is_beyond(self, values: np.ndarray, column: int) -> bool:
         """Whether a batch's whole column, but for zeros and a few slips, is where the fit had no rows."""
-        values = values[~np.isnan(values) & (values != 0)]
+        n_zeros, values = (values == 0).sum(), values[~np.isnan(values) & (values != 0)]
+        if n_zeros > len(values):  # the others may all be one imputed mean
+            values = np.unique(values)
         if self.limits is None or len(values) < _FEWEST_REFUSED:
             return False
         with np.errstate(over="ignore"):

@@ -80,3 +80,10 @@ def test_a_common_value_is_in_range_however_far_from_the_rest():
     ranges = Ranges.fit(rows)
     assert not len(ranges.far_columns(np.zeros((3, 1))))
     assert len(ranges.far_columns(rows[:50] * 100))
+
+
+def test_an_imputed_mean_in_a_mostly_zero_column_is_no_change_of_units():
+    rng = np.random.default_rng(0)
+    values = rng.uniform(1, 2, 2000) * (rng.random(2000) < 0.1)
+    ranges, imputed = Ranges.fit(values[:, None]), np.where(rng.random(2000) < 0.3, values.mean(), 0)
+    assert not ranges.is_beyond(imputed, 0) and ranges.is_beyond(values / 100, 0)
