@@ -243,7 +243,7 @@ class Fit:
         if self.pending is not None:
             return self.settled().without_rows()
         posterior, problem = self.posterior.without_rows(), self.problem
-        if self.calibrated is None and posterior is not self.posterior:
+        if self.calibrated is None and self.posterior.has_spread and not posterior.has_spread:
             raise ValueError(
                 "This backend's error bars are computed from the training rows, which the file would have "
                 "to hold. Save with rows=True (--keep-rows), or refit with calibrate=True."

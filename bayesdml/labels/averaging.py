@@ -120,6 +120,8 @@ def _exchanged(amounts: np.ndarray) -> np.ndarray:
 # The development tables chose these. Doubt d on the easiest rows has a prior of (d + 0.02)^-4. The rate, over
 # the one at which labels say nothing, is half-normal. A label changes only if it would at a low quantile.
 _ANCHOR_FLOOR, _ANCHOR_POWER, _RATE_SD, _LOW_QUANTILE = 0.02, 4.0, 0.2, 0.2
+# Weak features have no anchors. The evidence alone keeps this share, so that prior makes no suspect sure.
+_UNANCHORED = 0.2
 # Free confusions also mend the stack's misfit, which grows with the rows. So each of their errors costs these
 # nats, times the cube of the rate at which its class is missed, and twice that if it has a choice of class.
 _MISFIT = 0.9
@@ -190,6 +192,7 @@ def averaged(channel: Channel, stack: Stack, alike: Noise, unlike: Noise, signal
 
     angles, mass, found = map(np.concatenate, zip(*kinds, strict=True))
     posterior, by_evidence = softmax(found[:, :2].T + np.log(mass + 1e-300), axis=1)
+    posterior += _UNANCHORED * (by_evidence - posterior)
     shares, draws = np.add.reduceat(posterior, [0, _GRID, 2 * _GRID]), []
     for kind in np.flatnonzero(is_likely := shares > _NEGLIGIBLE_SHARE):
         count = int(np.ceil(_DRAWS * shares[kind]))

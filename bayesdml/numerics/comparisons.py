@@ -75,9 +75,11 @@ class Triplets(NamedTuple):
 
     @property
     def is_pooled(self) -> bool:
+        """False, as each choice is between two rows."""
         return False
 
     def pairs_at(self, flat: np.ndarray) -> np.ndarray:
+        """Return the near and the far pair (2 n, 2) of the triplets at these positions of weights.ravel()."""
         return indices_at(self, flat)[:, [0, 1, 0, 2]].reshape(-1, 2)
 
     def as_observed(self, on_pairs: bool, xp: ModuleType = np) -> "Triplets | Trials":
@@ -96,6 +98,7 @@ class Triplets(NamedTuple):
         return lengths[:, :k, None], lengths[:, None, k:]
 
     def log_likelihood(self, metric: Metric, rows: Array, likelihood: Any) -> Array:
+        """Return that of each triplet, in the shape of `weights`."""
         return likelihood(*self.distances(as_matrix(metric), rows))
 
 

@@ -244,6 +244,7 @@ class Draws(Posterior):
         )
 
     def quantiles_of(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Return the quantiles (len(levels), n) of values (chain * draw, n) at its draws."""
         weights = None if self.weights is None else self.mass
         return np.quantile(values, levels, axis=0, weights=weights, method="inverted_cdf")
 

@@ -103,6 +103,8 @@ def as_metrics(posterior: Posterior, factor: np.ndarray, kept: np.ndarray | None
         return posterior
     if isinstance(posterior, StructuredGaussian):
         return on_the_root(posterior, factor)
+    if (stored := posterior.without_rows()).has_spread:  # so that a file without rows gives the same draws
+        posterior = stored
     draws = (
         posterior if isinstance(posterior, Draws) else posterior.as_draws(DRAWS, np.random.default_rng(seed))
     )

@@ -22,11 +22,14 @@ from bayesdml.fitting.result import Fit
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import SHORTEST, angle_terms, quadratic_form, row_dot
 from bayesdml.posterior.base import Draws, Posterior
+from bayesdml.posterior.metrics import DRAWS
 
 _COPY_LIMIT = 2**22  # numbers: 32 MB
 _KEPT_DRAWS = 2**23  # numbers: 64 MB, which hold the default draws in the default dimensions
 _JITTER = 1e-8  # of a variance; repeated rows make a covariance singular
 _TINY = 1e-100
+# In so few dimensions, two distances whose logarithms vary by this much are far from jointly log-normal.
+_FEW_DIMS, _WIDE = 8, 0.25
 
 # From differences (n, D) to their squared lengths (draws, n) under some metrics.
 Lengths = Callable[[np.ndarray], np.ndarray]
@@ -51,7 +54,7 @@ class Pairs(NamedTuple):
     offsets: np.ndarray
     ends: np.ndarray | None
 
-    def take(self, chosen: slice) -> "Pairs":
+    def take(self, chosen: slice | np.ndarray) -> "Pairs":
         return Pairs(
             self.mean[chosen], self.offsets[chosen], None if self.ends is None else self.ends[chosen]
         )
@@ -59,7 +62,8 @@ class Pairs(NamedTuple):
     def drawn(self, lengths: Lengths) -> np.ndarray:
         """Return the squared distances (draws, n). Angles are between rows at length 1 under each draw."""
         if self.ends is None:
-            return lengths(self.offsets)
+            found = lengths(self.offsets)  # rounding may leave a draw of low rank just below zero
+            return np.where(found < -1e-9 * self.mean, found, np.abs(found))
         first, second = lengths(self.ends + self.offsets), lengths(self.ends)
         u, v = (np.maximum(each, SHORTEST) ** -0.5 for each in (first, second))
         return np.maximum(lengths(self.offsets) * u * v + (first * u - second * v) * (u - v), 0)
@@ -80,6 +84,10 @@ class Pairs(NamedTuple):
     def of_scores(self, scores: np.ndarray) -> np.ndarray:
         distances = np.exp(scores) if self.ends is None else 4 * expit(scores - np.log(4))
         return distances * (self.mean > 0)
+
+
+def _share_below(mass: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (0.5 + mass @ np.sign(second - first) / 2).clip(0, 1)
 
 
 class Predictive:
@@ -103,6 +111,10 @@ class Predictive:
     @cached_property
     def _draws(self) -> Draws | None:
         return self.posterior if isinstance(self.posterior, Draws) else None
+
+    @cached_property
+    def _sampled(self) -> Draws:
+        return self.posterior.as_draws(DRAWS, np.random.default_rng(self._fit.seed))
 
     def mapped(self, rows: np.ndarray) -> np.ndarray:
         return rows[:, : self.factor.shape[1]] @ self.factor.T
@@ -141,8 +153,7 @@ class Predictive:
 
     def _counted(self, statistic: Callable[..., np.ndarray], *pairs: Pairs) -> np.ndarray:
         """Apply it to the distances (draws, n) of each set of pairs, a block at a time."""
-        draws = self._draws
-        assert draws is not None
+        draws = self._draws or self._sampled
         parts = blocks(len(pairs[0].mean), len(draws.mass))
         found = ([each.take(part).drawn(draws.lengths) for each in pairs] for part in parts)
         return np.concatenate([statistic(draws.mass, *each) for each in found], axis=-1)
@@ -179,13 +190,14 @@ class Predictive:
         if not self.posterior.has_spread:
             return np.heaviside(second.mean - first.mean, 0.5)
         if self._draws is not None:
-            return self._counted(
-                lambda mass, a, b: (0.5 + mass @ np.sign(b - a) / 2).clip(0, 1), first, second
-            )
+            return self._counted(_share_below, first, second)
         u, v = self.std(first), self.std(second)
         (a, s), (b, t) = first.scores(u**2), second.scores(v**2)
         correlation = np.minimum(self._covariance(first, second) / np.maximum(u * v, _TINY), 1)
-        return ndtr((b - a) / np.sqrt((s - t) ** 2 + 2 * s * t * (1 - correlation) + _TINY))
+        result = ndtr((b - a) / np.sqrt((s - t) ** 2 + 2 * s * t * (1 - correlation) + _TINY))
+        if len(self.posterior.mean) <= _FEW_DIMS and (is_wide := np.maximum(s, t) > _WIDE).any():
+            result[is_wide] = self._counted(_share_below, first.take(is_wide), second.take(is_wide))
+        return result
 
     def prob_closer(self, Q: Features, A: Features, B: Features) -> np.ndarray:
         both = zip(self.between(Q, A), self.between(Q, B), strict=True)

@@ -196,7 +196,7 @@ def test_copies_extreme_rows_and_groups_leave_the_suspects_as_they_are(run):
     doubts, said = audit(run, pd.concat([rows, rows]), np.tile(given, 2))
     assert doubts == pytest.approx([*plain, *plain], abs=0.01) and "note: Copies or near copies" in said
     doubts, said = audit(run, rows.mask(np.arange(150)[:, None] == np.zeros(4), 99999), given)
-    assert np.abs(doubts - plain)[1:].mean() < 0.02 and doubts[1:] == pytest.approx(plain[1:], abs=0.25)
+    assert np.abs(doubts - plain)[1:].mean() < 0.02 and ((doubts > 0.5) != (plain > 0.5))[1:].sum() <= 2
     assert "warning: X has extreme values in row 0" in said
 
     # Six takes of each row share its label, and each lies nearest to the others.

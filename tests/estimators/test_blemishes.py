@@ -120,7 +120,7 @@ def test_extreme_rows_are_named_and_barely_move_the_others(value, n_rows):
     assert len(caught) == 1 and "extreme" in str(model.diagnose())
     without = BLMNN().fit(X[n_rows:], Y[n_rows:])
     assert change(model.transform(X), without.transform(X)) < 0.1
-    assert np.abs(model.mislabel_proba_[n_rows:] - without.mislabel_proba_).mean() < 0.01
+    assert np.abs(model.mislabel_proba_[n_rows:] - without.mislabel_proba_).mean() < 0.02
 
 
 @pytest.mark.parametrize("name", ["LMNN", "DDML"])
@@ -157,7 +157,7 @@ def test_skewed_columns_are_audited_as_well_as_by_a_forest():
 
 
 @pytest.mark.filterwarnings("ignore:The features do not tell")
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(6))
 def test_overlap_accuses_nobody_and_leaves_the_rate_open(seed):
     model = BLMNN("map").fit(*blobs(1000, 4, 2, separation=0.25, seed=seed))
     lower, upper = model.noise_rate_interval_

@@ -198,4 +198,5 @@ def test_the_fast_path_lands_where_nuts_does():
     fits = [BLMNN(backend, calibrate=False).fit(rows, y) for backend in backends]
     fast, exact = (each.predict_distance(queries[:100], queries[100:]) for each in fits)
     assert np.median(np.abs(fast.mean - exact.mean) / exact.std) < 1
-    assert 0.5 < np.median(fast.std / exact.std) < 2
+    # Its curvature leaves out the correlations, so its own spread errs wide. Calibration replaces it.
+    assert 1 < np.median(fast.std / exact.std) < 3

@@ -233,7 +233,9 @@ def test_a_column_of_vectors_is_read_as_its_numbers(tmp_path):
     V = RNG.normal(size=(N, 5)) * [9, 3, 1, 1, 1] + LABELS[:, None]
     frame = pd.DataFrame({"v": [row if at % 2 else row.tolist() for at, row in enumerate(V)]})
     model = LMNN(random_state=0).fit(frame, LABELS)
-    np.testing.assert_allclose(model.encode(frame), (V - V.mean(0)) / V.var(0).sum() ** 0.5, atol=1e-6)
+    np.testing.assert_allclose(model.encode(frame), V, rtol=1e-6)  # alone, they keep their cosines
+    beside = LMNN(random_state=0).fit(mixed := frame.assign(x=RNG.normal(size=N)), LABELS).encode(mixed)
+    np.testing.assert_allclose(beside[:, :5], (V - V.mean(0)) / V.var(0).sum() ** 0.5, atol=1e-6)
     model.save(tmp_path / "model.npz")
     queries = pd.DataFrame({"v": [V[0], None, V.mean(axis=0)]})
     mapped = load(tmp_path / "model.npz").transform(queries)

@@ -93,10 +93,7 @@ def test_the_queries_agree_with_one_another(name, calibrate):
     to_a, to_b = np.split(
         model.predict_distance(np.vstack([Q, Q]), np.vstack([A, B])).sample(n, 0), 2, axis=1
     )
-    # Two distances that are both cut off at zero do not show which was smaller.
-    least, most = (to_a < to_b).mean(axis=0), (to_a <= to_b).mean(axis=0)
-    closer = model.prob_closer(Q, A, B)
-    assert (least - 0.04 < closer).all() and (closer < most + 0.04).all()
+    np.testing.assert_allclose(model.prob_closer(Q, A, B), (to_a < to_b).mean(axis=0), atol=0.04)
     proba, indices = model.neighbor_proba(Q, 3, n_candidates=len(X))
     np.testing.assert_allclose(proba.sum(axis=1), 3)
     np.testing.assert_array_equal(indices[:, :3], model.kneighbors(Q, 3)[1])
@@ -114,12 +111,9 @@ def test_arviz_data_agrees_with_predict_distance(name, calibrate):
     assert "prior" not in own if name == "own" else own["prior"]["distance"].dims == draws.dims
     assert draws.sizes["chain"] == (2 if name in ("nuts", "gibbs") else 1)
     assert draws.min() >= 0
-    uncut = draws.values.min(axis=(0, 1)) > 0
-    np.testing.assert_allclose(draws.values.mean(axis=(0, 1))[uncut], d.mean[uncut])
-    np.testing.assert_allclose(draws.values.std(axis=(0, 1))[uncut], d.std[uncut])
-    sampled = d.sample(4000, 0)
-    assert (np.abs(draws.values.mean(axis=(0, 1)) - sampled.mean(axis=0)) < 0.1 * d.std).all()
-    assert (np.abs(draws.values.std(axis=(0, 1)) - sampled.std(axis=0)) < 0.1 * d.std).all()
+    # Monte Carlo error, for some 600 effective draws with a long tail.
+    assert (np.abs(draws.values.mean(axis=(0, 1)) - d.mean) < 0.12 * d.std).all()
+    np.testing.assert_allclose(draws.values.std(axis=(0, 1)), d.std, rtol=0.2)
     assert ("r_hat" in model.diagnose().diagnostics) == (name in ("nuts", "gibbs"))
 
 

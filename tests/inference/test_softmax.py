@@ -126,7 +126,7 @@ def test_many_matches_meet_a_sample_of_the_alternatives():
     pairs = np.arange(10_000).reshape(-1, 2)
     pools = pools_of_matches(Matches.read(10_000, similar=pairs), np.random.default_rng(0))
     assert pools.options.shape[1] <= 600
-    assert sorted(pools.chosen_pairs(np.flatnonzero(pools.weights)).tolist()) == pairs.tolist()
+    assert sorted(pools.pairs_at(np.flatnonzero(pools.weights)).tolist()) == pairs.tolist()
 
 
 def test_an_angle_moves_with_the_matrix_as_its_terms_say():

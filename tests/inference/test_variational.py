@@ -177,5 +177,8 @@ def test_the_default_guide_runs_at_100_dimensions():
     assert model.backend_posterior_.factor.shape == (5050, 0)
     # With so few triplets for 5,050 parameters, Laplace's width is nearly exact.
     laplace = BLMNN(**model.get_params(deep=False) | {"inference": "laplace"}).fit(X, y)
-    widths = [fit.predict_distance(X[:20], X[20:40]).std for fit in (model, laplace)]
+    widths = [
+        fit.backend_posterior_.variance(np.diff(model.problem_.rows[:21], axis=0)) ** 0.5
+        for fit in (model, laplace)
+    ]
     np.testing.assert_allclose(*widths, rtol=0.1)

@@ -283,6 +283,9 @@ class Narrow(Posterior):
     def __init__(self, mean):
         self.mean, self.report = mean, Report()
 
+    def sample(self, n, rng):
+        return self.mean + 1e-2 * rng.normal(size=(n, 1, 1)) * np.eye(len(self.mean))
+
     def covariance(self, a, b):
         return 1e-4 * (a * b).sum(axis=1) ** 2
 
