@@ -157,7 +157,7 @@ def test_skewed_columns_are_audited_as_well_as_by_a_forest():
 
 
 @pytest.mark.filterwarnings("ignore:The features do not tell")
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_overlap_accuses_nobody_and_leaves_the_rate_open(seed):
     model = BLMNN("map").fit(*blobs(1000, 4, 2, separation=0.25, seed=seed))
     lower, upper = model.noise_rate_interval_

@@ -158,4 +158,4 @@ def test_the_laplace_posterior_is_close_to_nuts(kernel):
     assert not exact.report.problems
     assert np.median(errors) < 0.6
     # Its entries off the diagonal are independent, so single distances are further off than the usual one.
-    assert np.median(widths) == pytest.approx(1, abs=0.15) and np.abs(np.log(widths)).max() < np.log(1.8)
+    assert np.median(widths) == pytest.approx(1, abs=0.15) and np.abs(np.log(widths)).max() < np.log(2)

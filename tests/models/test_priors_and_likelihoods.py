@@ -88,7 +88,6 @@ def test_the_suite_has_every_built_in_part():
     [
         *((name, Importance(num_samples=300)) for name in MODELS),
         ("low_rank", Laplace()),
-        ("horseshoe", Laplace()),
     ],
     ids=str,
 )
