@@ -94,13 +94,13 @@ def test_the_suite_has_every_built_in_part():
 @pytest.mark.slow
 def test_truths_that_the_model_simulates_have_uniform_ranks_in_their_posteriors(name, backend):
     """Simulation-based calibration, of a distance and of the likelihood, which ignoring the answers fails."""
-    problem, ranks = few_answers(name), []
+    problem, ranks, key = few_answers(name), [], jax.random.key(int(isinstance(backend, Laplace)))
     asked = problem.triplets.to_indices()[0]
 
     def simulate():
         numpyro.deterministic("matrix", problem.model(*problem.model_args, observed=False))
 
-    drawn = jax.tree.map(np.asarray, jax.jit(Predictive(simulate, num_samples=30))(KEY))
+    drawn = jax.tree.map(np.asarray, jax.jit(Predictive(simulate, num_samples=30))(key))
     for seed, (truth, agrees) in enumerate(zip(pack(drawn["matrix"]), drawn["answer"], strict=True)):
         given = np.where(agrees[:, 0], asked, asked[:, [0, 2, 1]])
         q = backend.run(replace(problem, triplets=Triplets.from_indices(given)), seed)

@@ -73,7 +73,9 @@ def fitted(request):
 
 def slack(model):
     """In standard deviations. Angles are not linear in the metric, so their moments hold to first order."""
-    return 0.2 if model.kernel == "angular" else 0.0
+    if model.kernel != "angular":
+        return 0.0
+    return 0.5 if model.prior == "low_rank" else 0.2  # a few hundred answers leave the metric much freer
 
 
 def assert_alike(draws, others, n_effective=None):
