@@ -181,6 +181,9 @@ class KernelRegression(Likelihood):
     site, takes_pools = "target", True
     FAST_PATHS = ("regression",)
 
+    def is_generative(self, trials: Trials) -> bool:
+        return False
+
     def of_pools(self, distances: Array, outcomes: Outcomes) -> Array:
         """Return each row's log likelihood (p, a), from (p, a, a)."""
         import jax

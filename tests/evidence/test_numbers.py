@@ -200,3 +200,8 @@ def test_the_fast_path_lands_where_nuts_does():
     assert np.median(np.abs(fast.mean - exact.mean) / exact.std) < 1
     # Its curvature leaves out the correlations, so its own spread errs wide. Calibration replaces it.
     assert 1 < np.median(fast.std / exact.std) < 3
+
+
+def test_it_has_no_probability_of_an_answer():
+    with pytest.raises(AttributeError, match="use prob_closer"):
+        BLMNN("map").fit(X[:120], Y[:120]).prob_chosen(Q[:2], Q[2:4], Q[4:6])
