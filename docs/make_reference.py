@@ -27,7 +27,16 @@ HEADING = re.compile(r"^(\S.*)\n-{3,}\n", re.MULTILINE)
 LISTS = {"Parameters", "Other Parameters", "Attributes", "Returns", "Yields", "Raises", "Warns", "See Also"}
 # What a fit asks of a posterior. Whatever the page lists is promised for good, so these stay off it.
 HOOKS = {
+    "are_metrics",
     "as_draws",
+    "as_observed",
+    "is_pooled",
+    "lengths",
+    "log_likelihood",
+    "mass",
+    "pairs_at",
+    "quantiles_of",
+    "roots",
     "at",
     "between",
     "deviations",

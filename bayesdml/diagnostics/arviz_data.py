@@ -218,4 +218,9 @@ def from_groups(groups: dict[str, Group], dims: dict | None = None, coords: dict
 
     labels = {"dims": dims, "coords": coords}
     from_dict: Callable[..., DataTree] = az.from_dict  # its signature differs between the versions
-    return from_dict(**groups, **labels) if az.__version__.startswith("0.") else from_dict(groups, **labels)
+    if not az.__version__.startswith("0."):
+        return from_dict(groups, **labels)
+    data = from_dict(**{name: group for name, group in groups.items() if name != "log_prior"}, **labels)
+    if "log_prior" in groups:  # it has no such argument
+        data.add_groups(log_prior=groups["log_prior"])
+    return data

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from bayesdml._types import Features
 from bayesdml.numerics.blocks import blocks
@@ -80,6 +81,15 @@ class Posterior:
     def variance(self, a: np.ndarray) -> np.ndarray:
         """Return the variance (n,) of a' A a (Eq. 15)."""
         return self.covariance(a, a)
+
+    def quantiles(self, a: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Return quantiles (len(levels), n) of a's deviation. Gaussian unless overridden."""
+        return ndtri(levels)[:, None] * np.sqrt(np.maximum(self.variance(a), 0))
+
+    def prob_below(self, a: np.ndarray, b: np.ndarray, bound: np.ndarray) -> np.ndarray:
+        """Return the probability (n,) that a's deviation minus b's is below the bound; a tie counts half."""
+        variance = self.variance(a) + self.variance(b) - 2 * self.covariance(a, b)
+        return ndtr(bound / np.sqrt(np.maximum(variance, 1e-200)))
 
     def roots(self, n: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield roots R (m, _, D) of n independent draws R' R, a few at a time. They must be metrics."""
