@@ -290,9 +290,12 @@ def draws_of(results: object, shape: tuple[int, ...], weights: np.ndarray | None
     if not isinstance(metric, Factored):
         return Draws(metric, weights, hyperparameters=sites or None)
     isotropy = np.zeros(shape) if metric.isotropy is None else np.asarray(metric.isotropy)
-    return FactorDraws(
-        weights, hyperparameters=sites or None, factors=np.asarray(metric.factor), isotropy=isotropy
-    )
+    factors = np.asarray(metric.factor)
+    if "person_weights" in sites:  # chains may hold the same dimensions in another order
+        order = np.argsort(-(factors**2).sum(axis=3), axis=2)
+        factors = np.take_along_axis(factors, order[..., None], axis=2)
+        sites["person_weights"] = np.take_along_axis(sites["person_weights"], order[:, :, None], axis=3)
+    return FactorDraws(weights, hyperparameters=sites or None, factors=factors, isotropy=isotropy)
 
 
 def inspect_prior(problem: Problem) -> tuple[bool, bool]:
