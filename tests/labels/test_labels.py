@@ -73,7 +73,8 @@ def test_wrong_labels_do_not_vouch_for_themselves_through_their_neighbours(seed)
     X, y = load_digits(return_X_y=True)
     rows = np.random.default_rng(seed).permutation(len(y))[:1200]
     model = BLMNN("map").fit(X[rows], flip_labels(y[rows], 0.45, random_state=seed))
-    assert model.noise_rate_ == pytest.approx(0.45, abs=0.02)
+    lower, upper = model.noise_rate_interval_
+    assert model.noise_rate_ == pytest.approx(0.45, abs=0.03) and lower < 0.45 < upper
     assert np.mean(model.inferred_labels_ == y[rows]) > 0.96
 
 
