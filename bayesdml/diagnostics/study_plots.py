@@ -13,13 +13,13 @@ from bayesdml._findings import UnavailableError
 from bayesdml._types import TableLike
 from bayesdml.diagnostics.plots import fitted_metric, new_axes
 from bayesdml.queries.answers import (
-    equal_draws,
     first_chances,
     has_answers,
     observations,
     thinned,
     under_draws,
 )
+from bayesdml.queries.distances import equal_draws
 
 _MAP_DRAWS, _CHECK_DRAWS = 400, 200
 _MOST_LABELS = 120  # more cannot be read

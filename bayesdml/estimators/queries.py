@@ -19,9 +19,15 @@ from bayesdml.evidence.registry import by_position, read_evidence
 from bayesdml.features.incomplete import GaussianRows, Placement, RowModel
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.comparisons import PERSON
-from bayesdml.queries.answers import as_seen_by, equal_draws, log_chances, names_of, people_table, prob_chosen
+from bayesdml.queries.answers import as_seen_by, log_chances, names_of, people_table, prob_chosen
 from bayesdml.queries.completions import WorkingDistances, closer_if_incomplete
-from bayesdml.queries.distances import DistanceDistribution, MatrixPosterior, Predictive, embedding_offsets
+from bayesdml.queries.distances import (
+    DistanceDistribution,
+    MatrixPosterior,
+    Predictive,
+    embedding_offsets,
+    equal_draws,
+)
 from bayesdml.queries.questions import suggest_questions
 from bayesdml.queries.search import Search
 from bayesdml.storage.schema.fields import SchemaError

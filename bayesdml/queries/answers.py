@@ -19,8 +19,7 @@ from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.comparisons import PERSON, Trials, is_grouped, weighted_distances
 from bayesdml.numerics.symmetric import tapered_factor
 from bayesdml.posterior.base import Draws, FactorDraws
-from bayesdml.posterior.metrics import DRAWS
-from bayesdml.queries.distances import Predictive
+from bayesdml.queries.distances import Predictive, equal_draws
 
 _FEWEST_STRANGERS = 800  # a probability is then good to about 0.01
 _COMPLETIONS = 64
@@ -91,10 +90,6 @@ def people_table(fit: Fit, draws: Draws) -> pd.DataFrame:
 
 
 _MOST_KEPT_DISTANCES = 2**24  # 128 MB
-
-
-def equal_draws(fit: Fit) -> Draws:
-    return fit.reported.as_draws(DRAWS, np.random.default_rng(fit.seed))
 
 
 def prob_chosen(fit: Fit, rows: Sequence[GaussianRows], person: object = None) -> np.ndarray:

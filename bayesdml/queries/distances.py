@@ -86,6 +86,10 @@ class Pairs(NamedTuple):
         return distances * (self.mean > 0)
 
 
+def equal_draws(fit: Fit) -> Draws:
+    return fit.reported.as_draws(DRAWS, np.random.default_rng(fit.seed))
+
+
 def _share_below(mass: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (0.5 + mass @ np.sign(second - first) / 2).clip(0, 1)
 
@@ -114,7 +118,7 @@ class Predictive:
 
     @cached_property
     def _sampled(self) -> Draws:
-        return self.posterior.as_draws(DRAWS, np.random.default_rng(self._fit.seed))
+        return equal_draws(self._fit)
 
     def mapped(self, rows: np.ndarray) -> np.ndarray:
         return rows[:, : self.factor.shape[1]] @ self.factor.T

@@ -7,14 +7,13 @@ from bayesdml._findings import UnavailableError
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.comparisons import PERSON, Trials
 from bayesdml.queries.answers import (
-    equal_draws,
     first_chances,
     likelihood_for,
     number_of,
     thinned,
     under_draws,
 )
-from bayesdml.queries.distances import Predictive
+from bayesdml.queries.distances import Predictive, equal_draws
 
 _DRAWS = 400
 # Questions times their possible answers, among which a batch is chosen: 64 MB under all the draws.
