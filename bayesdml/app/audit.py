@@ -11,6 +11,7 @@ from scipy import sparse
 from bayesdml.app.tables.table import Table
 from bayesdml.app.training import choose_estimator, fit_table, metric_of
 from bayesdml.features.columns import EncodedRows
+from bayesdml.features.table.fitter import AN_ID
 from bayesdml.features.table.giveaways import is_named_as_id
 
 if TYPE_CHECKING:
@@ -98,6 +99,6 @@ def _with_ids(table: Table, X: EncodedRows) -> Table:
     if table.ids is not None or X.columns.encoder is None:
         return table
     columns = zip(table.readings, X.columns.encoder.columns, strict=True)
-    found = {each.name: table.file.texts(at) for at, each in columns if each.note == "looks like an id"}
+    found = {each.name: table.file.texts(at) for at, each in columns if each.note == AN_ID}
     name = max(found, key=lambda name: (len(set(found[name])), is_named_as_id(name)), default=None)
     return table if name is None else replace(table, id_column=name, ids=found[name])

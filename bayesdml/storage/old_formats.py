@@ -20,7 +20,7 @@ _POSTERIORS = {
     "Draws": ("draws", ["packed", "weights"]),
     "DowndatedPrior": ("downdated", ["mean", "prior_variance", "rows", "mass", "inverse_b"]),
 }
-_BLMNN_SETTINGS = (
+FIRST_SETTINGS = (
     *("inference", "label_noise", "calibrate", "n_components", "max_dims", "column_scaling", "n_targets"),
     *("n_impostors", "drop_satisfied", "triplet_weight", "prior_mean", "prior_variance", "progress"),
 )
@@ -93,7 +93,7 @@ def upgrade_format_1(estimator: str, settings: dict[str, Any], attributes: dict[
     }
     result = {"components": attributes.pop("components_"), "steps": int(n_iter), "details": {}}
     if estimator == "blmnn":
-        result = {"settings": {name: settings[name] for name in _BLMNN_SETTINGS}} | _fit(attributes)
+        result = {"settings": {name: settings[name] for name in FIRST_SETTINGS}} | _fit(attributes)
     elif estimator == "ddml":
         result["details"] = {name: attributes.pop(f"{name}_") for name in _DDML_RESULTS}
     return document | {"fitted": {"columns": columns, "result": result, "roster": roster}}
@@ -112,9 +112,8 @@ def _setting(value: object) -> object:
 
 
 def _take(part: object, *names: str, **renamed: str) -> dict[str, Any]:
-    return {
-        key: getattr(part, name) for key, name in (dict(zip(names, names, strict=True)) | renamed).items()
-    }
+    sources = {name: name for name in names} | renamed
+    return {key: getattr(part, name) for key, name in sources.items()}
 
 
 def _fit(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -182,11 +181,8 @@ def upgrade_format_2(document: dict[str, Any]) -> dict[str, Any]:
     fitted = document["fitted"]
     if fitted is not None:
         result = fitted["result"]
-        changes = {
-            "settings": _settings(result["settings"]),
-            "feature_map": _feature_map(result["feature_map"]),
-        }
-        fitted = fitted | {"result": result | changes}
+        settings, space = _settings(result["settings"]), _feature_map(result["feature_map"])
+        fitted = fitted | {"result": result | {"settings": settings, "feature_map": space}}
     return document | {"settings": _settings(document["settings"]), "fitted": fitted}
 
 
@@ -201,9 +197,8 @@ def _feature_map(space: dict[str, Any]) -> dict[str, Any]:
     if kernel is None or kernel["kind"] != "rbf":
         return others | {"maps": [kernel] if kernel else []}
     linear = {"kind": "affine", "centre": kernel["centre"], "axes": kernel["axes"]}
-    return others | {
-        "maps": [linear, {"kind": "landmarks", "landmarks": kernel["landmarks"], "gamma": kernel["gamma"]}]
-    }
+    landmarks = {"kind": "landmarks", "landmarks": kernel["landmarks"], "gamma": kernel["gamma"]}
+    return others | {"maps": [linear, landmarks]}
 
 
 def upgrade_format_3(document: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from bayesdml._findings import Finding, UnavailableError
 from bayesdml.features.columns import Columns
-from bayesdml.features.table.categories import FEWEST_SHARING, CategoryCode
+from bayesdml.features.table.categories import CategoryCode
+from bayesdml.features.table.cells import FEWEST_SHARING
 from bayesdml.fitting.result import Fit
 from bayesdml.labels.result import LabelFit
 from bayesdml.queries.relevance import relevance

@@ -12,15 +12,14 @@ import pandas as pd
 from scipy import sparse, special
 from sklearn.utils.extmath import randomized_svd
 
-from bayesdml.features.table.cells import MARK, is_placeholder, loose_key
+from bayesdml.features.table.cells import FEWEST_SHARING, MARK, for_each, is_placeholder, loose_key
+from bayesdml.features.table.codes import Code
 
 # More would crowd the other columns out of the 100 working dimensions.
 MOST_ONE_HOT = 48
 # Random directions in this many dimensions keep any two levels well apart.
 _RANDOM_WIDTH = 16
 _MOST_SHARE_WIDTH = 16
-# A value that fewer rows share may tell of one person, so a model file holds neither it nor its labels.
-FEWEST_SHARING = 10
 # Starts a level that is known only by its digests. No cell holds this character.
 _SEALED = "\0"
 _SIGNIFICANT_Z = 4.0
@@ -31,7 +30,7 @@ _SURPRISING = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class CategoryCode:
+class CategoryCode(Code):
     """Level i becomes `vectors[i]`, or without vectors the i-th unit vector. A marked blank is the level "".
 
     Any other value becomes zeros, which lie as far from every level. `rare_share` of the fit's rows did.
@@ -101,8 +100,7 @@ class CategoryCode:
 
     def positions(self, values: np.ndarray) -> np.ndarray:
         """Return each value's level, or -1."""
-        codes, found = pd.factorize(values)
-        return np.array([self._position(text) for text in found], dtype=int)[codes]
+        return for_each(self._position, values, int)
 
     def _position(self, text: str) -> int:
         if (exact := _digest(text)) in self._lookup:
@@ -113,16 +111,16 @@ class CategoryCode:
         vectors = np.eye(len(self.levels), dtype=np.float32) if self.vectors is None else self.vectors
         features = np.pad(vectors, ((0, 1), (0, 0)))[positions := self.positions(values)]
         if self.n_hashed and (positions < 0).any():
-            codes, found = pd.factorize(values[positions < 0])
-            hashed = np.array([_direction(text, self.n_hashed) for text in found])
-            features[positions < 0, : self.n_hashed] = hashed[codes]
+            features[positions < 0, : self.n_hashed] = for_each(self._direction, values[positions < 0], float)
         return features
 
+    def _direction(self, text: str) -> np.ndarray:
+        digest = hashlib.blake2s(loose_key(text).encode(errors="replace")).digest()
+        signs = 2.0 * np.unpackbits(np.frombuffer(digest, np.uint8))[: self.n_hashed] - 1
+        return signs / np.sqrt(self.n_hashed) * (not is_placeholder(text))
+
     def _are_new(self, values: np.ndarray) -> np.ndarray:
-        codes, found = pd.factorize(values)
-        return np.array([self._position(text) < 0 and not is_placeholder(text) for text in found], bool)[
-            codes
-        ]
+        return for_each(lambda text: self._position(text) < 0 and not is_placeholder(text), values)
 
     def blanks(self, values: np.ndarray) -> np.ndarray:
         is_blank = np.append(np.array(self.levels, dtype=str) == "", True)[self.positions(values)]
@@ -140,13 +138,6 @@ def _digest(text: str) -> str:
 def _digests(level: str) -> list[str]:
     """Return those of its spelling and of its loose key."""
     return level.split(_SEALED)[1:] or [_digest(level), _digest(loose_key(level))]
-
-
-def _direction(text: str, width: int) -> np.ndarray:
-    signs = np.unpackbits(
-        np.frombuffer(hashlib.blake2s(loose_key(text).encode(errors="replace")).digest(), np.uint8)
-    )
-    return (2.0 * signs[:width] - 1) / np.sqrt(width) * (not is_placeholder(text))
 
 
 def _levels(found: np.ndarray, counts: np.ndarray) -> dict[str, int]:
@@ -192,7 +183,6 @@ def _class_shares(rows: np.ndarray, labels: np.ndarray, n_levels: int) -> np.nda
     axes = np.eye(len(overall))
     if len(overall) > _MOST_SHARE_WIDTH:
         axes = randomized_svd(counts, _MOST_SHARE_WIDTH, random_state=0)[2].T
-    shrunk = (counts @ axes - np.outer(sizes, overall @ axes)) / np.maximum(sizes + 1 / explained - 1, 1)[
-        :, None
-    ]
+    departures = counts @ axes - np.outer(sizes, overall @ axes)
+    shrunk = departures / np.maximum(sizes + 1 / explained - 1, 1)[:, None]
     return shrunk / np.sqrt(sizes @ (shrunk**2).sum(axis=1) / sizes.sum())

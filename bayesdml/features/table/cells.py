@@ -3,39 +3,23 @@
 import datetime
 import re
 import unicodedata
+from collections.abc import Callable
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+# A value that fewer rows share may tell of one person, so a model file holds neither it nor its labels.
+FEWEST_SHARING = 10
 MARK = " missing"  # ends the name of the feature that says that a cell is blank
-_MISSING = frozenset(
-    {
-        "",
-        "-",
-        "--",
-        "---",
-        "\u2013",
-        "\u2014",
-        ".",
-        "..",
-        "?",
-        "??",
-        "\\n",
-        "na",
-        "n/a",
-        "n.a.",
-        "<na>",
-        "nan",
-    }
-    | {"nat", "nil", "none", "null", "(null)", "(blank)", "missing", "unknown"}
-)
+_MISSING_SIGNS = {"", "-", "--", "---", "\u2013", "\u2014", ".", "..", "?", "??", "\\n", "(null)", "(blank)"}
+_MISSING_WORDS = {"na", "n/a", "n.a.", "<na>", "nan", "nat", "nil", "none", "null", "missing", "unknown"}
+_MISSING = _MISSING_SIGNS | _MISSING_WORDS
 _ROUND_TIME = re.compile(r"NaT|(T00:00:00)?(\.0+)?$")
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0*)?")
 _LONG_FLOAT = re.compile(r"\d(\.\d+)?e\+\d\d")
-_SPREADSHEET_ERRORS = frozenset(
-    {"#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
-)
+_SHEET_ERRORS = {"#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
 
 
 def as_text(cell: object) -> str:
@@ -75,7 +59,7 @@ def means_missing(text: str) -> bool:
 def is_placeholder(text: str) -> bool:
     """Whether this stripped text stands where a value should be: as missing, or as a spreadsheet's error."""
     lowered = text.lower()
-    return lowered in _MISSING or lowered in _SPREADSHEET_ERRORS
+    return lowered in _MISSING or lowered in _SHEET_ERRORS
 
 
 def distinct_cells(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,6 +71,12 @@ def distinct_cells(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if codes.min(initial=0) < 0:
         return np.where(codes < 0, len(found), codes), np.append(found.astype(object), "")
     return codes, found
+
+
+def for_each(function: Callable[[Any], object], texts: np.ndarray, dtype: type = bool) -> np.ndarray:
+    """Return the function of every text, worked out once for each distinct one."""
+    codes, found = pd.factorize(texts)
+    return np.array([function(text) for text in found], dtype=dtype)[codes]
 
 
 def as_texts(cells: np.ndarray) -> np.ndarray:

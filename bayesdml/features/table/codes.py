@@ -1,13 +1,13 @@
 """Fitted maps from one column's values to features. Each gives a column a variance of about 1 in all."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 
-from bayesdml.features.table.categories import FEWEST_SHARING
-from bayesdml.features.table.cells import MARK, spread_sample
+from bayesdml.features.table.cells import FEWEST_SHARING, MARK, spread_sample
 
 # Quantiles and moments of this many values are good to a percent.
 _JUDGED_VALUES = 20_000
@@ -26,23 +26,27 @@ _CYCLE_RADIUS = 0.5
 FEWEST_NONZERO = 16
 
 
-class Code(Protocol):
+class Code(ABC):
     @property
+    @abstractmethod
     def parts(self) -> list[str]:
         """What each feature's name adds to the column's."""
 
+    @abstractmethod
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Return (n, width) finite features."""
 
     def surprises(self, values: np.ndarray) -> np.ndarray:
         """Mark (n,) the values that the fit gave no reason to expect, and so has no place for."""
+        return np.zeros(len(values), dtype=bool)
 
     def blanks(self, values: np.ndarray) -> np.ndarray:
         """Mark (n,) the values whose features are a stand-in, which two unrelated rows would share."""
+        return np.isnan(values)
 
 
 @dataclass(frozen=True)
-class NumberCode:
+class NumberCode(Code):
     """(arcsinh((x - origin) / knee) - centre) / spread, or without a knee a straight line.
 
     The curve is straight near `origin` and a logarithm beyond `knee`. A missing value stands at `fill`,
@@ -82,21 +86,14 @@ class NumberCode:
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         missing = np.isnan(values)
+        bent = _bend(np.where(missing, self.fill, values), self.origin, self.knee)
         with np.errstate(over="ignore"):
-            scaled = (
-                _bend(np.where(missing, self.fill, values), self.origin, self.knee) - self.centre
-            ) / self.spread
+            scaled = (bent - self.centre) / self.spread
         return np.column_stack([scaled.clip(-_FARTHEST, _FARTHEST), missing][: len(self.parts)])
-
-    def surprises(self, values: np.ndarray) -> np.ndarray:
-        return np.zeros(len(values), dtype=bool)
-
-    def blanks(self, values: np.ndarray) -> np.ndarray:
-        return np.isnan(values)
 
 
 @dataclass(frozen=True, eq=False)
-class VectorCode:
+class VectorCode(Code):
     """A cell's numbers, in one unit for all. A missing cell, which is a row of NaN, becomes their mean."""
 
     centre: np.ndarray
@@ -125,9 +122,6 @@ class VectorCode:
     def blanks(self, values: np.ndarray) -> np.ndarray:
         """An embedding that failed is often stored as zeros."""
         return np.isnan(values[:, 0]) | (~values.any(axis=1) & (values.shape[1] >= FEWEST_NONZERO))
-
-    def surprises(self, values: np.ndarray) -> np.ndarray:
-        return np.zeros(len(values), dtype=bool)
 
 
 def deviation(values: np.ndarray) -> float:
@@ -163,15 +157,12 @@ def _best_curve(ordered: np.ndarray, median: float, is_forced: bool) -> tuple[fl
         return -math.log(spread) - stretch if spread else -math.inf
 
     logarithm = (0.0, knee(0.0, 0.05))
-    return (
-        logarithm
-        if is_forced
-        else max([(median, None), logarithm, (median, knee(median, 0.9))], key=likelihood)
-    )
+    curves = [(median, None), logarithm, (median, knee(median, 0.9))]
+    return logarithm if is_forced else max(curves, key=likelihood)
 
 
 @dataclass(frozen=True)
-class DateCode:
+class DateCode(Code):
     """The time itself, and its place on the circle of each period, in days, that the fit saw go round."""
 
     time: NumberCode
@@ -186,21 +177,14 @@ class DateCode:
 
     @property
     def parts(self) -> list[str]:
-        return self.time.parts + [
-            f" {wave} {days:.0f} days" for wave in ("cos", "sin") for days in self.periods
-        ]
+        cycles = [f" {wave} {days:.0f} days" for wave in ("cos", "sin") for days in self.periods]
+        return self.time.parts + cycles
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         days = _days(values)
         angles = 2 * np.pi * (days[:, None] / np.array(self.periods))
         circles = np.nan_to_num(_CYCLE_RADIUS * np.hstack([np.cos(angles), np.sin(angles)]))
         return np.hstack([self.time.encode(days), circles])
-
-    def surprises(self, values: np.ndarray) -> np.ndarray:
-        return self.time.surprises(_days(values))
-
-    def blanks(self, values: np.ndarray) -> np.ndarray:
-        return np.isnat(values)
 
 
 def _days(times: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.features.table.cells import as_text, key, spread_sample
+from bayesdml.features.table.messages import SET_TYPE, quoted
 
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid|guid)|index|unnamed: \d+)|.*[a-z](Id|ID)")
 _CODE_NAME = re.compile(r"(?i:(.*[ _.-])?(code|zip|zipcode|postcode))|.*[a-z]Code")
@@ -52,6 +53,22 @@ class Leak:
     names_groups: bool = False
     is_source: bool = False
 
+    def warning(self, name: str) -> str:
+        column = f"column {quoted(name)}"
+        if self.is_certain:
+            grouped = " Unless you give groups, the rows that share one are a group."
+            remedy = f"{grouped if self.names_groups else ''} To use it, {SET_TYPE}."
+            return f"left out {column}, which {self.reason}.{remedy}"
+        if self.is_source:
+            return (
+                f"{column} {self.reason}, as if the classes were cut from it, so no label will look wrong. "
+                f"If it was derived from the label, ignore it. If not, {SET_TYPE}."
+            )
+        return (
+            f"{column} {self.reason}, so labels are judged without it. If it was derived from the label, "
+            f"ignore it. If it is an honest predictor, {SET_TYPE}."
+        )
+
 
 def find_leak(values: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> Leak | None:
     """`labels` (n,) gives each row's position in `classes`, or -1."""
@@ -96,9 +113,8 @@ def _agreement(
         return 0.0, 0.0
     other, blank = len(names), -1
     numbers = {name: at for at, name in enumerate(names)}
-    spelled = np.array(
-        [numbers.get(text, other) if (text := key(as_text(cell))) else blank for cell in found]
-    )
+    texts = (key(as_text(cell)) for cell in found)
+    spelled = np.array([numbers.get(text, other) if text else blank for text in texts])
     filled = spelled[codes] != blank
     if filled.sum() < _FEWEST_ROWS:
         return 0.0, 0.0

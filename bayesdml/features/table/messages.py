@@ -12,6 +12,7 @@ from bayesdml.features.table.cells import as_text
 
 # Enough to act on, and still a screenful.
 _MOST_LISTED, _LONGEST_QUOTE, _MOST_MESSAGES = 8, 40, 40
+SET_TYPE = "give it a type with column_types (--column-types)"
 
 
 class TableError(ValueError):

@@ -83,15 +83,19 @@ def parse_numbers(
         values[at], units[at] = parse_number(cell, mark)
     is_bare = units == ""
     if unit is None:
-        tally: Counter[str] = Counter()
-        for found, count in zip(units[~is_bare], counts[~is_bare], strict=True):
-            tally[found] += count
+        tally = Counter(units[~is_bare].repeat(counts[~is_bare]))
         unit = max(sorted(tally), key=tally.__getitem__, default="")
         # Among bare numbers, $5 is five but 5k is not.
         if not _CURRENCY.fullmatch(unit) and tally[unit] < counts[is_bare & np.isfinite(values)].sum():
             unit = ""
     fits = (units == unit) | (is_bare & ((unit != "%") | (np.abs(values) <= 1)))
     return np.where(fits & np.isfinite(values), values, np.nan), unit
+
+
+def are_numbers(cells: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Mark the distinct cells that are numbers with either decimal mark."""
+    point, comma = (parse_numbers(cells, counts, mark, None)[0] for mark in OTHER_MARK)
+    return np.isfinite(point) | np.isfinite(comma)
 
 
 def plain_numbers(cells: np.ndarray, mark: str | None, unit: str | None) -> np.ndarray | None:
@@ -114,6 +118,11 @@ def plain_numbers(cells: np.ndarray, mark: str | None, unit: str | None) -> np.n
 def readings(cell: object) -> tuple[float, float]:
     """Return a cell's value if the decimal mark is a point, and if it is a comma."""
     return parse_number(cell, ".")[0], parse_number(cell, ",")[0]
+
+
+def is_number(cell: object) -> bool:
+    """Whether it is one with either decimal mark."""
+    return any(map(math.isfinite, readings(cell)))
 
 
 def has_marks(cells: np.ndarray) -> bool:
@@ -227,9 +236,7 @@ def parse_dates(texts: Sequence[str], order: str, zone: str | None = None) -> np
 
     `order` is "dmy" or "mdy", for 01/02/2024, and `zone` is for the times that name none.
     """
-    spelled = np.array(
-        [text if _ISO.fullmatch(text) else _as_iso(text, order) for text in texts], dtype=object
-    )
+    spelled = np.array([_as_iso(text, order) for text in texts], dtype=object)
     has_zone = np.array(["+" in text or "-" in text[10:] for text in spelled], dtype=bool)
     times = np.empty(len(spelled), dtype="datetime64[us]")
     for part in (has_zone, ~has_zone):  # pandas 2 carries one time's zone over to the next that has none
@@ -246,6 +253,8 @@ def _match(text: str) -> dict[str, str]:
 
 
 def _as_iso(text: str, order: str) -> str:
+    if _ISO.fullmatch(text):
+        return text
     if _SERIAL.fullmatch(text):
         return str(np.datetime64("1899-12-30") + np.timedelta64(round(float(text) * 86_400), "s"))
     parts = _match(text)

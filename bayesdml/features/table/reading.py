@@ -86,14 +86,10 @@ def is_plain(frame: pd.DataFrame) -> bool:
         return True  # scikit-learn's own checks deal with these
     if all(isinstance(dtype, pd.SparseDtype) and dtype.kind in "biuf" for dtype in dtypes):
         return True  # and with a frame that may be too large to make dense
-    parts = (
-        [frame] if all(dtype == dtypes[0] for dtype in dtypes) else (column for _, column in frame.items())
-    )
+    parts = [frame] if len(set(dtypes)) == 1 else (column for _, column in frame.items())
     try:
         arrays = (part.to_numpy() for part in parts)
-        return all(
-            np.isfinite(cells.astype(float) if cells.dtype == object else cells).all() for cells in arrays
-        )
+        return all(np.isfinite(each.astype(float) if each.dtype == object else each).all() for each in arrays)
     except (TypeError, ValueError, OverflowError):
         return False
 
@@ -266,16 +262,14 @@ class ColumnReader:
             if column.zone is None:
                 times = parsing.to_utc(times, known.zone)
             return Reading(times, replace(known, holds=DATES, zone=known.zone or column.zone), dirty)
-        if known.holds not in (None, NUMBERS):
+        if known.holds not in (None, NUMBERS) or kind not in "biufmO":
             return None
         if kind in "biufm":
             values = cells / np.timedelta64(1, "s") if kind == "m" else cells.astype(float)
         else:
-            mark = self.mark or known.mark or self.usual_mark
-            found = parsing.plain_numbers(cells, mark, known.unit) if kind == "O" else None
-            if found is None:
-                return None
-            values = found
+            values = parsing.plain_numbers(cells, self.mark or known.mark or self.usual_mark, known.unit)
+        if values is None:
+            return None
         dirty = np.isinf(values)
         values[dirty] = np.nan
         return Reading(values, replace(known, holds=NUMBERS), dirty)
@@ -310,11 +304,9 @@ class ColumnReader:
             return known.mark
         if mark := self.mark if self.is_fixed else parsing.proven_mark(found) or self.mark or known.mark:
             return mark
-        remedy = (
-            "Say which with --decimal point or --decimal comma."
-            if self.is_file
-            else "Convert the column to numbers first."
-        )
+        remedy = "Convert the column to numbers first."
+        if self.is_file:
+            remedy = "Say which with --decimal point or --decimal comma."
         doubted = [mark for mark in parsing.OTHER_MARK if mark != self.usual_mark]
         for at, cell in enumerate(found):
             if isinstance(cell, str) and any(mark in cell for mark in doubted):
@@ -348,9 +340,8 @@ def _holds_vectors(cells: np.ndarray) -> bool:
     if not any(lengths):
         return False
     length, count = Counter(filter(None, lengths)).most_common(1)[0]
-    return length > 1 and count >= _ONE_LENGTH * sum(
-        not is_placeholder(as_text(cell).strip("[]")) for cell in judged
-    )
+    n_filled = sum(not is_placeholder(as_text(cell).strip("[]")) for cell in judged)
+    return length > 1 and count >= _ONE_LENGTH * n_filled
 
 
 def _what_is_held(found: np.ndarray, texts: np.ndarray, codes: np.ndarray) -> str:
@@ -358,7 +349,7 @@ def _what_is_held(found: np.ndarray, texts: np.ndarray, codes: np.ndarray) -> st
     judged, counts = np.unique(sample(codes[is_filled[codes]], _JUDGED_ROWS), return_counts=True)
     if not len(judged):
         return NUMBERS
-    is_number = are_numbers(found[judged], counts)
+    is_number = parsing.are_numbers(found[judged], counts)
     if counts[is_number].sum() >= counts.sum() / 2:
         repeated = counts[~is_number & (counts >= _SCALE_REPEATS)].sum()
         is_scale = len(judged) <= SCALE_LEVELS and repeated > _SCALE_SHARE * counts.sum()
@@ -366,9 +357,3 @@ def _what_is_held(found: np.ndarray, texts: np.ndarray, codes: np.ndarray) -> st
     spelled = texts[judged].tolist()
     is_date = pd.notna(parse_dates(spelled, "dmy")) | pd.notna(parse_dates(spelled, "mdy"))
     return DATES if counts[is_date].sum() > counts.sum() / 2 else WORDS
-
-
-def are_numbers(cells: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Mark the distinct cells that are numbers with either decimal mark."""
-    point, comma = (parsing.parse_numbers(cells, counts, mark, None)[0] for mark in parsing.OTHER_MARK)
-    return np.isfinite(point) | np.isfinite(comma)

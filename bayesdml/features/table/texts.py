@@ -11,8 +11,8 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.preprocessing import normalize
 
-from bayesdml.features.table.categories import FEWEST_SHARING
-from bayesdml.features.table.cells import is_placeholder, spread_sample
+from bayesdml.features.table.cells import FEWEST_SHARING, for_each, is_placeholder, spread_sample
+from bayesdml.features.table.codes import Code
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import with_fixed_signs
 
@@ -51,7 +51,7 @@ def _folded(rows: sparse.csr_array) -> sparse.csr_array:
 
 
 @dataclass(frozen=True, eq=False)
-class TextCode:
+class TextCode(Code):
     """A text's counts of n-grams, times `weights` and scaled to unit length, are folded and put on `axes`.
 
     Hashing needs no vocabulary, so new and mistyped words stay comparable. A model file of format 2 has one,
@@ -88,10 +88,8 @@ class TextCode:
 
     @property
     def is_consistent(self) -> bool:
-        return (len(self.weights), len(self.axes)) == (
-            len(self.words) or _BUCKETS,
-            len(self.words) or _FOLDED,
-        )
+        sizes = (len(self.words), len(self.words)) if self.words else (_BUCKETS, _FOLDED)
+        return (len(self.weights), len(self.axes)) == sizes
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         codes, found = pd.factorize(values)
@@ -107,8 +105,4 @@ class TextCode:
         return _folded(normalize(_ngrams(texts) @ sparse.diags_array(self.weights)))
 
     def blanks(self, values: np.ndarray) -> np.ndarray:
-        codes, found = pd.factorize(values)
-        return np.array([is_placeholder(text) or not _WORD.search(text) for text in found], dtype=bool)[codes]
-
-    def surprises(self, values: np.ndarray) -> np.ndarray:
-        return np.zeros(len(values), dtype=bool)
+        return for_each(lambda text: is_placeholder(text) or not _WORD.search(text), values)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -47,19 +47,25 @@ class Field:
 
 
 class Plain(Field):
-    """A Python or NumPy scalar that is stored as this type. An integer may fix a named dimension."""
+    """A Python or NumPy scalar that is stored as this type.
 
-    def __init__(self, kind: type, size: str | None = None) -> None:
-        self.kind, self.size = kind, size
+    An integer may fix the `size` of a named dimension, and a float may have to be finite and `above` a bound.
+    """
+
+    def __init__(self, kind: type, size: str | None = None, above: float | None = None) -> None:
+        self.kind, self.size, self.above = kind, size, above
 
     def dump(self, value: Any) -> object:
         return self.kind(value)
 
     def build(self, node: Any, sizes: Sizes) -> Any:
-        if not isinstance(node, (int, float) if self.kind is float else self.kind):
+        allowed: Any = int | float if self.kind is float else self.kind
+        if not isinstance(node, allowed):
             raise SchemaError(f"is not of type {self.kind.__name__}")
-        if self.size and sizes.setdefault(self.size, cast(int, node)) != node:
+        if self.size and sizes.setdefault(self.size, node) != node:
             raise SchemaError(f"is {node}, but there are {sizes[self.size]} {self.size}")
+        if self.above is not None and not self.above < node < np.inf:
+            raise SchemaError("is out of range")
         return node
 
 
@@ -79,10 +85,8 @@ class Array(Field):
     def build(self, node: Any, sizes: Sizes) -> Any:
         if not isinstance(node, np.ndarray | sparse.csr_array) or node.dtype.kind not in self.kinds:
             raise SchemaError("is not an array of the right type")
-        expected = tuple(
-            _length(dim, found, sizes) for dim, found in zip(self.dims, node.shape, strict=False)
-        )
-        if node.ndim != len(self.dims) or node.shape != expected:
+        expected = [_length(dim, found, sizes) for dim, found in zip(self.dims, node.shape, strict=False)]
+        if node.ndim != len(self.dims) or list(node.shape) != expected:
             raise SchemaError(f"has the shape {node.shape}, which does not fit the rest of the model")
         values = node if isinstance(node, np.ndarray) else node.data
         if self.kinds in ("f", "fiu") and not np.isfinite(values).all():
@@ -128,10 +132,10 @@ class Maybe(Field):
 
 
 class Items(Field):
-    """A tuple of any length. Dimensions that an item names first are its own."""
+    """A tuple, whose length may be the `size` of a dimension. Those that an item names first are its own."""
 
-    def __init__(self, field: Field) -> None:
-        self.field = field
+    def __init__(self, field: Field, size: str | None = None) -> None:
+        self.field, self.size = field, size
 
     def dump(self, value: Any) -> object:
         return [self.field.dump(item) for item in value]
@@ -139,6 +143,8 @@ class Items(Field):
     def build(self, node: Any, sizes: Sizes) -> Any:
         if not isinstance(node, list | tuple):
             raise SchemaError("is not a list")
+        if self.size:
+            sizes[self.size] = len(node)
         return tuple(self.field.build(item, dict(sizes)) for item in node)
 
 

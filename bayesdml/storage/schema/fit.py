@@ -1,5 +1,6 @@
 """How a Bayesian fit is saved: its settings, problem, posterior and labels."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from bayesdml.models.registry import LIKELIHOODS, PRIORS, UserLikelihood, UserPr
 from bayesdml.numerics.comparisons import Outcomes, Pools, Trials, Triplets
 from bayesdml.posterior.base import ChainEnds, Draws, FactorDraws, PointEstimate, Posterior, Report
 from bayesdml.posterior.gaussian import DenseGaussian, DowndatedPrior, StructuredGaussian
+from bayesdml.storage.old_formats import FIRST_SETTINGS
 from bayesdml.storage.schema.fields import (
     Array,
     Field,
@@ -46,18 +48,12 @@ from bayesdml.storage.schema.fields import (
 
 _OF_JUDGEMENTS = {kind.likelihood.__name__.lower(): kind.likelihood for kind in JUDGEMENTS.values()}
 # The options objects that a setting may hold, by the name that selects them.
-_OPTIONS: dict[str, type] = {
-    f"{seam} {name}": kind
-    for seam, kinds in (
-        ("backend", BACKENDS),
-        ("prior", PRIORS | {"near_mean": NearMean, "function": UserPrior}),
-        (
-            "likelihood",
-            _OF_JUDGEMENTS | LIKELIHOODS | {"regression": KernelRegression, "function": UserLikelihood},
-        ),
-    )
-    for name, kind in kinds.items()
+_SEAMS: dict[str, Any] = {
+    "backend": BACKENDS,
+    "prior": PRIORS | {"near_mean": NearMean, "function": UserPrior},
+    "likelihood": _OF_JUDGEMENTS | LIKELIHOODS | {"regression": KernelRegression, "function": UserLikelihood},
 }
+_OPTIONS = {f"{seam} {name}": kind for seam, kinds in _SEAMS.items() for name, kind in kinds.items()}
 _OPTION_NAMES = {kind: name for name, kind in _OPTIONS.items()}
 
 
@@ -67,12 +63,9 @@ class Setting(Field):
     def dump(self, value: Any) -> object:
         if isinstance(value, pd.DataFrame):  # a prior mean, such as the inverse of X.cov()
             return value.to_numpy()
-        name = _OPTION_NAMES.get(type(value))
-        return (
-            value
-            if name is None
-            else {"options": name, "values": SETTINGS.dump(value.get_params(deep=False))}
-        )
+        if name := _OPTION_NAMES.get(type(value)):
+            return {"options": name, "values": SETTINGS.dump(value.get_params(deep=False))}
+        return value
 
     def build(self, node: Any, sizes: Sizes) -> Any:
         if not isinstance(node, dict) or node.keys() != {"options", "values"}:
@@ -87,19 +80,7 @@ SETTINGS = Named(Setting())
 # As they were at the time of the fit, under the names of BLMNN's arguments.
 FIT_SETTINGS = Record(
     Settings,
-    inference=Setting(),
-    label_noise=Setting(),
-    calibrate=Setting(),
-    n_components=Setting(),
-    max_dims=Setting(),
-    column_scaling=Setting(),
-    n_targets=Setting(),
-    n_impostors=Setting(),
-    drop_satisfied=Setting(),
-    triplet_weight=Setting(),
-    prior_mean=Setting(),
-    prior_variance=Setting(),
-    progress=Setting(),
+    **dict.fromkeys(FIRST_SETTINGS, Setting()),
     kernel=Setting().otherwise(None),
     prior=Setting().otherwise("auto"),
     likelihood=Setting().otherwise("auto"),
@@ -176,53 +157,37 @@ _REPORT = Record(
     figures=Named(Plain(float)).at("diagnostics"),
     sample_stats=Named(Field()),
     problems=Items(Plain(str)),
-    chain_ends=Maybe(Record(ChainEnds, vectors=floats("_", "latent"), steps=floats("latent")))
-    .at("_ends")
-    .otherwise(None),
+    chain_ends=Maybe(Record(ChainEnds, vectors=floats("_", "latent"), steps=floats("latent"))).at("_ends"),
 )
-
-_SITES = Maybe(Named(Field()))
 
 
 def posterior(side: str) -> OneOf:
     """Return the field for a distribution over matrices with this named side."""
-    matrix, packed = floats(side, side), f"packed {side}"
+    matrix, packed, each_draw = floats(side, side), f"packed {side}", floats("chains", "draws")
+    reported = partial(Record, report=_REPORT)
+    with_sites = partial(reported, hyperparameters=Maybe(Named(Field())))
     return OneOf(
         Posterior,
-        point=Record(PointEstimate, mean=matrix, report=_REPORT, hyperparameters=_SITES),
-        gaussian=Record(
-            DenseGaussian,
-            mean=matrix,
-            factor=floats(packed, "_"),
-            scale=Maybe(floats(packed)),
-            report=_REPORT,
+        point=with_sites(PointEstimate, mean=matrix),
+        gaussian=reported(
+            DenseGaussian, mean=matrix, factor=floats(packed, "_"), scale=Maybe(floats(packed))
         ),
-        entrywise=Record(
+        entrywise=with_sites(
             StructuredGaussian,
             mean=matrix,
             entry_variance=matrix,
             diagonal_factor=floats(side, "_"),
             shift=Maybe(matrix),
             basis=Maybe(matrix),
-            hyperparameters=_SITES,
-            report=_REPORT,
         ),
-        draws=Record(
-            Draws,
-            packed=floats("chains", "draws", packed),
-            weights=Maybe(floats("chains", "draws")),
-            report=_REPORT,
-            hyperparameters=_SITES,
-        ),
-        factors=Record(
+        draws=with_sites(Draws, packed=floats("chains", "draws", packed), weights=Maybe(each_draw)),
+        factors=with_sites(
             FactorDraws,
             factors=floats("chains", "draws", "_", side),
-            isotropy=floats("chains", "draws"),
-            weights=Maybe(floats("chains", "draws")),
-            report=_REPORT,
-            hyperparameters=_SITES,
+            isotropy=each_draw,
+            weights=Maybe(each_draw),
         ),
-        downdated=Record(
+        downdated=reported(
             DowndatedPrior,
             mean=matrix,
             prior_variance=Plain(float),
@@ -230,7 +195,6 @@ def posterior(side: str) -> OneOf:
             triplets=positions("terms", "3", below="visited rows").at("indices"),
             mass=floats("terms"),
             inverse_b=floats("terms"),
-            report=_REPORT,
         ),
     )
 
@@ -271,15 +235,14 @@ _GAUSSIANS = Record(
     counts=floats("modelled"),
 )
 
+_FULL_WIDTH = Record(FullWidth, centre=floats("features"), weights=floats("features"), variance=Plain(float))
 _KERNEL = Record(
     KernelRidge,
     landmarks=floats("landmarks", "label dims"),
     gamma=Plain(float),
     coefficients=floats("landmarks", "modelled"),
     intercept=floats("modelled"),
-    full_width=Maybe(
-        Record(FullWidth, centre=floats("features"), weights=floats("features"), variance=Plain(float))
-    ),
+    full_width=Maybe(_FULL_WIDTH),
     wide_landmarks=Maybe(floats("landmarks", "features")),
 )
 
@@ -315,16 +278,11 @@ LABELS = Record(
 )
 
 
-# Each map declares its own fields.
-_MAP = OneOf(
-    **{
-        kind.NAME: Record(
-            kind, **{name: floats(*dims) if dims else Plain(float) for name, dims in kind.SHAPES.items()}
-        )
-        for kernel in KERNELS.values()
-        for kind in kernel.MAPS
-    }
-)
+def _map(kind: Any) -> Record:
+    """Each map declares its own fields."""
+    return Record(
+        kind, **{name: floats(*dims) if dims else Plain(float) for name, dims in kind.SHAPES.items()}
+    )
 
 
 class _Space(Record):
@@ -342,7 +300,7 @@ _SPACE = _Space(
     centre=floats("encoded"),
     axes=floats("axes", "encoded").at("projection"),
     dims=Plain(int, "dims").at("n_dims"),
-    maps=Items(_MAP),
+    maps=Items(OneOf(**{kind.NAME: _map(kind) for kernel in KERNELS.values() for kind in kernel.MAPS})),
 )
 
 _STUDY = Record(

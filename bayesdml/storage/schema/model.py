@@ -6,16 +6,7 @@ from typing import Any
 from bayesdml.features.columns import Columns
 from bayesdml.fitting.result import Fit, PointFit
 from bayesdml.queries.matching import CLOSEST, Matcher
-from bayesdml.storage.schema.fields import (
-    Array,
-    Field,
-    Maybe,
-    Plain,
-    Record,
-    SchemaError,
-    floats,
-    names,
-)
+from bayesdml.storage.schema.fields import Array, Field, Maybe, Plain, Record, SchemaError, floats, names
 from bayesdml.storage.schema.fit import FIT, SETTINGS
 from bayesdml.storage.schema.table import COLUMNS, ROSTER, Roster
 
@@ -93,12 +84,8 @@ _DDML = _point_fit(
     objective=Plain(float),
     converged=Plain(bool),
 )
-_MODELS = {
-    "blmnn": _model(FIT),
-    "classifier": _model(FIT),
-    "ddml": _model(_DDML),
-    "lmnn": _model(_point_fit()),
-}
+_RESULTS = {"blmnn": FIT, "classifier": FIT, "ddml": _DDML, "lmnn": _point_fit()}
+_MODELS = {estimator: _model(result) for estimator, result in _RESULTS.items()}
 
 
 def to_document(saved: Saved) -> Document:

@@ -1,6 +1,5 @@
 """How the user's columns, and the names of the training rows, are saved."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,8 @@ from bayesdml.features.columns import Columns, Ranges
 from bayesdml.features.incomplete import RowModel
 from bayesdml.features.table.categories import CategoryCode
 from bayesdml.features.table.codes import DateCode, NumberCode, VectorCode
-from bayesdml.features.table.encoder import Column, TableEncoder
+from bayesdml.features.table.encoder import TableEncoder
+from bayesdml.features.table.fitter import Column
 from bayesdml.features.table.reading import Notation
 from bayesdml.features.table.texts import TextCode
 from bayesdml.storage.schema.fields import (
@@ -36,30 +36,6 @@ class Roster:
     mapped: np.ndarray | None = None
 
 
-class _Finite(Plain):
-    def __init__(self, positive: bool = False) -> None:
-        super().__init__(float)
-        self.least = 0 if positive else -math.inf
-
-    def build(self, node: object, sizes: Sizes) -> float:
-        if not self.least < (value := super().build(node, sizes)) < math.inf:
-            raise SchemaError("is out of range")
-        return value
-
-
-class _Texts(Items):
-    """Strings, whose number is the length of a named dimension."""
-
-    def __init__(self, size: str) -> None:
-        super().__init__(Plain(str))
-        self.size = size
-
-    def build(self, node: object, sizes: Sizes) -> tuple[str, ...]:
-        texts = super().build(node, sizes)
-        sizes[self.size] = len(texts)
-        return texts
-
-
 class _Columns(Record):
     """The rest of the model is as wide as the columns are once encoded."""
 
@@ -77,28 +53,29 @@ class _Columns(Record):
         return columns
 
 
+_FINITE, _POSITIVE = Plain(float, above=-np.inf), Plain(float, above=0)
 _NUMBER = Record(
     NumberCode,
-    origin=_Finite(),
-    knee=Maybe(_Finite(positive=True)),
-    centre=_Finite(),
-    spread=_Finite(positive=True),
-    fill=_Finite(),
+    origin=_FINITE,
+    knee=Maybe(_POSITIVE),
+    centre=_FINITE,
+    spread=_POSITIVE,
+    fill=_FINITE,
     marks_missing=Plain(bool),
 )
 _CODE = OneOf(
     number=_NUMBER,
-    date=Record(DateCode, time=_NUMBER, periods=Items(_Finite(positive=True))),
+    date=Record(DateCode, time=_NUMBER, periods=Items(_POSITIVE)),
     category=Record(
         CategoryCode,
-        levels=_Texts("levels"),
+        levels=Items(Plain(str), "levels"),
         vectors=Maybe(floats("levels", "_")),
-        rare_share=_Finite(),
+        rare_share=_FINITE,
         n_hashed=Plain(int).otherwise(0),
         n_rare=Plain(int).otherwise(0),
     ),
-    text=Record(TextCode, words=_Texts("words"), weights=floats("_"), axes=floats("_", "_")),
-    vector=Record(VectorCode, centre=floats("_"), spread=_Finite(positive=True)),
+    text=Record(TextCode, words=Items(Plain(str)), weights=floats("_"), axes=floats("_", "_")),
+    vector=Record(VectorCode, centre=floats("_"), spread=_POSITIVE),
 )
 _NOTATION = Record(
     Notation,
@@ -119,33 +96,25 @@ _COLUMN = Record(
     note=Plain(str),
     constant=Plain(str).otherwise(""),
 )
+_ENCODER = Record(TableEncoder, columns=Items(_COLUMN), may_hold_rare_values=Plain(bool).otherwise(True))
+_EACH = floats("numbers")
+_RANGES = Record(Ranges, centre=_EACH, width=_EACH, tiny=_EACH, limits=Maybe(floats("2", "numbers")))
+_ROW_MODEL = Record(
+    RowModel,
+    mean=floats("features"),
+    scale=floats("features"),
+    factors=floats("_", "features"),
+    sources=positions("features", below="columns", least=-1),
+    constant=positions("_", below="columns"),
+)
 COLUMNS = _Columns(
     Columns,
     count=Plain(int, "columns"),
     names=Maybe(names("columns")),
     order=Maybe(Items(Plain(str))),
-    encoder=Maybe(
-        Record(TableEncoder, columns=Items(_COLUMN), may_hold_rare_values=Plain(bool).otherwise(True))
-    ),
-    ranges=Maybe(
-        Record(
-            Ranges,
-            centre=floats("numbers"),
-            width=floats("numbers"),
-            tiny=floats("numbers"),
-            limits=Maybe(floats("2", "numbers")),
-        )
-    ).otherwise(None),
-    row_model=Maybe(
-        Record(
-            RowModel,
-            mean=floats("features"),
-            scale=floats("features"),
-            factors=floats("_", "features"),
-            sources=positions("features", below="columns", least=-1),
-            constant=positions("_", below="columns"),
-        )
-    ).at("fitted_model"),
+    encoder=Maybe(_ENCODER),
+    ranges=Maybe(_RANGES),
+    row_model=Maybe(_ROW_MODEL).at("fitted_model"),
     zeros_are_blank=Plain(bool).otherwise(False),
 )
 
