@@ -1,10 +1,12 @@
-"""Whether this process was forked from one that had started JAX, whose threads a child does not inherit."""
+"""Whether JAX has started: here, or in the process that forked this one, whose threads are not inherited."""
 
 import os
 import sys
+import threading
 
 _jax_ran_at_fork = False
 _is_orphaned = False
+_probing = threading.Lock()
 
 
 def watch_forks() -> None:
@@ -20,20 +22,25 @@ def refuse_if_forked() -> None:
         )
 
 
+def jax_has_started() -> bool:
+    """JAX has no public way to ask, but from then on it refuses to change this setting."""
+    if (config := getattr(sys.modules.get("jax"), "config", None)) is None:
+        return False
+    with _probing:
+        count = config.jax_num_cpu_devices
+        try:
+            config.update("jax_num_cpu_devices", -abs(count) - 1)  # every negative number means its default
+            config.update("jax_num_cpu_devices", count)
+        except RuntimeError:
+            return True
+    return False
+
+
 def _before_fork() -> None:
     global _jax_ran_at_fork
-    if (config := getattr(sys.modules.get("jax"), "config", None)) is None:
-        return
-    # JAX has no public way to ask whether it has started, but from then on it refuses to change this.
-    # Every negative number means its default.
-    count = config.jax_num_cpu_devices
-    try:
-        config.update("jax_num_cpu_devices", -abs(count) - 1)
-        config.update("jax_num_cpu_devices", count)
-    except RuntimeError:
-        _jax_ran_at_fork = True
+    _jax_ran_at_fork = jax_has_started()
 
 
 def _in_child() -> None:
-    global _is_orphaned
-    _is_orphaned = _jax_ran_at_fork
+    global _is_orphaned, _probing
+    _is_orphaned, _probing = _jax_ran_at_fork, threading.Lock()

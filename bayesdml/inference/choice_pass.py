@@ -195,9 +195,9 @@ class ChoicePass:
         )
 
     def contrasts(
-        self, matrix: np.ndarray, scalars: Scalars, most: int
+        self, matrix: np.ndarray, scalars: Scalars, most: int, axes: np.ndarray
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Return two sets of differences (a, b), each (n, D), with a line for each of about `most` anchors.
+        """Return two sets of differences (a, b) along the axes, each (n, D), for about `most` anchors.
 
         The sum of x x', for x = aa' - bb', estimates their Fisher information in the scaled matrix. That is a
         variance over options, and so a sum over pairs of them: the likeliest and another, or two others.
@@ -215,6 +215,7 @@ class ChoicePass:
             # The threshold, before the pairs, has no difference.
             at = np.array([best, one, one, other]) - self.has_threshold
             sizes = np.repeat(weights * [top * (1 - top), (1 - top) ** 2 / 2], 2, axis=0) ** 0.25 * (at >= 0)
+            rows = rows @ axes
             parts.append(
                 (rows[first[anchors, at]] - rows[second[anchors, at]]) * sizes[..., None].astype(self.dtype)
             )

@@ -59,6 +59,7 @@ class ModeSearch:
     scalars: np.ndarray
     is_free: np.ndarray
     spread: float
+    length: float  # angles are between rows of length 1, which this brings to the units of the prior mean
     report: Report
     predictive: np.ndarray | None = None
 
@@ -74,7 +75,8 @@ class ModeSearch:
         choices = kind(problem.rows, problem.trials, problem.model.is_angular)
         is_free = np.array([prior.scale is None, fixed_rate is None, choices.reads_third])
         spread = prior.spread or choices.first_spread
-        return cls(problem, choices, sample, root, 0 * root, scalars, is_free, spread, Report())
+        length = float(quadratic_form(sample, problem.prior_mean).mean()) if choices.is_angular else 1.0
+        return cls(problem, choices, sample, root, 0 * root, scalars, is_free, spread, length, Report())
 
     @property
     def _turn(self) -> np.ndarray:
@@ -85,23 +87,14 @@ class ModeSearch:
         root = self.root @ self._turn
         return root @ root.T
 
-    @property
-    def _length(self) -> float:
-        """Angles are between rows of length 1, which this brings to the units of the prior mean."""
-        return (
-            float(quadratic_form(self.sample, self.problem.prior_mean).mean())
-            if self.choices.is_angular
-            else 1.0
-        )
-
-    def _constrained(self, scalars: np.ndarray, length: float) -> Scalars:
-        return Scalars(length * np.exp(scalars[0]), expit(scalars[1]), np.exp(scalars[2]))
+    def _constrained(self, scalars: np.ndarray) -> Scalars:
+        return Scalars(self.length * np.exp(scalars[0]), expit(scalars[1]), np.exp(scalars[2]))
 
     def _contrasts(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return differences along the axes, scaled so that each pair is a term of the Fisher information."""
-        scalars = self._constrained(self.scalars, self._length)
+        scalars = self._constrained(self.scalars)
         root = (self.root * np.sqrt(scalars.scale)).astype(self.choices.dtype)
-        return [(a @ root, b @ root) for a, b in self.choices.contrasts(self._matrix, scalars, _SAMPLE)]
+        return self.choices.contrasts(self._matrix, scalars, _SAMPLE, root)
 
     @property
     def _gains(self) -> np.ndarray:
@@ -137,10 +130,10 @@ class ModeSearch:
 
     def best_scalars(self, held_out: ChoicePass) -> tuple[np.ndarray, float]:
         """Return those under which the matrix predicts these trials best, and their log posterior."""
-        loss, length, first = held_out.loss_of_scalars(self._matrix), self._length, self.scalars
+        loss, first = held_out.loss_of_scalars(self._matrix), self.scalars
 
         def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-            now, (energy, pulls) = self._constrained(x, length), _scalar_priors(x)
+            now, (energy, pulls) = self._constrained(x), _scalar_priors(x)
             value, slopes = loss(now)
             return value + energy, pulls + slopes * _stretches(now)
 
@@ -154,14 +147,14 @@ class ModeSearch:
 
         The mode would memorise a wrong match and then believe it, so that is judged under the prior mean.
         """
-        scalars = self._constrained(self.scalars, self._length)
+        scalars = self._constrained(self.scalars)
         return replace(self, choices=choices.discounted(self.root @ self.root.T, scalars))
 
     def descend(
         self, curvature: np.ndarray, leverages: np.ndarray, options: ModeOptions, holds_scale: bool = False
     ) -> None:
         """Move to the mode. With the scale, the lapse rate is held too."""
-        first, precision, length, dtype = self.scalars, self.spread**-2, self._length, self.choices.dtype
+        first, precision, dtype = self.scalars, self.spread**-2, self.choices.dtype
         start, turn, axes = np.array([self.deviation, self._turn, self.root], dtype)
         steps = ((curvature + precision) ** -0.5).astype(dtype)
         scalar_steps = self.is_free * np.array([1, 4, 1]) / np.sqrt(self.choices.total_weight + 1)
@@ -174,7 +167,7 @@ class ModeSearch:
 
         def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
             step, scalars = unpacked(x)
-            root, deviation, now = axes @ (turn + step), start + step, self._constrained(scalars, length)
+            root, deviation, now = axes @ (turn + step), start + step, self._constrained(scalars)
             loss, of_matrix, of_scalars = self.choices.loss(root @ root.T, now)
             half = axes.T @ (of_matrix.astype(dtype) @ root)
             # A larger scale narrows the posterior, which the evidence charges for.
@@ -208,7 +201,7 @@ class ModeSearch:
 
     @property
     def _predicting(self) -> Scalars:
-        return self._constrained(self.scalars if self.predictive is None else self.predictive, self._length)
+        return self._constrained(self.scalars if self.predictive is None else self.predictive)
 
     @property
     def _unit(self) -> float:
@@ -229,6 +222,9 @@ class ModeSearch:
 
     def gaussian(self) -> StructuredGaussian:
         """Return the Laplace posterior, with the matrix taken as linear in S around the mode."""
+        return StructuredGaussian.deferred(self.point(), self._spread, self.root * np.sqrt(self._unit))
+
+    def _spread(self) -> tuple[np.ndarray, np.ndarray]:
         entries, diagonal = (
             self.choices.thinning(_SAMPLE) * each
             for each in curvature_blocks(self._contrasts(), len(self.root))
@@ -240,11 +236,7 @@ class ModeSearch:
         if self._has_temperature:  # the model divides it out
             squares = ((self.sample @ self.root) ** 2).mean(axis=0)
             factor -= np.outer(weights, squares @ factor) / (squares @ weights)
-        entry_variance = (1 - np.eye(len(weights))) / (2 * (np.maximum(entries, 0) + 1 / variances))
-        point, basis = self.point(), self.root * np.sqrt(self._unit)
-        return StructuredGaussian(
-            point.mean, entry_variance, factor, None, self.report, basis, point.hyperparameters
-        )
+        return (1 - np.eye(len(weights))) / (2 * (np.maximum(entries, 0) + 1 / variances)), factor
 
 
 def _stretches(scalars: Scalars) -> np.ndarray:

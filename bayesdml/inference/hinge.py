@@ -34,7 +34,7 @@ def hinge_loss(rows: np.ndarray, triplets: Triplets, is_exact: bool = False) -> 
     The hinge's corner is rounded off by a parabola for |u| < smoothing. `is_exact` insists on float64.
     """
     dtype = np.dtype(np.float64 if is_exact else devices.float_type(rows))
-    if devices.are_several() or (triplets.weights.size > _MANY_TRIPLETS and not devices.are_cpus()):
+    if devices.are_several() or (triplets.weights.size > _MANY_TRIPLETS and devices.has_accelerator()):
         from bayesdml.inference.device_pass import on_devices
 
         return on_devices(rows, triplets, dtype)
@@ -114,7 +114,7 @@ class HingePath(Path):
         if problem.n_dims <= options.max_dense_dims:
             factor = inverse_root(hessian(problem, peak.mean, search.smoothing))
             return DenseGaussian(peak.mean, factor, report=peak.report)
-        return replace(_structured(problem, peak.mean, search.smoothing), report=peak.report)
+        return _structured(problem, peak, search.smoothing)
 
     def gaussian_at_mode(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         return pack(problem.mode.mean), inverse_root(hessian(problem, problem.mode.mean))
@@ -178,9 +178,12 @@ def _towards_the_mean(
     return replace(moved, report=report), options
 
 
-def _structured(problem: Problem, matrix: np.ndarray, smoothing: float) -> StructuredGaussian:
-    entries, diagonal = hessian_blocks(problem, matrix, smoothing)
-    return StructuredGaussian(matrix, (1 - np.eye(problem.n_dims)) / (2 * entries), inverse_root(diagonal))
+def _structured(problem: Problem, peak: PointEstimate, smoothing: float) -> StructuredGaussian:
+    def spread() -> tuple[np.ndarray, np.ndarray]:
+        entries, diagonal = hessian_blocks(problem, peak.mean, smoothing)
+        return (1 - np.eye(problem.n_dims)) / (2 * entries), inverse_root(diagonal)
+
+    return StructuredGaussian.deferred(peak, spread)
 
 
 def _blur(problem: Problem, matrix: np.ndarray) -> float:
@@ -198,7 +201,7 @@ def _blur(problem: Problem, matrix: np.ndarray) -> float:
     a, b = edges(problem.rows, indices)
     gaps, smoothing = np.abs(margin(quadratic_form(a, matrix), quadratic_form(b, matrix))), SMOOTHING
     for _ in range(_BLUR_ROUNDS):
-        q = _structured(thinned, matrix, smoothing)
+        q = _structured(thinned, PointEstimate(matrix), smoothing)
         variances = q.variance(a) + q.variance(b) - 2 * q.covariance(a, b)
         reach = np.sqrt(3 * np.maximum(variances, 0))
         # Only the triplets that draws carry across the corner feel the blur.

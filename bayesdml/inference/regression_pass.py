@@ -50,7 +50,7 @@ class RegressionPass(ChoicePass):
         return batch.weights @ misses / 2, slopes, np.array([of_scale, 0, of_precision])
 
     def contrasts(
-        self, matrix: np.ndarray, scalars: Scalars, most: int
+        self, matrix: np.ndarray, scalars: Scalars, most: int, axes: np.ndarray
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """A prediction's gradient sums its neighbours' dd', with slopes of either sign that cancel.
 
@@ -64,6 +64,7 @@ class RegressionPass(ChoicePass):
             slopes = batch.predicted(distances, scalars.scale)[1]
             sizes = (information * batch.weights * row_dot(slopes, slopes) / 2) ** 0.25
             at = np.concatenate([drawn_options(np.maximum(sign * slopes, 0), rng, 1) for sign in (1, -1)])
+            rows = rows @ axes
             parts.append((rows[batch.second] - rows[batch.second[at]]) * sizes[:, None].astype(self.dtype))
         a, b = np.concatenate(parts, axis=1)
         return [(a, b)]

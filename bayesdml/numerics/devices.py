@@ -1,6 +1,7 @@
 """Where arithmetic runs: in threads, on JAX's devices, and shared among the processes of `jax.distributed`.
 
-JAX is imported only once it is needed: that takes longer than a small fit.
+JAX is imported and started only once it is needed: the first takes longer than a small fit, and the second
+claims most of a GPU's memory.
 """
 
 import pickle
@@ -10,14 +11,15 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
+from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 from threadpoolctl import ThreadpoolController
 
-from bayesdml._forks import refuse_if_forked
+from bayesdml._forks import jax_has_started, refuse_if_forked
 from bayesdml.numerics.symmetric import row_dot
 
 if TYPE_CHECKING:
@@ -71,12 +73,14 @@ def in_parallel(
 ) -> list[_Result]:
     """Give BLAS's threads a part each, since NumPy's other steps would leave all but one of them idle.
 
-    Its limit is the whole process's, so only the main thread sets it: two would restore each other's.
+    OpenBLAS's limit is the whole process's, so only the main thread sets it: two would restore each other's.
+    MKL's is a thread's own, so each worker sets it again.
     """
     if enabled and len(parts) > 1 and threading.current_thread() is threading.main_thread():
         blas = _blas()
         if (n_threads := max((pool["num_threads"] for pool in blas.info()), default=1)) > 1:
-            with blas.limit(limits=1), ThreadPoolExecutor(min(n_threads, len(parts))) as pool:
+            limit = partial(blas.limit, limits=1)
+            with limit(), ThreadPoolExecutor(min(n_threads, len(parts)), initializer=limit) as pool:
                 return list(pool.map(work, parts))
     with with_peers(False):  # as in a new thread
         return list(map(work, parts))
@@ -111,9 +115,20 @@ def in_use() -> tuple["jax.Device", ...]:
     return (jax.local_devices(backend=chosen)[0] if isinstance(chosen, str) else chosen,)
 
 
+def _is_set_up() -> bool:
+    """Whether the user has started JAX or given it devices. Asking it for them would start it."""
+    if "jax" not in sys.modules:
+        return False
+    import jax
+
+    return (
+        jax.distributed.is_initialized() or jax.config.values["jax_num_cpu_devices"] > 1 or jax_has_started()
+    )
+
+
 def are_several() -> bool:
     """Whether the user has set up several devices or processes, which must then all take part."""
-    return "jax" in sys.modules and len(in_use()) > 1
+    return _is_set_up() and len(in_use()) > 1
 
 
 def are_several_here() -> bool:
@@ -121,12 +136,13 @@ def are_several_here() -> bool:
         return are_several()
 
 
-def are_cpus() -> bool:
-    return in_use()[0].platform == "cpu"
+def has_accelerator() -> bool:
+    """JAX reaches GPUs through plugins, so without one there is no need to start it and look."""
+    return (_is_set_up() or bool(entry_points(group="jax_plugins"))) and in_use()[0].platform != "cpu"
 
 
 def is_distributed() -> bool:
-    return _is_joint.get() and "jax" in sys.modules and sys.modules["jax"].process_count() > 1
+    return _is_joint.get() and _is_set_up() and sys.modules["jax"].process_count() > 1
 
 
 def padded_rows(n_rows: int) -> int:

@@ -30,7 +30,7 @@ def nearest_of_other_class(
     rows: np.ndarray, labels: np.ndarray, k: int, queries: np.ndarray | None = None
 ) -> np.ndarray:
     # faiss serves CPUs. An accelerator keeps the exact search.
-    if queries is None and index.is_worthwhile(len(rows)) and devices.are_cpus():
+    if queries is None and index.is_worthwhile(len(rows)) and not devices.has_accelerator():
         return _indexed(rows, labels, k)
     return _exact(rows, np.zeros(len(rows), dtype=int), labels, k, queries)
 
@@ -99,7 +99,7 @@ def _exact(
     n_distances = np.bincount(shared)[shared[queries]].sum()
     if n_distances <= _SMALL_SEARCH:
         return brute.among(rows, shared, apart, k, queries)
-    if devices.are_several_here() or (n_distances > _LARGE_SEARCH and not devices.are_cpus()):
+    if devices.are_several_here() or (n_distances > _LARGE_SEARCH and devices.has_accelerator()):
         from bayesdml.numerics import sharding
 
         return sharding.among(rows, shared, apart, k, queries)

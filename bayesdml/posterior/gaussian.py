@@ -1,11 +1,13 @@
 """Gaussian posteriors: with any covariance, with one whose cost stays at D^2, and Algorithm 1's."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from bayesdml._lazy import Once
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.comparisons import edges
 from bayesdml.numerics.symmetric import (
@@ -18,6 +20,8 @@ from bayesdml.numerics.symmetric import (
     unpack,
 )
 from bayesdml.posterior.base import PointEstimate, Posterior, Report
+
+_SPREAD = "entry_variance", "diagonal_factor"
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +92,33 @@ class StructuredGaussian(Posterior):
     report: Report = field(default_factory=Report)
     basis: np.ndarray | None = None
     hyperparameters: dict[str, np.ndarray] | None = None
+
+    @classmethod
+    def deferred(
+        cls,
+        point: PointEstimate,
+        spread: Callable[[], tuple[np.ndarray, ...]],
+        basis: np.ndarray | None = None,
+    ) -> "StructuredGaussian":
+        """Call `spread` for `entry_variance` and `diagonal_factor` once they are read, if they ever are.
+
+        They can cost more than the rest of a fit, and a calibrated one reports another spread.
+        """
+        vars(self := object.__new__(cls)).update(vars(point), basis=basis, _spread=Once(spread))
+        return self
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name not in _SPREAD:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        array = vars(self)["_spread"]()[_SPREAD.index(name)]
+        array.flags.writeable = False
+        return array
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def without_rows(self) -> Posterior:
+        return replace(self)  # a deferred spread holds them
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         n_dims, rank = self.diagonal_factor.shape

@@ -1,10 +1,14 @@
 """Start-up cost, compilation, warm starts, and fits across devices and processes."""
 
 import os
+import pickle
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,9 +19,10 @@ from toys import blobs
 
 from bayesdml import BLMNN, BLMNNClassifier
 from bayesdml.evidence.classes import from_neighbourhoods
+from bayesdml.inference import choices, hinge
 from bayesdml.inference.device_pass import on_devices
 from bayesdml.inference.hinge import hinge_loss
-from bayesdml.numerics import brute, sharding
+from bayesdml.numerics import brute, devices, sharding
 
 
 def test_importing_loads_nothing_heavy_and_a_fit_changes_no_setting():
@@ -42,6 +47,55 @@ model.predict(X), model.metric_.neighbor_proba(X[:3]), model.metric_.predict_dis
 assert "jax" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=TESTS, check=True)
+
+
+@pytest.mark.parametrize("first", ["", "import jax"])
+def test_a_large_default_fit_does_not_start_jax(first):
+    script = f"""
+import sys, bayesdml, toys
+from bayesdml._forks import jax_has_started
+from bayesdml.inference import hinge
+from bayesdml.numerics import neighbours
+{first}
+hinge._MANY_TRIPLETS = neighbours._LARGE_SEARCH = neighbours._SMALL_SEARCH = 0
+X, y = toys.blobs(450, 5)
+bayesdml.BLMNN().fit(X, y).predict_distance(X, X[:1])
+assert not jax_has_started() and ("jax" in sys.modules) == {bool(first)}
+import jax
+jax.devices()
+assert jax_has_started()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=TESTS, check=True)
+
+
+def test_workers_limit_a_blas_whose_limit_is_each_threads_own(monkeypatch):
+    own = threading.local()
+
+    class LikeMkl:
+        def info(self):
+            return [{"num_threads": getattr(own, "limit", 2)}]
+
+        def limit(self, limits):
+            own.limit, restoring = limits, ExitStack()
+            restoring.callback(delattr, own, "limit")
+            return restoring
+
+    monkeypatch.setattr(devices, "_blas", LikeMkl)
+    assert devices.in_parallel(lambda _: LikeMkl().info(), range(4)) == [[{"num_threads": 1}]] * 4
+    assert LikeMkl().info() == [{"num_threads": 2}]
+
+
+@pytest.mark.parametrize(("module", "kernel"), [(hinge, None), (choices, "angular")])
+def test_a_calibrated_fit_works_out_its_own_spread_only_when_that_is_read(monkeypatch, module, kernel):
+    X, y = blobs(200, 30)
+    model = BLMNN(kernel=kernel).fit(X, y)
+    model.predict_distance(X[0], X[1])
+    calls, original = [], module.curvature_blocks
+    monkeypatch.setattr(module, "curvature_blocks", lambda *given: calls.append(1) or original(*given))
+    own = model.backend_posterior_
+    variances = [each.variance(np.eye(30)) for each in (own, pickle.loads(pickle.dumps(own)), replace(own))]
+    assert len(calls) == 1 and variances[0].min() > 0
+    np.testing.assert_array_equal(variances[1:], [variances[0]] * 2)
 
 
 def test_fits_in_threads_match_one_and_leave_blas_as_it_was(alone):
@@ -147,7 +201,7 @@ def test_several_local_devices_match_one(alone, tmp_path):
 import jax, numpy, bayesdml, distributed_worker
 assert jax.device_count() == 3
 from bayesdml.numerics import index, devices
-assert index.is_worthwhile(index.EXACT_LIMIT + 1) and devices.are_cpus()
+assert index.is_worthwhile(index.EXACT_LIMIT + 1) and not devices.has_accelerator()
 with jax.default_device(jax.devices()[2]):
     assert devices.in_use() == (jax.devices()[2],)
 with jax.set_mesh(jax.make_mesh((3,), ("mine",))):

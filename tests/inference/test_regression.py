@@ -68,7 +68,9 @@ def test_the_sampled_curvature_has_the_size_of_the_fisher_information():
     rows = rng.normal(size=(400, 6))
     values = rows[:, 0] + rng.normal(size=400) / 2
     outcomes = Outcomes(everyone, everyone, values[None], np.ones((1, 400)))
-    contrasts = RegressionPass(rows, outcomes, False).contrasts(np.eye(6), Scalars(1.0, 0.0, 4.0), 400)
+    contrasts = RegressionPass(rows, outcomes, False).contrasts(
+        np.eye(6), Scalars(1.0, 0.0, 4.0), 400, np.eye(6)
+    )
 
     offsets = rows[:, None] - rows
     shares = softmax(-(offsets**2).sum(axis=2) - 1e9 * np.eye(400), axis=1)
