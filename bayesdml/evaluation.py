@@ -198,10 +198,8 @@ def recall_at_k(
     >>> recall_at_k([[0], [4]], ["a", "a"], [[1], [2], [3]], ["a", "b", "b"], k=2)
     0.5
     """
-    k = check_integer("k", k)
-    return float(
-        np.mean([ranks[0] <= k for ranks in _ranks_of_relevant(X_query, y_query, X_gallery, y_gallery)])
-    )
+    k, ranked = check_integer("k", k), _ranks_of_relevant(X_query, y_query, X_gallery, y_gallery)
+    return float(np.mean([ranks[0] <= k for ranks in ranked]))
 
 
 def _ranks_of_relevant(

@@ -40,11 +40,9 @@ def read_for(
 
 def prediction_table(model: Estimator, table: Table, rows: EncodedRows) -> pd.DataFrame:
     """Return each row's likeliest class and its probability."""
-    classifier, labels, probabilities = as_classifier(model), [], []
-    for block in classifier._probabilities(rows):
-        labels.append(classifier.classes_[block.argmax(axis=1)])
-        probabilities.append(block.max(axis=1))
-    answers = {"predicted_label": np.concatenate(labels), "predicted_proba": np.concatenate(probabilities)}
+    classifier = as_classifier(model)
+    best, proba = classifier._likeliest(rows)
+    answers = {"predicted_label": classifier.classes_[best], "predicted_proba": proba}
     return pd.DataFrame(row_names(table) | answers)
 
 

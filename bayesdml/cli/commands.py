@@ -132,8 +132,6 @@ def _options(arguments: Namespace) -> ReadOptions:
 def _read_training(
     arguments: Namespace, choose: "Callable[[str | None], Estimator]"
 ) -> "tuple[Estimator, Table, EncodedRows]":
-    from bayesdml.estimators.validation import target_setting
-
     (types, marker), estimator = training.recipe_reading(arguments.config), choose(arguments.config)
     table = read_labelled(
         arguments.table,
@@ -144,7 +142,7 @@ def _read_training(
         groups=arguments.groups,
         answers=arguments.answers,
         answer_columns=arguments.answer_columns or (),
-        target=target_setting(estimator),
+        target=estimator._target,
     )
     say(f"Read {table.describe()}.")
     X = table.encoded(wants_raw_values(estimator.get_params()))

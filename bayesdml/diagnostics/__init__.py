@@ -4,19 +4,6 @@ from typing import TYPE_CHECKING
 
 from bayesdml._lazy import lazy_names
 
-_HOMES = {
-    "check_coverage": "diagnostics.coverage",
-    "plot_coverage": "diagnostics.coverage",
-    "compare_inference": "estimators.comparison",
-    "plot_annotators": "diagnostics.plots",
-    "plot_answers": "diagnostics.study_plots",
-    "plot_items": "diagnostics.study_plots",
-    "plot_comparison": "diagnostics.plots",
-    "plot_distances": "diagnostics.plots",
-    "plot_learning_curve": "diagnostics.plots",
-    "plot_metric": "diagnostics.plots",
-    "plot_relevance": "diagnostics.plots",
-}
 __all__ = [
     "check_coverage",
     "compare_inference",
@@ -30,13 +17,20 @@ __all__ = [
     "plot_metric",
     "plot_relevance",
 ]
+_HOMES = dict.fromkeys(__all__, "diagnostics.plots") | {
+    "check_coverage": "diagnostics.coverage",
+    "compare_inference": "estimators.comparison",
+    "plot_answers": "diagnostics.study_plots",
+    "plot_items": "diagnostics.study_plots",
+}
 __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 
 if TYPE_CHECKING:
-    from bayesdml.diagnostics.coverage import check_coverage, plot_coverage
+    from bayesdml.diagnostics.coverage import check_coverage
     from bayesdml.diagnostics.plots import (
         plot_annotators,
         plot_comparison,
+        plot_coverage,
         plot_distances,
         plot_learning_curve,
         plot_metric,

@@ -33,7 +33,7 @@ _JITTER = 1e-10
 class Request(NamedTuple):
     """What to export: the distances between two tables of rows, the matrix, and each training judgement."""
 
-    pairs: tuple[Features, Features] | None
+    pairs: list[Features]  # none, or the two tables
     matrix: bool
     pointwise: bool
     is_raw: bool
@@ -49,11 +49,8 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
     if isinstance(shown, RootSpread) and not pointwise:  # too many numbers to hold at once
         draws, sites = None, _sites_of(own, rng)
         shape = next(iter(sites.values())).shape[:2] if sites else chains.shape if chains else (1, DRAWS)
-        roots = (
-            map(shown.roots_at, shown.normals_of(chains, rng))
-            if chains
-            else shown.roots(math.prod(shape), rng)
-        )
+        normals = shown.normals_of(chains, rng) if chains else None
+        roots = map(shown.roots_at, normals) if normals else shown.roots(math.prod(shape), rng)
         parts: Iterable[Draws] = (
             FactorDraws(factors=each[None], isotropy=np.zeros((1, len(each)))) for each in roots
         )
@@ -76,12 +73,15 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
         groups["prior"] = (prior.hyperparameters or {}) | distances
     if chains is not None:
         groups["sample_stats"] = {name: np.array(value) for name, value in own.report.sample_stats.items()}
-    notes = {"spread": _description(fit, shown is own)}
+    notes = {"spread": "The backend's own posterior."}
+    if is_calibrated := shown is not own and fit.settled().calibrated is not None:
+        notes["spread"] = "How the metric varies between training sets, calibrated by refits."
+    elif shown is not own:
+        notes["spread"] = "The backend's posterior, with each draw made a metric."
     if shown is not own:
         notes["prior"] = "Absent, as these draws are not its update. spread='backend' has it."
     answers: dict[str, Group] = {}
-    if pointwise:
-        assert draws is not None
+    if pointwise and draws is not None:
         answers = _answers(fit, predictive.uncertain_part(fit.problem.rows), draws, prior, rng)
         is_whole = (observations(fit)[0].weights == 1).all()
         is_reweighed = isinstance(own, Draws) and np.ptp(own.mass) > 0 and not own.report.problems
@@ -103,22 +103,10 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
         inference_library_version=__version__,
         model=str(fit.problem.model),
         draws="independent; R-hat and ESS say nothing about the fit" if chains is None else "Markov chains",
-        calibrated=int(_is_calibrated(fit, shown is own)),  # netCDF has no booleans
+        calibrated=int(is_calibrated),  # netCDF has no booleans
         **notes,
     )
     return data
-
-
-def _is_calibrated(fit: Fit, is_own: bool) -> bool:
-    return not is_own and fit.settled().calibrated is not None
-
-
-def _description(fit: Fit, is_own: bool) -> str:
-    if _is_calibrated(fit, is_own):
-        return "How the metric varies between training sets, calibrated by refits."
-    return (
-        "The backend's own posterior." if is_own else "The backend's posterior, with each draw made a metric."
-    )
 
 
 def _sites_of(posterior: Posterior, rng: np.random.Generator) -> Group:
@@ -133,21 +121,18 @@ def _variables(
 ) -> Group:
     """Return the distances and matrices that are asked for, from draws that come in parts."""
     makers: dict[str, Callable[[Draws], np.ndarray]] = {}
-    if request.pairs is not None:
+    if request.pairs:
         check_memory("The distances' draws", math.prod(shape) * request.pairs[0].shape[0], "Pass fewer pairs")
         pairs = [each for _, each in predictive.between(*request.pairs)]
         makers["distance"] = lambda draws: np.hstack([each.drawn(draws.lengths) for each in pairs])
     if request.incomplete is not None:
-        rows, rng = (
-            WorkingDistances(predictive, request.incomplete[0], request.incomplete[1]),
-            np.random.default_rng(0),
-        )
+        (A, B), rng = request.incomplete, np.random.default_rng(0)
+        rows = WorkingDistances(predictive, A, B)
         makers["distance"] = lambda draws: rows.under(unpack(draws.packed.reshape(len(draws.mass), -1)), rng)
     if request.matrix:
         axes = predictive.uncertain_part(predictive.space.projection.T)
-        check_memory(
-            "The matrix's draws", math.prod(shape) * len(axes) ** 2, "Take fewer from posterior_.sample"
-        )
+        size = math.prod(shape) * len(axes) ** 2
+        check_memory("The matrix's draws", size, "Take fewer from posterior_.sample")
         makers["matrix"] = lambda draws: axes @ unpack(draws.packed.reshape(len(draws.mass), -1)) @ axes.T
     found = [[make(draws) for make in makers.values()] for draws in parts] if makers else []
     stacked = (np.concatenate(each) for each in zip(*found, strict=True))
@@ -156,7 +141,7 @@ def _variables(
 
 def _labels(fit: Fit, request: Request) -> tuple[dict[str, list[str]], dict[str, list]]:
     """Return the dimensions of those variables that are our own, and their coordinates."""
-    dims = {"distance": ["pair"]} if request.pairs is not None else {}
+    dims = {"distance": ["pair"]} if request.pairs else {}
     dims |= {"matrix": ["feature", "other_feature"]} if request.matrix else {}
     names = request.feature_names
     coords = {} if names is None else {"feature": list(names), "other_feature": list(names)}
@@ -187,9 +172,8 @@ def _answers(
         simulated = np.empty((*draws.shape, len(at)), possible.dtype)
         for block, part in under_draws(draws, rows, trials):
             below = first_chances(likelihood, *part)[:-1].cumsum(axis=0)[..., at]
-            simulated.reshape(-1, len(at))[block] = possible[
-                (below < rng.random(below.shape[1:])).sum(axis=0)
-            ]
+            picks = (below < rng.random(below.shape[1:])).sum(axis=0)
+            simulated.reshape(-1, len(at))[block] = possible[picks]
         groups[f"{name}_predictive"] = {"answer": simulated}
     return groups
 

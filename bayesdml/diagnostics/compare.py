@@ -13,7 +13,6 @@ from scipy.stats import mode
 from bayesdml._types import Features
 from bayesdml.diagnostics.verdict import check_answers, judge
 from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.numbers import NEIGHBOURS
 from bayesdml.features.incomplete import GaussianRows
 from bayesdml.fitting import stages
@@ -90,10 +89,16 @@ def _some_rows(codes: np.ndarray, units: np.ndarray, share: float, rng: np.rando
     return is_held & np.isin(units, units[codes >= 0])
 
 
-def split_labels(
+def split_evidence(
     X: Features, evidence: Evidence, groups: np.ndarray | None, share: float, rng: np.random.Generator
 ) -> Split:
-    """Every class keeps two rows to form triplets with. Unlabelled rows train, unless their group is out."""
+    """Hold out trials, which share their rows, or else rows.
+
+    Every class keeps two rows to form triplets with. Unlabelled rows train, unless their group is out.
+    """
+    if (parts := evidence.split_trials(share, rng)) is not None:
+        rest, trials = parts
+        return Split(X, rest, X, lambda fit: _scores(fit, fit.space.embed(X), trials), trials.weights, groups)
     if (codes := evidence.classes_of_rows()) is None:
         raise ValueError(f"compare_inference cannot score {evidence.noun} alone. Give dissimilar pairs too.")
     held_out = _some_rows(codes, np.arange(len(codes)) if groups is None else groups, share, rng)
@@ -102,59 +107,40 @@ def split_labels(
     if not held_out.any():
         raise ValueError(f"test_size={share} holds out no row of these small classes. Raise it, or add rows.")
     scored = held_out & (codes >= 0)
-    training, tests, truth = X[~held_out], X[scored], codes[scored]
+    tests, truth = X[scored], codes[scored]
 
     def score(fit: Fit) -> dict[str, np.ndarray]:
-        assert fit.labels is not None and fit.labels.verdicts is not None and fit.rows is not None
-        search, queries = Search(Predictive(fit), GaussianRows(fit.rows), fit.seed), fit.space.embed(tests)
+        assert fit.labels is not None and fit.labels.verdicts is not None
         inferred, n_classes = fit.labels.verdicts.inferred, len(fit.labels.classes)
         k = min(_SOFT_VOTERS, len(inferred))
-        chances, candidates = _voters(fit, search, queries, k)
+        chances, candidates = _voters(fit, tests, slice(None), k)
         # One more vote is shared among the classes, so that none is ruled out.
         proba = ((chances * (inferred[candidates] == truth[:, None])).sum(axis=1) + 1 / n_classes) / (k + 1)
-        return {
-            "accuracy": mode(inferred[candidates[:, :_VOTERS]], axis=1).mode == truth,
-            "log_loss": -np.log(proba),
-        }
+        votes = mode(inferred[candidates[:, :_VOTERS]], axis=1).mode
+        return {"accuracy": votes == truth, "log_loss": -np.log(proba)}
 
     def score_of_numbers(fit: Fit) -> dict[str, np.ndarray]:
         """The neighbours' mean is the centre of a normal forecast, as wide as its errors are."""
-        assert fit.rows is not None and scores is not None
+        assert scores is not None
         known = np.flatnonzero(codes[~held_out] >= 0)
-        search, values = (
-            Search(Predictive(fit), GaussianRows(fit.rows[known]), fit.seed),
-            scores[~held_out][known],
-        )
-        chances, candidates = _voters(fit, search, fit.space.embed(tests), min(NEIGHBOURS, len(known)))
-        errors = (np.average(values[candidates], 1, chances) - scores[scored]) ** 2
+        chances, candidates = _voters(fit, tests, known, min(NEIGHBOURS, len(known)))
+        errors = (np.average(scores[~held_out][known][candidates], 1, chances) - scores[scored]) ** 2
         variance = max(errors.mean(), _SUREST)
         return {"accuracy": 1 - errors, "log_loss": (np.log(2 * np.pi * variance) + errors / variance) / 2}
 
     scorer = score if (scores := evidence.scores_of_rows()) is None else score_of_numbers
     kept = None if groups is None else np.unique(groups[~held_out], return_inverse=True)[1]
-    return Split(
-        training, evidence.subset(np.flatnonzero(~held_out)), tests, scorer, np.ones(len(truth)), kept
-    )
+    training = evidence.subset(np.flatnonzero(~held_out))
+    return Split(X[~held_out], training, tests, scorer, np.ones(len(truth)), kept)
 
 
-def _voters(fit: Fit, search: Search, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the chances that rows are among each query's k nearest, and those rows, nearest first."""
+def _voters(fit: Fit, tests: Features, among: np.ndarray | slice, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the chances that these rows are among each test's k nearest, and the rows, nearest first."""
+    search = Search(Predictive(fit), GaussianRows(fit.training_rows("A vote")[among]), fit.seed)
+    queries = GaussianRows(fit.space.embed(tests))
     if fit.posterior.has_spread:
-        return search.membership(GaussianRows(queries), k, min(3 * k, len(search.rows)), _VOTE_DRAWS)
-    return np.ones((len(queries), k)), search.nearest(GaussianRows(queries), k)[1]
-
-
-def split_judgements(X: Features, evidence: Judgements, share: float, rng: np.random.Generator) -> Split:
-    evidence = evidence.take(np.flatnonzero(evidence.trials.weights))
-    is_held = splits.held_out(np.arange(evidence.count), share, rng)
-    if is_held.all() or not is_held.any():
-        raise ValueError(
-            f"test_size={share} leaves none of the {len(is_held)} judgements on one side; change it."
-        )
-    tests = evidence.trials.take(is_held)
-
-    training = evidence.take(np.flatnonzero(~is_held))
-    return Split(X, training, X, lambda fit: _scores(fit, fit.space.embed(X), tests), tests.weights)
+        return search.membership(queries, k, min(3 * k, len(search.rows)), _VOTE_DRAWS)
+    return np.ones((len(queries), k)), search.nearest(queries, k)[1]
 
 
 def _scores(fit: Fit, rows: np.ndarray, trials: Trials) -> dict[str, np.ndarray]:
@@ -176,10 +162,8 @@ def _chances_of_order(fit: Fit, rows: np.ndarray, trials: Trials) -> np.ndarray:
         return np.full(len(trials.weights), np.nan)
     predictive, everyone, chosen = Predictive(fit), np.arange(len(trials.weights)), trials.answers[:, 0]
     sides = (rows[trials.pairs[everyone, at].T] for at in (chosen, 1 - chosen))
-    closer = predictive.prob_below(
-        *(predictive.pairs(first - second, second.view) for first, second in sides)
-    )
-    return np.clip(closer, _SUREST, 1 - _SUREST)
+    near, far = (predictive.pairs(first - second, second.view) for first, second in sides)
+    return np.clip(predictive.prob_below(near, far), _SUREST, 1 - _SUREST)
 
 
 Record = dict[str, float | str | bool]
@@ -204,13 +188,10 @@ def compare_backends(
 ) -> tuple[pd.DataFrame, dict[tuple[str, int], Fit]]:
     """Return the table that `compare_inference` documents, and the fits, both by backend and run."""
     # They share their working space, so it is angular only if each of them would have it so.
-    kernels = {
-        replace(settings, inference=each).settled_kernel(split.X, split.evidence) for each in named.values()
-    }
+    X, evidence = split.X, split.evidence
+    kernels = {replace(settings, inference=each).settled_kernel(X, evidence) for each in named.values()}
     settings = replace(settings, kernel=kernels.pop() if len(kernels) == 1 else None)
-    shared = stages.prepare(
-        settings.resolved(split.X, split.evidence), split.X, split.evidence, seeds[0], split.groups
-    )
+    shared = stages.prepare(settings.resolved(X, evidence), X, evidence, seeds[0], split.groups)
     pairs = split.pairs(shared.mapped.space.embed, n_pairs, rng)
     records: dict[tuple[str, int], Record] = {}
     results: dict[tuple[str, int], Fit] = {}
@@ -219,7 +200,7 @@ def compare_backends(
         for run, seed in enumerate(seeds):
             try:
                 with stopwatch() as times:
-                    plan = replace(settings, inference=backend).resolved(split.X, split.evidence)
+                    plan = replace(settings, inference=backend).resolved(X, evidence)
                     fit = stages.finish(plan, replace(shared, seed=seed))
                 scores = split.score(fit)
                 means = {key: float(np.average(each, weights=split.weights)) for key, each in scores.items()}
@@ -273,10 +254,8 @@ def _tabulate(
         truth = DistanceDistribution(Predictive(yardstick), *pairs)
     if reference is not None and (truth is None or not truth.std.any()):
         advice = "As the reference it gave no spread, so mean_error and width_ratio are empty; name another."
-        truth, records[reference, 0]["problems"] = (
-            None,
-            f"{records[reference, 0]['problems']} {advice}".strip(),
-        )
+        records[reference, 0]["problems"] = f"{records[reference, 0]['problems']} {advice}".strip()
+        truth = None
     plotted: dict[str, list[list[float]]] = {}
     for (name, run), fit in results.items():
         record, predictive = records[name, run], Predictive(fit)

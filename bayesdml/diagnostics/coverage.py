@@ -1,7 +1,6 @@
 """Do the intervals cover as often as they say? A check on the user's own data."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,6 @@ from bayesdml._checks import as_generator, check_integer, check_number
 from bayesdml._findings import progress_bar
 from bayesdml._types import Features, RandomState, TableLike
 from bayesdml.evidence.registry import by_position
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 LEVELS = (0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95)
 
@@ -106,27 +102,3 @@ def coverage_of(
             shares = ((lower <= targets) & (targets <= upper))[:, differ].mean(axis=1)
             records.append((kind, level, shares.mean(), shares.std(ddof=1) / np.sqrt(len(models))))
     return pd.DataFrame(records, columns=["pairs", "nominal", "observed", "standard_error"])
-
-
-def plot_coverage(coverage: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
-    """Plot the table from `check_coverage`, of shape (n, 4), with bars of two standard errors.
-
-    Examples
-    --------
-    >>> import pandas as pd
-    >>> table = pd.DataFrame({"pairs": "random", "nominal": [0.9], "observed": 0.88, "standard_error": 0.02})
-    >>> plot_coverage(table).get_xlabel()
-    'nominal coverage'
-    """
-    import matplotlib.pyplot as plt
-
-    ax = plt.subplots(figsize=(4.2, 4), layout="constrained")[1] if ax is None else ax
-    ax.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=1)
-    for kind, rows in coverage.groupby("pairs", sort=False):
-        errors = 2 * rows["standard_error"]
-        ax.errorbar(
-            rows["nominal"], rows["observed"], errors, marker="o", markersize=4, label=f"{kind} pairs"
-        )
-    ax.set(xlabel="nominal coverage", ylabel="observed coverage", xlim=(0, 1), ylim=(0, 1))
-    ax.legend(frameon=False)
-    return ax

@@ -1,4 +1,4 @@
-"""Plots of distances, of the metric, of annotators and of a fit's progress."""
+"""Plots of distances, of the metric, of annotators, of a fit's progress and of the checks on it."""
 
 import math
 from collections.abc import Sequence
@@ -23,6 +23,14 @@ _ANNOTATED_FEATURES = 8  # beyond this the text no longer fits its cell
 
 def new_axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
     return plt.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
+
+
+def unit_square(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
+    """Return axes for one share against another, with the line on which they are equal."""
+    ax = new_axes(ax, 4.4, 4.2)
+    ax.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=0.8)
+    ax.set(xlabel=xlabel, ylabel=ylabel, xlim=(0, 1), ylim=(0, 1))
+    return ax
 
 
 def fitted_metric(model: BaseEstimator) -> BaseEstimator:
@@ -70,7 +78,7 @@ def plot_distances(
     if labels is None:
         ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     else:
-        ax.set_yticks(positions, [str(label) for label in labels])
+        ax.set_yticks(positions, list(map(str, labels)), parse_math=False)
     ax.set(xlabel=f"squared distance, with {probability:.0%} interval", ylabel="pair")
     ax.set_ylim(len(distance) - 0.5, -0.5)
     return ax
@@ -92,14 +100,16 @@ def plot_metric(model: BaseEstimator, *, max_features: int = 20, ax: Axes | None
     (4, 4)
     """
     model = fitted_metric(model)
-    if not model._result().space.is_linear:
+    space, variances = model._space, model._result().axis_variances
+    if not space.is_linear:
         raise ValueError(
             "With a kernel the matrix is not over the columns of X, so there is nothing to plot."
         )
     posterior, projection = model.posterior_.working, model.posterior_.projection
     # The features' spread, as far as the working space holds it.
-    space, variances = model._result().space, model._result().axis_variances
-    inverse = np.linalg.pinv(space.projection / (unit := _column_norms(space.projection)))
+    unit = np.linalg.norm(space.projection, axis=0)
+    unit[unit == 0] = 1
+    inverse = np.linalg.pinv(space.projection / unit)
     spread = np.sqrt(inverse**2 @ variances) / unit
     axes = (projection * spread).T
     weight = row_dot(axes @ posterior.mean, axes)
@@ -123,15 +133,10 @@ def plot_metric(model: BaseEstimator, *, max_features: int = 20, ax: Axes | None
         ax.plot(*np.nonzero(unsure), "x", color="0.45", markersize=4, markeredgewidth=0.7)
     known = model._columns_.encoded_names
     names = np.asarray(shown if known is None else known[shown], str)
-    ax.set_xticks(range(n), names, rotation=45, ha="right", rotation_mode="anchor")
-    ax.set_yticks(range(n), names)
+    ax.set_xticks(range(n), names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
+    ax.set_yticks(range(n), names, parse_math=False)
     ax.set_title(f"{'Grey' if n <= _ANNOTATED_FEATURES else 'Crossed'}: within 2 sd of zero", size="medium")
     return ax
-
-
-def _column_norms(matrix: np.ndarray) -> np.ndarray:
-    norms = np.linalg.norm(matrix, axis=0)
-    return np.where(norms > 0, norms, 1)
 
 
 def plot_relevance(model: BaseEstimator, *, max_columns: int = 20, ax: Axes | None = None) -> Axes:
@@ -145,9 +150,8 @@ def plot_relevance(model: BaseEstimator, *, max_columns: int = 20, ax: Axes | No
     >>> plot_relevance(BLMNN().fit(X, y)).get_yticklabels()[0].get_text()
     'petal length (cm)'
     """
-    table = fitted_metric(model).feature_relevance_.nlargest(
-        check_integer("max_columns", max_columns), "relevance"
-    )
+    count = check_integer("max_columns", max_columns)
+    table = fitted_metric(model).feature_relevance_.nlargest(count, "relevance")
     ax, positions = new_axes(ax, 6.4, 1.2 + 0.25 * len(table)), np.arange(len(table))
     ax.axvline(0, color="0.7", linewidth=0.8)
     (points,) = ax.plot(table["relevance"], positions, "o", markersize=4)
@@ -182,6 +186,24 @@ def plot_learning_curve(model: BaseEstimator, *, ax: Axes | None = None) -> Axes
     return ax
 
 
+def plot_coverage(coverage: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Plot the table from `check_coverage`, of shape (n, 4), with bars of two standard errors.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"pairs": "random", "nominal": [0.9], "observed": 0.88, "standard_error": 0.02})
+    >>> plot_coverage(table).get_xlabel()
+    'nominal coverage'
+    """
+    ax = unit_square(ax, "nominal coverage", "observed coverage")
+    for kind, rows in coverage.groupby("pairs", sort=False):
+        errors, label = 2 * rows["standard_error"], f"{kind} pairs"
+        ax.errorbar(rows["nominal"], rows["observed"], errors, marker="o", markersize=4, label=label)
+    ax.legend(frameon=False)
+    return ax
+
+
 def plot_comparison(table: pd.DataFrame, *, n_pairs: int = 6, ax: Axes | None = None) -> Axes:
     """Draw the same `n_pairs` distances (up to 20) under each row of a `compare_inference` table.
 
@@ -206,9 +228,8 @@ def plot_comparison(table: pd.DataFrame, *, n_pairs: int = 6, ax: Axes | None = 
     pairs = np.flatnonzero(unit > 0)[: check_integer("n_pairs", n_pairs)]
     ax = new_axes(ax, 7.5)
     values = {name: np.array(distances[name])[:, pairs] / unit[pairs] for name in names}
-    others = set(
-        table.index.get_level_values(0)[table["other_model"].eq(True)] if "other_model" in table else ()
-    )
+    is_other = table["other_model"].eq(True) if "other_model" in table else []
+    others = set(table.index.get_level_values(0)[is_other])
     scaled = np.concatenate([values[name] for name in names if name not in others] or [*values.values()])
     low, high = np.array([scaled.min(), scaled.max()]) + (0.15 * np.ptp(scaled) + 0.01) * np.array([-1, 1])
     for offset, name, marker in zip(np.linspace(-0.4, 0.4, len(names) + 2)[1:-1], names, cycle(_MARKERS)):
@@ -273,18 +294,16 @@ def plot_annotators(
 
     across = min(len(matrices), _PANELS_ACROSS)
     down = math.ceil(len(matrices) / across)
-    figure = plt.figure(
-        figsize=(_PANEL_INCHES * across + 1.5, _PANEL_INCHES * down + 0.8), layout="constrained"
-    )
+    size = _PANEL_INCHES * across + 1.5, _PANEL_INCHES * down + 0.8
+    figure = plt.figure(figsize=size, layout="constrained")
     for at, (name, matrix) in enumerate(zip(annotators, matrices, strict=True)):
         ax, row = figure.add_subplot(down, across, at + 1), table.loc[[name]].iloc[0]
         image = ax.imshow(matrix[np.ix_(shown, shown)], cmap="Blues", vmin=0, vmax=1)
         ax.set_title(f"{_short(name)}: {row.accuracy:.0%} of {row.answers:,.0f} right", size="medium")
         ax.set_xticks(range(len(shown)), classes, rotation=90 * (max(map(len, classes)) > 2))
         ax.set_yticks(range(len(shown)), classes)
-        ax.tick_params(
-            labelsize="small", labelleft=at % across == 0, labelbottom=at + across >= len(matrices)
-        )
+        is_leftmost, is_lowest = at % across == 0, at + across >= len(matrices)
+        ax.tick_params(labelsize="small", labelleft=is_leftmost, labelbottom=is_lowest)
     figure.colorbar(image, ax=figure.axes, label="share of the class's rows", shrink=0.8)
     part = f" ({len(shown)} of {len(model.classes_):,})" if len(shown) < len(model.classes_) else ""
     figure.supxlabel("answer", size="medium")
@@ -295,6 +314,5 @@ def plot_annotators(
 def _short(name: object) -> str:
     """Matplotlib would read the text between two dollar signs as maths."""
     text, half = str(name), _LONGEST_NAME // 2
-    return (text if len(text) <= _LONGEST_NAME else f"{text[: half - 1]}\u2026{text[-half:]}").replace(
-        "$", r"\$"
-    )
+    text = text if len(text) <= _LONGEST_NAME else f"{text[: half - 1]}\u2026{text[-half:]}"
+    return text.replace("$", r"\$")

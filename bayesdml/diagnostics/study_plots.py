@@ -11,14 +11,8 @@ from sklearn.base import BaseEstimator
 from bayesdml._checks import check_integer, check_number
 from bayesdml._findings import UnavailableError
 from bayesdml._types import TableLike
-from bayesdml.diagnostics.plots import fitted_metric, new_axes
-from bayesdml.queries.answers import (
-    first_chances,
-    has_answers,
-    observations,
-    thinned,
-    under_draws,
-)
+from bayesdml.diagnostics.plots import fitted_metric, new_axes, unit_square
+from bayesdml.queries.answers import first_chances, has_answers, observations, thinned, under_draws
 from bayesdml.queries.distances import equal_draws
 
 _MAP_DRAWS, _CHECK_DRAWS = 400, 200
@@ -60,7 +54,8 @@ def plot_items(
     metric._uncertain()
     if len(metric.components_) < 2:
         raise ValueError("A map takes two components, but this metric has one. Use plot_distances.")
-    points, draws = metric._embedding(X, _MAP_DRAWS, 2, 0)
+    mapped, draws = metric._embedding(X, _MAP_DRAWS, 2, 0)
+    points, shares = mapped[:, :2], mapped.var(axis=0) / (mapped.var(axis=0).sum() or 1)
     if labels is not None and len(labels) != len(points):
         raise ValueError(f"There are {len(points)} items but {len(labels)} labels; give one for each item.")
     if labels is None and len(points) <= _MOST_LABELS:
@@ -70,14 +65,11 @@ def plot_items(
     for point, offsets in zip(points, np.swapaxes(draws - points, 0, 1), strict=True):
         variances, axes = np.linalg.eigh(offsets.T @ offsets / len(offsets))
         spreads = np.sqrt(np.maximum(variances, 1e-200))
-        width, height = (
-            2 * spreads * np.quantile(np.linalg.norm(offsets @ axes / spreads, axis=1), probability)
-        )
+        radius = np.quantile(np.linalg.norm(offsets @ axes / spreads, axis=1), probability)
+        width, height = 2 * spreads * radius
         angle = np.degrees(np.arctan2(axes[1, 0], axes[0, 0]))
         style = {"facecolor": (colour, 0.12), "edgecolor": (colour, 0.45), "linewidth": 0.6}
         ax.add_patch(Ellipse(point, width, height, angle=angle, **style))
-    variances = metric._map_features(metric._read_rows(X, "X")).var(axis=0)
-    shares = variances / (variances.sum() or 1)
     ax.set(xlabel=f"axis 1 ({shares[0]:.0%} of the variance)", ylabel=f"axis 2 ({shares[1]:.0%})")
     ax.set_title(f"Items with {probability:.0%} credible regions", size="medium")
     ax.margins(0.1)
@@ -160,18 +152,10 @@ def plot_answers(
     for draw in np.arange(_CHECK_DRAWS) % chances.shape[1]:
         picks = (chances[:-1, draw].cumsum(axis=0) < rng.random(len(at))).sum(axis=0)
         simulated.append(shares(possible == possible[picks, 0]))
-    band, x = (
-        np.quantile(simulated, [0.5 - probability / 2, 0.5 + probability / 2], axis=0),
-        shares(predicted),
-    )
-    ax = new_axes(ax, 4.4, 4.2)
-    ax.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=0.8)
+    band = np.quantile(simulated, [0.5 - probability / 2, 0.5 + probability / 2], axis=0)
+    x, observed = shares(predicted), shares(possible == trials.answers[at, 0])
+    ax = unit_square(ax, "predicted probability of an answer", "share of times given")
     ax.fill_between(x, *band, alpha=0.35, linewidth=0, label=f"{probability:.0%} of simulated studies")
-    ax.plot(
-        x, shares(possible == trials.answers[at, 0]), "o", color="black", markersize=3.5, label="observed"
-    )
-    ax.set(
-        xlabel="predicted probability of an answer", ylabel="share of times given", xlim=(0, 1), ylim=(0, 1)
-    )
+    ax.plot(x, observed, "o", color="black", markersize=3.5, label="observed")
     ax.legend(frameon=False, loc="upper left")
     return ax

@@ -134,9 +134,8 @@ def _pareto_k(problem: Problem, q: Posterior, rng: np.random.Generator) -> dict[
 def _tapering(fit: Fit) -> Verdict:
     """Queries centre on the mean with its negative eigenvalues zeroed. Say how far that moves a distance."""
     problem, own, spread = fit.problem, fit.posterior, fit.calibrated or fit.posterior
-    if not own.has_spread or problem.model.fast_path == "choices":  # whose mean is a square
-        return Verdict({}, (), ())
-    if not len(edges := some_differences(problem.rows, problem.triplets, _TAPER_TRIPLETS)):
+    may_taper = own.has_spread and problem.model.fast_path != "choices"  # whose mean is a square
+    if not may_taper or not len(edges := some_differences(problem.rows, problem.triplets, _TAPER_TRIPLETS)):
         return Verdict({}, (), ())
     root = tapered_factor(own.mean)
     moved = quadratic_form(edges, root.T @ root - own.mean)
@@ -185,9 +184,8 @@ def check_answers(fit: Fit) -> tuple[Finding, ...]:
             "The metric predicts the judgements no better than equal distances do, so it is little more than "
             f"its prior. They may be too few, random, reversed, or about what X does not hold. {_ORDER}"
         )
-        return (
-            Finding("problem" if fit.problem.triplets.weights.sum() >= _ENOUGH_ANSWERS else "note", message),
-        )
+        is_enough = fit.problem.triplets.weights.sum() >= _ENOUGH_ANSWERS
+        return (Finding("problem" if is_enough else "note", message),)
     rows = fit.problem.rows
     # Without features, reversed answers fit a metric too: a simplex that is flattened along the true map.
     is_featureless = len(rows) >= _FEWEST_ITEMS and are_equidistant(rows)

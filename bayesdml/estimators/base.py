@@ -60,6 +60,7 @@ class Matching:
 class Estimator(BaseEstimator):
     """It checks its input, holds the result of a fit, and answers from it.
 
+    Subclasses are dataclasses of their settings, which gives each the constructor that scikit-learn asks for.
     Every fitted attribute, private ones too, ends in an underscore: that is what a refit clears.
     """
 
@@ -67,7 +68,16 @@ class Estimator(BaseEstimator):
     _KEEPS_ROWS: ClassVar[bool] = True  # whether a copy of it could still calibrate its matching
     _columns_: Columns
     _matching_: Matching
-    _roster_: Roster
+    _roster_ = Roster()
+
+    @property
+    def _unlabeled(self) -> object:
+        return vars(self).get("unlabeled", "auto")
+
+    @property
+    def _target(self) -> str:
+        """How it reads y. Those without the setting learn from classes alone."""
+        return vars(self).get("target", "classes")
 
     def _result(self) -> Any:
         """Return the `Fit` or `PointFit`."""
@@ -87,7 +97,7 @@ class Estimator(BaseEstimator):
         before = dict(vars(self))
         try:
             self.__dict__ = {name: value for name, value in before.items() if not name.endswith("_")}
-            self._roster_, self._matching_ = Roster(), Matching()
+            self._matching_ = Matching()
             yield
         except BaseException:
             self.__dict__ = before
@@ -177,9 +187,8 @@ class Estimator(BaseEstimator):
             self._matching_.settle()
         document = self._document()
         own = vars(self._from_document(document))
-        return model_file.pickled(
-            document, {name: each for name, each in vars(self).items() if name not in own}
-        )
+        others = {name: each for name, each in vars(self).items() if name not in own}
+        return model_file.pickled(document, others)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         document, others = model_file.unpickled(state, self._KIND, self._defaults())

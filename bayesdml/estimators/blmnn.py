@@ -1,7 +1,7 @@
 """The BLMNN estimator."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -12,7 +12,8 @@ from bayesdml.diagnostics.arviz_data import Request, to_arviz
 from bayesdml.diagnostics.verdict import Verdict, diagnose
 from bayesdml.estimators.label_results import LabelResults
 from bayesdml.estimators.learning import BLMNNSettings, learning
-from bayesdml.estimators.queries import StudyQueries
+from bayesdml.estimators.metric import aligned
+from bayesdml.estimators.queries import PosteriorQueries
 from bayesdml.inference.problem import Problem
 from bayesdml.queries.relevance import relevance
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 
-class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
+class BLMNN(PosteriorQueries, LabelResults, BLMNNSettings):
     """Bayesian metric learning from labels that may be wrong, a measured outcome, matches, or judgements.
 
     Parameters
@@ -187,18 +188,9 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
             Who gave each judgement. Each person then has their own lapse rate, weights on the shared
             dimensions, and use of a rating scale, all partially pooled.
         """
-        evidence: dict[str, Any] = {
-            "y": y,
-            "triplets": triplets,
-            "trusted": trusted,
-            "answers": answers,
-            "weights": weights,
-        }
-        evidence |= {"quadruplets": quadruplets, "similar": similar, "dissimilar": dissimilar}
-        evidence |= {"covariates": covariates, "people": people, "odd_one_out": odd_one_out}
-        evidence |= {"rankings": rankings, "n_ranked": n_ranked, "pairs": pairs, "ratings": ratings}
-        settings = self._checked_settings()
-        with learning(self, settings, X, groups=groups, classifies=False, **evidence) as fit:
+        arguments = dict(locals())
+        del arguments["self"]
+        with learning(self, self._checked_settings(), **arguments) as fit:
             self._adopt(fit)
         return self
 
@@ -215,9 +207,7 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
         Its columns are `relevance`, `lower` and `upper`. The shares sum to 1. That of noise is near 0, and a
         column that serves to cancel another's noise may have a negative one.
         """
-        found, columns = relevance(self._result(), self._columns_), self._columns_
-        names = columns.order if columns.names is None else columns.names
-        index = pd.Index(range(columns.count) if names is None else names, name="column")
+        found, index = relevance(self._result(), self._columns_), pd.Index(self._columns_.keys, name="column")
         return pd.DataFrame(found.T, index, ["relevance", "lower", "upper"], copy=True)
 
     def to_arviz(
@@ -251,15 +241,13 @@ class BLMNN(StudyQueries, LabelResults, BLMNNSettings):
         self._uncertain()
         if (A is None) != (B is None):
             raise ValueError("Give both A and B, the two ends of each distance, or neither.")
-        tables = {} if A is None else self._read_tables(A=A, B=B)
-        first, second = self._read_aligned(**tables) or (None, None)
-        has_blanks = any(each.seen is not None for each in tables.values())
-        incomplete = [self._embed(each) for each in tables.values()] if has_blanks else None
-        pairs = None if first is None else (first, second)
+        tables = [] if A is None else self._read_tables(A=A, B=B)
+        has_blanks = any(each.seen is not None for each in tables)
+        incomplete = [self._embed(each) for each in tables] if has_blanks else None
         names = self._columns_.encoded_names if self._fit_.space.is_linear else None
         wanted = check_flag("matrix", matrix), check_flag("pointwise", pointwise)
         is_raw = check_choice("spread", spread, ("reported", "backend")) == "backend"
-        return to_arviz(self._fit_, Request(pairs, *wanted, is_raw, names, incomplete))
+        return to_arviz(self._fit_, Request(aligned(tables), *wanted, is_raw, names, incomplete))
 
     def diagnose(self) -> Verdict:
         """Return a short verdict on the fit, with every warning that it gave and the remedy for each."""

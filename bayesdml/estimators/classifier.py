@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from bayesdml._findings import Finding, announce
 from bayesdml._types import TableLike
 from bayesdml.estimators.blmnn import BLMNN
 from bayesdml.estimators.label_results import LabelResults
@@ -57,8 +57,9 @@ class BLMNNClassifier(ClassifierMixin, LabelResults, BLMNNSettings):
         answers: TableLike | None = None,
     ) -> Self:
         """Learn from rows X (n, n_features) and labels y (n,). The other arguments are as in `BLMNN.fit`."""
-        evidence = {"y": y, "trusted": trusted, "answers": answers}
-        with learning(self, self._checked_settings(), X, groups=groups, classifies=True, **evidence) as fit:
+        with learning(
+            self, self._checked_settings(), X, groups, y=y, trusted=trusted, answers=answers
+        ) as fit:
             self._adopt(fit)
         return self
 
@@ -72,7 +73,6 @@ class BLMNNClassifier(ClassifierMixin, LabelResults, BLMNNSettings):
         as_fitted = {field.name: getattr(result.settings, field.name) for field in fields(Settings)}
         self.metric_ = BLMNN(**{name: getattr(self, name) for name in self._defaults()} | as_fitted)
         adopt_columns(self.metric_, self._columns_)
-        self.metric_._enrol(Roster())
         self.metric_._adopt(result)
         self.n_iter_, self._matching_ = self.metric_.n_iter_, self.metric_._matching_
 
@@ -89,7 +89,7 @@ class BLMNNClassifier(ClassifierMixin, LabelResults, BLMNNSettings):
 
     def predict(self, X: TableLike) -> np.ndarray:
         """Return the likeliest true label (n,) of rows (n, n_features)."""
-        best = np.concatenate([block.argmax(axis=1) for block in self._probabilities(X)])
+        best, _ = self._likeliest(X)
         return self.classes_[best]
 
     def identify(self, X: TableLike, *, stranger_rate: float | None = None) -> pd.DataFrame:
@@ -101,20 +101,26 @@ class BLMNNClassifier(ClassifierMixin, LabelResults, BLMNNSettings):
         """
         check_is_fitted(self)
         found = self.metric_._training_gallery("identify").identify(X, stranger_rate=stranger_rate)
-        parts = [(block.argmax(axis=1), block.max(axis=1)) for block in self._probabilities(X)]
-        best, proba = map(np.concatenate, zip(*parts, strict=True))
+        best, proba = self._likeliest(X)
         return found.assign(label=self.classes_[best], proba=proba * (1 - found["unknown_proba"]))
 
     def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy on rows (n, n_features) with labels y (n,), leaving out the unlabelled ones."""
-        predicted, (labels, known) = self.predict(X), scored_labels(y, self.unlabeled, self.classes_)
-        check_consistent_length(predicted, labels, sample_weight)
-        if not known.any():
+        (best, _), labels = self._likeliest(X), scored_labels(y, self.unlabeled, self.classes_)
+        check_consistent_length(best, labels, sample_weight)
+        if not (known := labels >= 0).any():
             raise ValueError("No row of y has a label, so there is nothing to score.")
+        if labels[known].min() >= len(self.classes_):
+            announce([Finding("warning", "No label in y is a class of the fit; classes_ lists those.")])
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
-        return float(accuracy_score(labels[known].tolist(), predicted[known], sample_weight=weights))
+        return float(np.average((labels == best)[known], weights=weights))
+
+    def _likeliest(self, X: TableLike) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's likeliest class (n,), as a position in `classes_`, and its probability."""
+        best, proba = zip(*((each.argmax(1), each.max(1)) for each in self._probabilities(X)), strict=True)
+        return np.concatenate(best), np.concatenate(proba)
 
     def _probabilities(self, X: TableLike) -> Iterator[np.ndarray]:
         fit = self._result()
-        search = self.metric_._training_search("The classifier's vote")
+        search = self.metric_._training_gallery("The classifier's vote")._search
         return class_probabilities(fit, search, read_rows(self, X, "X"))

@@ -1,7 +1,6 @@
 """`compare_inference`: it checks its input as an estimator does, and hands back fitted ones."""
 
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import replace
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -9,15 +8,13 @@ from sklearn.base import BaseEstimator, clone
 
 from bayesdml._checks import as_generator, check_integer, check_number
 from bayesdml._types import RandomState, TableLike
-from bayesdml.diagnostics.compare import compare_backends, split_judgements, split_labels
+from bayesdml.diagnostics.compare import compare_backends, split_evidence
 from bayesdml.estimators.blmnn import BLMNN
 from bayesdml.estimators.learning import BLMNNSettings
-from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.reading import read_groups
 from bayesdml.fitting.result import Fit
 from bayesdml.inference.base import Backend, Solver
 from bayesdml.inference.registry import resolve_backend
-from bayesdml.storage.schema.table import Roster
 
 Backends = Sequence[str | Backend] | Mapping[str, str | Backend]
 
@@ -105,29 +102,19 @@ def compare_inference(
     if not isinstance(estimator, BLMNNSettings | None):
         raise ValueError(f"estimator must be a BLMNN with the settings to use, or None; got {estimator!r}.")
     if not isinstance(fits, dict | None):
-        raise ValueError(
-            f"fits must be a dict, which is filled with the fitted models, or None; got {fits!r}."
-        )
+        raise ValueError(f"fits must be a dict, to be filled with the fitted models, or None; got {fits!r}.")
     share, n_pairs = check_number("test_size", test_size, 0, 1), check_integer("n_pairs", n_pairs)
     n_seeds, rng = check_integer("n_seeds", n_seeds), as_generator(random_state)
-    base = BLMNN(**clone(estimator or BLMNN()).get_params(deep=False)).set_params(
-        inference="map", calibrate=False
-    )
+    given = clone(estimator or BLMNN()).get_params(deep=False)
+    base = BLMNN(**given | {"inference": "map", "calibrate": False})
     settings, seed = base._checked_settings(), int(rng.integers(2**31))
     rows, known = base._read(X, y=y, **evidence)
     related = known.units() if groups is None and y is not None else read_groups(groups, rows.shape[0])
-    if isinstance(known, Judgements):
-        split = replace(split_judgements(rows, known, share, rng), groups=related)
-    else:
-        split = split_labels(rows, known, related, share, rng)
-    table, results = compare_backends(
-        settings, split, named, reference, n_pairs, range(seed, seed + n_seeds), rng
-    )
+    split, seeds = split_evidence(rows, known, related, share, rng), range(seed, seed + n_seeds)
+    table, results = compare_backends(settings, split, named, reference, n_pairs, seeds, rng)
     if fits is not None:
-        fits |= {
-            name: [_estimator(base, named[name], f) for (of, _), f in results.items() if of == name]
-            for name in named
-        }
+        for name, backend in named.items():
+            fits[name] = [_estimator(base, backend, fit) for (of, _), fit in results.items() if of == name]
     return table if n_seeds > 1 else table.droplevel("seed")
 
 
@@ -154,8 +141,7 @@ def _name(backend: str | Backend) -> str:
 
 
 def _estimator(base: BLMNN, backend: Solver, fit: Fit) -> BLMNN:
-    estimator = BLMNN()
-    estimator.__dict__ = vars(base) | {"inference": backend}
+    estimator = base._snapshot()
+    estimator.inference = backend
     estimator._adopt(fit)
-    estimator._enrol(Roster())
     return estimator

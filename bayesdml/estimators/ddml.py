@@ -1,8 +1,8 @@
 """DDML: a compact metric, as the mode of a pair loss with a diversity potential."""
 
 from collections.abc import Mapping
-from dataclasses import fields, replace
-from typing import Literal, Self
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,12 +25,8 @@ from bayesdml.fitting.result import PointFit
 from bayesdml.inference import ddml
 from bayesdml.numerics.comparisons import balanced_trials
 
-_RESULTS = (
-    *("feature_weights", "diversity", "prior_precision", "search_results", "threshold", "objective"),
-    "converged",
-)
 
-
+@dataclass(eq=False, repr=False)
 class DDML(MetricLearner):
     """Diversified distance metric learning (Xie 2015): a few factors that each carry something different.
 
@@ -97,36 +93,24 @@ class DDML(MetricLearner):
     """
 
     _KIND = "ddml"
-    threshold_: float
+    _DETAILS = (
+        *("feature_weights", "diversity", "prior_precision", "search_results", "threshold", "objective"),
+        "converged",
+    )
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        diversity: float | Literal["auto"] = "auto",
-        measure: Literal["volume", "omega", "bound", "log_det"] = "volume",
-        prior_precision: float | Literal["auto"] = "auto",
-        solver: Literal["lbfgs", "paper"] = "lbfgs",
-        n_pairs: int = 100_000,
-        scale_columns: bool = True,
-        max_iter: int = 500,
-        tol: float = 1e-4,
-        progress: bool = True,
-        random_state: RandomState = 0,
-        column_types: Mapping[str, str] | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.diversity = diversity
-        self.measure = measure
-        self.prior_precision = prior_precision
-        self.solver = solver
-        self.n_pairs = n_pairs
-        self.scale_columns = scale_columns
-        self.max_iter = max_iter
-        self.tol = tol
-        self.progress = progress
-        self.random_state = random_state
-        self.column_types = column_types
+    n_components: int | None = None
+    _: KW_ONLY
+    diversity: float | Literal["auto"] = "auto"
+    measure: Literal["volume", "omega", "bound", "log_det"] = "volume"
+    prior_precision: float | Literal["auto"] = "auto"
+    solver: Literal["lbfgs", "paper"] = "lbfgs"
+    n_pairs: int = 100_000
+    scale_columns: bool = True
+    max_iter: int = 500
+    tol: float = 1e-4
+    progress: bool = True
+    random_state: RandomState = 0
+    column_types: Mapping[str, str] | None = None
 
     def fit(
         self,
@@ -149,44 +133,23 @@ class DDML(MetricLearner):
         groups : (n,)
             As in `BLMNN.fit`.
         """
-        options = vars(self) | {"solver_name": vars(self)["solver"]}
+        options: dict[str, Any] = vars(self) | {"solver_name": self.solver}
         settings = DDMLSettings(**{field.name: options[field.name] for field in fields(DDMLSettings)})
         settings.check()
         with self._all_or_nothing():
             rng, table = as_generator(self.random_state), read_training(self, X, y, similar=similar)
-            rows, of_columns = table.features, table.findings
-            evidence = _read_evidence(
-                rows.shape[0], y, **by_position(X, {"similar": similar, "dissimilar": dissimilar})
-            )
-            settings = settings.resolved(rows, evidence)
-            fit = stages.fit(
-                settings,
-                rows,
-                evidence,
-                int(rng.integers(2**31)),
-                None,
-                read_groups(table.groups if groups is None else groups, rows.shape[0]),
-            )
-            details = {
-                "feature_weights": fit.space.projection.sum(axis=0),
-                **(fit.posterior.hyperparameters or {}),
-            }
+            rows, pairs = table.features, by_position(X, {"similar": similar, "dissimilar": dissimilar})
+            evidence = _read_evidence(len(table), y, **pairs)
+            plan, seed = settings.resolved(rows, evidence), int(rng.integers(2**31))
+            related = read_groups(table.groups if groups is None else groups, len(table))
+            fit = stages.fit(plan, rows, evidence, seed, groups=related)
+            details = dict(fit.posterior.hyperparameters or {}, feature_weights=fit.space.projection.sum(0))
             # Its working space is about the medians, each of which is one row's value.
             mean = column_moments(clipped(rows, find_extremes(rows)))[0]
             self._adopt(PointFit(fit.components, fit.posterior.report.n_iter, details, mean))
             self._calibrate_later(replace(fit, seen=table.seen))
-            announce((*of_columns, *fit.findings))
+            announce((*table.findings, *fit.findings))
         return self
-
-    def _adopt(self, result: PointFit) -> None:
-        self.components_, self.mean_, self.n_iter_ = result.components, result.mean, result.n_iter
-        for name in _RESULTS:
-            setattr(self, f"{name}_", result.details[name])
-
-    def _result(self) -> PointFit:
-        return PointFit(
-            self.components_, self.n_iter_, {name: getattr(self, f"{name}_") for name in _RESULTS}, self.mean_
-        )
 
     def predict_pairs(self, pairs: ArrayLike) -> np.ndarray:
         """Return booleans (n,): whether each of the pairs (n, 2, n_features) lies within `threshold_`."""

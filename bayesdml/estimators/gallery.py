@@ -1,7 +1,7 @@
 """Rows to search and identify against, which can change without a refit."""
 
 from os import PathLike
-from typing import Protocol, Self, TypedDict
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -29,11 +29,6 @@ class _Metric(Protocol):
     def _uncertain(self) -> Predictive: ...
     def _file_document(self, rows: bool) -> Document: ...
     def _without_rows(self) -> Self: ...
-
-
-class _Pickled(TypedDict):
-    metric: _Metric
-    gallery: dict[str, object]
 
 
 class Gallery:
@@ -74,13 +69,13 @@ class Gallery:
         Give `labels` (n,) if the gallery has them. Each call copies the stored rows, so add in batches.
         """
         if getattr(G, "shape", ())[:1] == (0,) or (isinstance(G, list | tuple) and not G):
-            read_identities([] if labels is None else labels, 0)
+            _read_identities([] if labels is None else labels, 0)
             return self
         if len(self) and (labels is None) != (self._labels is None):
             has, remedy = ("has", "pass labels= too") if labels is None else ("has no", "leave them out")
             raise ValueError(f"This gallery {has} labels; {remedy}.")
         rows = self._metric._embed(G, "G")
-        joined = None if labels is None else _joined(self.labels, read_identities(labels, len(rows)))
+        joined = None if labels is None else _joined(self.labels, _read_identities(labels, len(rows)))
         self._search.add(rows)
         self._relabel(joined)
         return self
@@ -185,27 +180,25 @@ class Gallery:
         model_file.write(self._metric._file_document(rows) | {"gallery": self._document()}, path)
 
     def _document(self) -> dict[str, object]:
-        rows, exact = self._search.rows, self._search.exact
-        return GALLERY.dump(
-            {"rows": rows, "labels": self._labels, "exact": exact, "seen": self._search.stored.seen}
-        )
+        rows, exact, seen = self._search.rows, self._search.exact, self._search.stored.seen
+        return GALLERY.dump({"rows": rows, "labels": self._labels, "exact": exact, "seen": seen})
 
     @classmethod
     def _from_document(cls, metric: _Metric, document: object) -> Self:
         saved = GALLERY.build(document, {})
         return cls(metric, metric._search_of(saved["rows"], saved["exact"], saved["seen"]), saved["labels"])
 
-    def __getstate__(self) -> _Pickled:
+    def __getstate__(self) -> dict[str, Any]:
         self._metric._matching_.settle()
         return {"metric": self._metric._without_rows(), "gallery": self._document()}
 
-    def __setstate__(self, state: _Pickled) -> None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(self._from_document(state["metric"], state["gallery"])))
 
 
-def read_identities(labels: ArrayLike | None, n_rows: int) -> np.ndarray:
+def _read_identities(labels: ArrayLike, n_rows: int) -> np.ndarray:
     """Return a copy of one label for each row. A single label names them all."""
-    values = as_labels(labels)  # type: ignore[arg-type]
+    values = as_labels(labels)
     values = np.repeat(values, n_rows) if values.ndim == 0 else values.copy()
     if values.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"G has {n_rows} rows but labels has the shape {values.shape}; give one per row.")

@@ -102,9 +102,7 @@ class LabelResults:
         if annotator not in (names := found.names.tolist()):
             raise ValueError(f"There is no annotator {annotator!r}; annotators_.index lists them.")
         matrix = found.matrix(names.index(annotator), labels.noise_matrix())
-        return pd.DataFrame(
-            matrix, pd.Index(self.classes_, name="true"), pd.Index(self.classes_, name="answer")
-        )
+        return pd.DataFrame(matrix, self.classes_, self.classes_).rename_axis(index="true", columns="answer")
 
     def suggest_review(self, n: int = 100) -> np.ndarray:
         """Return the positions of up to n rows whose checking would help most, best first.

@@ -1,6 +1,7 @@
 """LMNN and weighted LMNN: the point estimates that BLMNN extends."""
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from bayesdml.fitting.settings import Settings
 from bayesdml.inference.lmnn import SharpMode
 
 
+@dataclass(eq=False, repr=False)
 class LMNN(MetricLearner):
     """Large-margin nearest neighbour metric learning, which trusts the labels and gives no error bars.
 
@@ -60,34 +62,19 @@ class LMNN(MetricLearner):
 
     _KIND = "lmnn"
 
-    def __init__(
-        self,
-        weighted: bool = False,
-        *,
-        regularization: float = 30.0,
-        n_components: int | None = None,
-        max_dims: int | None = 100,
-        column_scaling: str = "auto",
-        n_targets: int = 3,
-        n_impostors: int = 10,
-        max_iter: int = 500,
-        tol: float = 1e-3,
-        progress: bool = True,
-        random_state: RandomState = 0,
-        column_types: Mapping[str, str] | None = None,
-    ) -> None:
-        self.weighted = weighted
-        self.regularization = regularization
-        self.n_components = n_components
-        self.max_dims = max_dims
-        self.column_scaling = column_scaling
-        self.n_targets = n_targets
-        self.n_impostors = n_impostors
-        self.max_iter = max_iter
-        self.tol = tol
-        self.progress = progress
-        self.random_state = random_state
-        self.column_types = column_types
+    weighted: bool = False
+    _: KW_ONLY
+    regularization: float = 30.0
+    n_components: int | None = None
+    max_dims: int | None = 100
+    column_scaling: str = "auto"
+    n_targets: int = 3
+    n_impostors: int = 10
+    max_iter: int = 500
+    tol: float = 1e-3
+    progress: bool = True
+    random_state: RandomState = 0
+    column_types: Mapping[str, str] | None = None
 
     def fit(
         self,
@@ -109,7 +96,7 @@ class LMNN(MetricLearner):
         groups : (n,)
             As in `BLMNN.fit`.
         """
-        with learning(self, self._checked_settings(), X, groups=groups, y=y, triplets=triplets) as fit:
+        with learning(self, self._checked_settings(), X, groups, y=y, triplets=triplets) as fit:
             self._adopt(PointFit(fit.components, fit.posterior.report.n_iter, {}, fit.mean))
             self._calibrate_later(fit)
         return self
@@ -133,9 +120,3 @@ class LMNN(MetricLearner):
         )
         settings.check()
         return settings
-
-    def _adopt(self, result: PointFit) -> None:
-        self.components_, self.mean_, self.n_iter_ = result.components, result.mean, result.n_iter
-
-    def _result(self) -> PointFit:
-        return PointFit(self.components_, self.n_iter_, {}, self.mean_)

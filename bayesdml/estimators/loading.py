@@ -10,7 +10,7 @@ from bayesdml.estimators.gallery import Gallery
 from bayesdml.estimators.lmnn import LMNN
 from bayesdml.storage import model_file
 
-_CLASSES: dict[str, Any] = {"blmnn": BLMNN, "classifier": BLMNNClassifier, "ddml": DDML, "lmnn": LMNN}
+_CLASSES: dict[str, Any] = {each._KIND: each for each in (BLMNN, BLMNNClassifier, DDML, LMNN)}
 
 
 def load(path: str | PathLike[str]) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -19,15 +19,15 @@ from bayesdml._findings import UnavailableError
 from bayesdml._types import Features, TableLike
 from bayesdml.estimators.base import Estimator, Matching
 from bayesdml.estimators.gallery import Gallery
-from bayesdml.estimators.validation import read_features, read_pairs, read_rows
+from bayesdml.estimators.validation import read_pairs, read_rows
 from bayesdml.evaluation import map_at_r
 from bayesdml.evidence.reading import read_labels, scored_labels
 from bayesdml.features.columns import EncodedRows
-from bayesdml.features.incomplete import GaussianRows, Placement, RowModel
-from bayesdml.features.space import Affine
+from bayesdml.features.incomplete import GaussianRows, Placement
+from bayesdml.features.space import Affine, WorkingSpace
 from bayesdml.features.table.reading import stacked
 from bayesdml.fitting import held_out
-from bayesdml.fitting.result import Fit
+from bayesdml.fitting.result import Fit, PointFit
 from bayesdml.numerics.blocks import blocks
 from bayesdml.queries.distances import Predictive
 from bayesdml.queries.match_learning import learn
@@ -77,6 +77,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     """A learned linear map, `components_`, of shape (n_components, n_encoded)."""
 
     _KEEPS_ROWS = False
+    _DETAILS: ClassVar[tuple[str, ...]] = ()  # further results, each a fitted attribute
     # With routing on, Pipeline.score always passes a sample_weight, and fails if its last step knows of none.
     __metadata_request__score: ClassVar = {"sample_weight": None}
     components_: np.ndarray
@@ -86,17 +87,27 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _encoded(self, rows: Features) -> Features:
-        return rows
+    def _adopt(self, result: Any) -> None:
+        self.components_, self.mean_, self.n_iter_ = result.components, result.mean, result.n_iter
+        self.__dict__.update({f"{name}_": result.details[name] for name in self._DETAILS})
+
+    def _result(self) -> Any:
+        details = {name: getattr(self, f"{name}_") for name in self._DETAILS}
+        return PointFit(self.components_, self.n_iter_, details, self.mean_)
+
+    @property
+    def _space(self) -> WorkingSpace:
+        """Where searches hold their rows. Without a posterior, that is after the map."""
+        return WorkingSpace(self.mean_, self.components_, len(self.components_))
 
     def _is_linear(self) -> bool:
-        return self._columns_.are_plain
+        return self._columns_.are_plain and self._space.is_linear
 
     def encode(self, X: TableLike) -> Features:
         """Return the features (n, n_encoded) that `components_` acts on: X itself, if it is all numbers and
         there is no kernel."""
         check_is_fitted(self)
-        return self._encoded(read_features(self, X))
+        return self._space.encode(read_rows(self, X, "X").features)
 
     def transform(self, X: TableLike) -> np.ndarray:
         """Map rows to (n, n_components), where distance is Euclidean.
@@ -108,24 +119,23 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     def _mapped(self, X: TableLike) -> np.ndarray:
         """As `transform`, whatever `set_output` says."""
         check_is_fitted(self)
-        return self._map_features(read_features(self, X))
+        return self._map_features(read_rows(self, X, "X").features)
 
     def _map_features(self, rows: Features) -> np.ndarray:
         centred_map = Affine(self.mean_, self.components_)
         if self._is_linear() and sparse.issparse(rows):
             return np.asarray(centred_map(rows))
         parts = blocks(rows.shape[0], self.components_.shape[1])
-        return np.concatenate([centred_map(self._encoded(rows[part])) for part in parts])
+        return np.concatenate([centred_map(self._space.encode(rows[part])) for part in parts])
 
     def score(self, X: TableLike, y: ArrayLike) -> float:
         """Return how well the metric ranks rows (n, n_features) by their labels y (n,), from 0 to 1.
 
         It is MAP@R among these rows, as in `bayesdml.evaluation.map_at_r`. Unlabelled rows are left out.
         """
-        mapped, unlabeled = self._mapped(X), vars(self).get("unlabeled", "auto")
-        labels, known = scored_labels(y, unlabeled, getattr(self, "classes_", ()))
+        mapped, labels = self._mapped(X), scored_labels(y, self._unlabeled, getattr(self, "classes_", ()))
         check_consistent_length(mapped, labels)
-        return map_at_r(mapped[known], labels[known])
+        return map_at_r(mapped[labels >= 0], labels[labels >= 0])
 
     def get_mahalanobis_matrix(self) -> np.ndarray:
         """Return components_.T @ components_, of shape (n_encoded, n_encoded)."""
@@ -135,7 +145,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     def pair_distance(self, pairs: ArrayLike) -> np.ndarray:
         """Return the unsquared distance (n,) within each of the pairs (n, 2, n_features)."""
         check_is_fitted(self)
-        first, second = map(self._encoded, read_pairs(self, pairs))
+        first, second = map(self._space.encode, read_pairs(self, pairs))
         return np.linalg.norm((first - second) @ self.components_.T, axis=1)
 
     def pair_score(self, pairs: ArrayLike) -> np.ndarray:
@@ -173,7 +183,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         ['seven', 'seven', 'seven']
         """
         check_is_fitted(self)
-        search = self._search_of(self._no_rows(), check_flag("exact", exact))
+        search = self._search_of(np.empty((0, len(self._space.projection))), check_flag("exact", exact))
         return Gallery(self._snapshot(), search, None).add(G, labels)
 
     def prob_same(self, A: TableLike, B: TableLike, base_rate: float | None = None) -> np.ndarray:
@@ -192,7 +202,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             each answer depends on the others in the call, and a lone pair gets a half.
         """
         rate = None if base_rate is None else check_number("base_rate", base_rate, 0, 1)
-        tables = self._read_tables(A=A, B=B).values()
+        tables = self._read_tables(A=A, B=B)
         matcher, ratios = self._matching_.required("prob_same"), np.empty(max(map(len, tables)))
         for block in blocks(len(ratios), len(self.components_)):
             rows = (self._matched(self._embed(each[block] if len(each) > 1 else each)) for each in tables)
@@ -216,7 +226,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         """
         check_is_fitted(self)
         mapped = self._matched(self._embed(read_rows(self, X, "X")))
-        labels = read_labels(y, len(mapped), vars(self).get("unlabeled", "auto"))[1]
+        labels = read_labels(y, len(mapped), self._unlabeled)[1]
         try:
             self._matching_.matcher = learn(held_out.of_new_rows(mapped, labels))
         except UnavailableError as error:
@@ -239,27 +249,21 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     def _embed(self, X: TableLike, name: str = "Q") -> GaussianRows:
         """Return rows as a `Search` holds them."""
         table = self._read_table(X, name)
-        return self._stored(self._points(table.features), table.seen).under_kernel(table.features)
+        return self._stored(self._space.embed(table.features), table.seen).under_kernel(table.features)
 
     def _stored(self, points: np.ndarray, seen: np.ndarray | None) -> GaussianRows:
         model = self._columns_.row_model
         if model is None or seen is None or seen.all():
             return GaussianRows(points)
-        return GaussianRows(points, seen, self._place(model))
-
-    def _points(self, rows: Features) -> np.ndarray:
-        return np.asarray(self._map_features(rows), dtype=float)
-
-    def _place(self, model: RowModel) -> Placement:
-        return Placement(model, self.components_.T)
-
-    def _no_rows(self) -> np.ndarray:
-        return np.empty((0, len(self.components_)))
+        return GaussianRows(points, seen, Placement.of(model, self._space))
 
     def _search_of(self, rows: np.ndarray, exact: bool, seen: np.ndarray | None = None) -> Search:
-        if rows.shape[1] != len(self.components_):
+        if rows.shape[1] != len(self._space.projection):
             raise SchemaError("has gallery rows of another width than its own")
-        return Search(None, self._stored(rows, seen), exact=exact)
+        return self._search_among(self._stored(rows, seen), exact)
+
+    def _search_among(self, stored: GaussianRows, exact: bool) -> Search:
+        return Search(None, stored, exact=exact)
 
     def _uncertain(self) -> Predictive:
         raise UnavailableError(f"{type(self).__name__} has no posterior. Fit BLMNN for error bars.")
@@ -274,10 +278,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             X = X.to_frame().T.infer_objects() if isinstance(X, pd.Series) else np.asarray(X)[None]
         return read_rows(self, X, name)
 
-    def _read_rows(self, X: TableLike, name: str) -> Features:
-        return self._read_table(X, name).features
-
-    def _read_tables(self, **tables: TableLike) -> dict[str, EncodedRows]:
+    def _read_tables(self, **tables: TableLike) -> list[EncodedRows]:
         """Read tables whose rows are compared one to one."""
         read = {name: self._read_table(table, name) for name, table in tables.items()}
         if len(set(map(len, read.values())) - {1}) > 1:
@@ -285,18 +286,18 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             raise ValueError(
                 f"Rows are compared one to one, so their numbers must match or be 1, but {counts}."
             )
-        return read
-
-    def _read_aligned(self, **tables: TableLike) -> list[Features]:
-        """Return the tables with as many rows each, by repeating any that has one."""
-        read = self._read_tables(**tables).values()
-        return [_repeated(table.features, max(map(len, read))) for table in read]
+        return list(read.values())
 
 
 def _is_vector(X: TableLike, length: int) -> bool:
     if isinstance(X, list | tuple):
         return len(X) == length and np.ndim(X[0]) == 0
     return isinstance(X, np.ndarray | pd.Series) and X.shape == (length,)
+
+
+def aligned(tables: list[EncodedRows]) -> list[Features]:
+    """Return their features with as many rows each, by repeating any table of one row."""
+    return [_repeated(table.features, max(map(len, tables))) for table in tables]
 
 
 def _repeated(rows: Features, count: int) -> Features:

@@ -8,17 +8,16 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from bayesdml._checks import as_generator, check_flag, check_integer
-from bayesdml._findings import Finding, UnavailableError, announce
-from bayesdml._types import Features, RandomState, TableLike
+from bayesdml._findings import UnavailableError
+from bayesdml._types import RandomState, TableLike
 from bayesdml.estimators.gallery import Gallery
-from bayesdml.estimators.metric import MetricLearner
-from bayesdml.evidence.base import Study, check_covariates
-from bayesdml.evidence.judgements import Judgements
+from bayesdml.estimators.metric import MetricLearner, aligned
+from bayesdml.evidence.base import Study
 from bayesdml.evidence.numbers import neighbours_r2, read_numbers
 from bayesdml.evidence.registry import by_position, read_evidence
-from bayesdml.features.incomplete import GaussianRows, Placement, RowModel
+from bayesdml.features.incomplete import GaussianRows
+from bayesdml.features.space import WorkingSpace
 from bayesdml.fitting.result import Fit
-from bayesdml.numerics.comparisons import PERSON
 from bayesdml.queries.answers import as_seen_by, log_chances, names_of, people_table, prob_chosen
 from bayesdml.queries.completions import WorkingDistances, closer_if_incomplete
 from bayesdml.queries.distances import (
@@ -30,7 +29,6 @@ from bayesdml.queries.distances import (
 )
 from bayesdml.queries.questions import suggest_questions
 from bayesdml.queries.search import Search
-from bayesdml.storage.schema.fields import SchemaError
 
 
 class PosteriorQueries(MetricLearner):
@@ -52,11 +50,9 @@ class PosteriorQueries(MetricLearner):
         check_is_fitted(self)
         return self._fit_
 
-    def _encoded(self, rows: Features) -> Features:
-        return self._fit_.space.encode(rows)
-
-    def _is_linear(self) -> bool:
-        return super()._is_linear() and self._fit_.space.is_linear
+    @property
+    def _space(self) -> WorkingSpace:
+        return self._fit_.space
 
     def _uncertain(self) -> Predictive:
         if not self._result().posterior.has_spread and self._fit_.calibrated is None:
@@ -71,23 +67,8 @@ class PosteriorQueries(MetricLearner):
         assert self._gallery_ is not None
         return self._gallery_
 
-    def _training_search(self, purpose: str) -> Search:
-        return self._training_gallery(purpose)._search
-
-    def _place(self, model: RowModel) -> Placement:
-        return Placement.of(model, self._fit_.space)
-
-    def _points(self, rows: Features) -> np.ndarray:
-        return self._fit_.space.embed(rows)
-
-    def _no_rows(self) -> np.ndarray:
-        return np.empty((0, len(self._fit_.space.projection)))
-
-    def _search_of(self, rows: np.ndarray, exact: bool, seen: np.ndarray | None = None) -> Search:
-        fit = self._fit_
-        if rows.shape[1] != len(fit.space.projection):
-            raise SchemaError("has gallery rows of another width than its own")
-        return Search(self._predictive_, self._stored(rows, seen), fit.seed, exact)
+    def _search_among(self, stored: GaussianRows, exact: bool) -> Search:
+        return Search(self._predictive_, stored, self._fit_.seed, exact)
 
     def _origin(self, fit: Fit) -> float:
         return 0.0
@@ -104,9 +85,7 @@ class PosteriorQueries(MetricLearner):
     def posterior_(self) -> MatrixPosterior:
         """The distribution of the (n_features, n_features) matrix: `mean`, `sample`, `moments`."""
         predictive = self._uncertain()
-        return MatrixPosterior(
-            predictive.posterior, predictive.uncertain_part(predictive.space.projection.T).T
-        )
+        return MatrixPosterior(predictive.posterior, predictive.uncertain_part(self._space.projection.T).T)
 
     def predict_distance(
         self, A: TableLike, B: TableLike, *, all_pairs: bool = False, person: object = None
@@ -121,12 +100,12 @@ class PosteriorQueries(MetricLearner):
         predictive = self._uncertain()
         if person is not None:
             predictive = Predictive(as_seen_by(self._fit_, person))
-        A, B = self._read_table(A, "A"), self._read_table(B, "B")
-        if not check_flag("all_pairs", all_pairs):
-            aligned = self._read_aligned(A=A, B=B)
-            if A.seen is None and B.seen is None:
-                return DistanceDistribution(predictive, *aligned)
-        return WorkingDistances(predictive, self._embed(A), self._embed(B), all_pairs)
+        if check_flag("all_pairs", all_pairs):
+            return WorkingDistances(predictive, self._embed(A, "A"), self._embed(B, "B"), all_pairs=True)
+        A, B = self._read_tables(A=A, B=B)
+        if A.seen is None and B.seen is None:
+            return DistanceDistribution(predictive, *aligned([A, B]))
+        return WorkingDistances(predictive, self._embed(A), self._embed(B))
 
     def prob_closer(self, Q: TableLike, A: TableLike, B: TableLike) -> np.ndarray:
         """Return the probability (n,) that Q[i] is closer to A[i] than to B[i].
@@ -134,9 +113,9 @@ class PosteriorQueries(MetricLearner):
         Each is (n, n_features), or a single row that stands for all n.
         """
         predictive, tables = self._uncertain(), self._read_tables(Q=Q, A=A, B=B)
-        proba = predictive.prob_closer(*self._read_aligned(**tables))
-        if any(each.seen is not None for each in tables.values()):
-            for at, found in closer_if_incomplete(predictive, *map(self._embed, tables.values())):
+        proba = predictive.prob_closer(*aligned(tables))
+        if any(each.seen is not None for each in tables):
+            for at, found in closer_if_incomplete(predictive, *map(self._embed, tables)):
                 proba[at] = found
         return proba
 
@@ -163,8 +142,6 @@ class PosteriorQueries(MetricLearner):
         gallery = self._training_gallery("neighbor_proba")
         return gallery.neighbor_proba(Q, n_neighbors, n_candidates=n_candidates, n_draws=n_draws)
 
-
-class StudyQueries(PosteriorQueries):
     @property
     def people_(self) -> pd.DataFrame:
         """After a fit with `people`, each one's number of `answers` and `lapse_rate`, by name.
@@ -185,7 +162,7 @@ class StudyQueries(PosteriorQueries):
         """
         fit, others = self._result(), {f"more[{at}]": table for at, table in enumerate(more)}
         tables = self._read_tables(Q=Q, A=A, B=B, **others)
-        return prob_chosen(fit, [self._embed(each) for each in tables.values()], person)
+        return prob_chosen(fit, [self._embed(each) for each in tables], person)
 
     def score(self, X: TableLike, y: ArrayLike | None = None, **judgements: Any) -> float:
         """Return how well the metric predicts held-out labels, targets or judgements. Higher is better.
@@ -207,14 +184,12 @@ class StudyQueries(PosteriorQueries):
             if not self._result().problem.model.is_regression:
                 return super().score(X, y)
             mapped = self._mapped(X)
-            return neighbours_r2(mapped, read_numbers(y, len(mapped), vars(self)["unlabeled"]))
+            return neighbours_r2(mapped, read_numbers(y, len(mapped), self._unlabeled))
         fit, rows = self._result(), self._embed(X, "X").means
         given = by_position(X, judgements)
         evidence = read_evidence(len(rows), None, None, fit.study or Study(), y=y, **given)
-        if not isinstance(evidence, Judgements):
-            raise ValueError(f"score takes labels y or judgements, but not {min(judgements)}.")
-        _check_scorable(fit, evidence)
-        return float(np.average(log_chances(fit, rows, evidence.trials), weights=evidence.trials.weights))
+        trials = evidence.trials_to_score(fit.problem.model, fit.study)
+        return float(np.average(log_chances(fit, rows, trials), weights=trials.weights))
 
     def sample_embedding(self, X: TableLike, n_draws: int = 200, random_state: RandomState = 0) -> np.ndarray:
         """Return draws (n_draws, n, n_components) of the map of rows (n, n_features).
@@ -227,13 +202,11 @@ class StudyQueries(PosteriorQueries):
     def _embedding(
         self, X: TableLike, n_draws: int, width: int, random_state: RandomState
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the first columns of the map (n, width), and of its draws."""
-        table = self._read_table(X, "X")
-        fit, points = self._fit_, self._map_features(table.features)[:, :width]
-        draws = embedding_offsets(
-            fit, self._embed(table), self._points(table.features), n_draws, width, as_generator(random_state)
-        )
-        draws += points
+        """Return the map (n, n_components), and draws of its first `width` columns."""
+        table, rng = self._read_table(X, "X"), as_generator(random_state)
+        points, working = self._map_features(table.features), self._space.embed(table.features)
+        draws = embedding_offsets(self._fit_, self._embed(table), working, n_draws, width, rng)
+        draws += points[:, :width]
         return points, draws
 
     def suggest_questions(
@@ -255,26 +228,3 @@ class StudyQueries(PosteriorQueries):
         self._uncertain()
         count = check_integer("n_questions", n_questions)
         return suggest_questions(self._fit_, count, person, as_generator(random_state))
-
-
-def _check_scorable(fit: Fit, evidence: Judgements) -> None:
-    model, covariates = fit.problem.model, evidence.trials.covariates
-    check_covariates(model.likelihood, covariates)
-    if (
-        fit.study
-        and fit.study.edges is not None
-        and evidence.edges is None
-        and evidence.trials.pairs.shape[1] == 1
-    ):
-        raise UnavailableError("This model was fitted on ratings; give pairs= and ratings= on its scale.")
-    if (
-        model.n_people
-        and PERSON in model.likelihood.covariates_read
-        and covariates[PERSON].max() >= model.n_people
-    ):
-        raise ValueError("Your likelihood reads person, so it can score only the people of the fit.")
-    unused = evidence.unread_covariates(model)
-    names = ("people" if name == PERSON else f"covariates[{name!r}]" for name in unused)
-    announce(
-        Finding("warning", f"{name} has no effect, as the fit had none; leave it out.") for name in names
-    )

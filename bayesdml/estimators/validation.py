@@ -70,9 +70,8 @@ def read_training(
     assert rows is not None
     names = getattr(estimator, "feature_names_in_", None)
     columns = Columns(estimator.n_features_in_, names, _column_order(X), encoder)
-    return _completed(
-        estimator, EncodedRows(rows, columns.with_ranges(readings or rows), log.about("X"), seen, groups)
-    )
+    table = EncodedRows(rows, columns.with_ranges(readings or rows), log.about("X"), seen, groups)
+    return _completed(estimator, table)
 
 
 def _completed(estimator: BaseEstimator, table: EncodedRows) -> EncodedRows:
@@ -81,17 +80,12 @@ def _completed(estimator: BaseEstimator, table: EncodedRows) -> EncodedRows:
     return replace(table, features=found.features, columns=columns, seen=found.seen)
 
 
-def target_setting(estimator: BaseEstimator) -> str:
-    """Return how it reads y, as in `BLMNN`. The others learn from classes alone."""
-    return getattr(estimator, "_target", "classes")
-
-
 def _given_labels(
     estimator: BaseEstimator, y: Any, answers: TableLike | LongAnswers | None, n_rows: int
 ) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
     """Return the classes and each row's label, against which columns are judged."""
-    unlabeled = vars(estimator).get("unlabeled", "auto")
-    if answers is None and target_of(y, target_setting(estimator)) == "continuous":
+    unlabeled = estimator._unlabeled
+    if answers is None and target_of(y, estimator._target) == "continuous":
         slices = Numbers.read(n_rows, None, unlabeled, y=y).classes_of_rows()
         return np.arange(slices.max() + 1), slices
     if answers is None:
@@ -102,7 +96,7 @@ def _given_labels(
 
 
 def read_pairs(estimator: BaseEstimator, pairs: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Return the first and the second rows of pairs (n, 2, n_features), as `read_features` would."""
+    """Return the first and the second rows of pairs (n, 2, n_features), as `read_rows` would."""
     columns, encoder = estimator._columns_, estimator._columns_.encoder
     pairs = np.asarray(pairs, dtype=float if encoder is None else object)
     if pairs.shape[1:] != (2, estimator.n_features_in_):
@@ -120,13 +114,8 @@ def read_pairs(estimator: BaseEstimator, pairs: ArrayLike) -> tuple[np.ndarray, 
     return first.features, second.features
 
 
-def read_features(estimator: BaseEstimator, X: TableLike, *, name: str = "X") -> Features:
-    """Return finite float rows, dense or CSR. Their columns must match those of the fit."""
-    return read_rows(estimator, X, name).features
-
-
 def read_rows(estimator: BaseEstimator, X: TableLike, name: str) -> EncodedRows:
-    """As `read_features`, with the cells that had values."""
+    """Return finite float rows, dense or CSR. Their columns must match those of the fit."""
     if isinstance(X, EncodedRows):
         return X
     columns: Columns = estimator._columns_
@@ -134,11 +123,8 @@ def read_rows(estimator: BaseEstimator, X: TableLike, name: str) -> EncodedRows:
     if type(X) is np.ndarray and columns.are_plain and columns.names is None and _is_sound(X, columns.count):
         return columns.completed(_compared(columns, X, name))
     if (vectors := stacked(X)) is not X:
-        X = (
-            pd.DataFrame({0: list(vectors)}).set_axis(columns.names, axis=1)
-            if columns.count == 1 and columns.names is not None
-            else vectors
-        )
+        is_one_column = columns.count == 1 and columns.names is not None
+        X = pd.DataFrame({columns.keys[0]: list(vectors)}) if is_one_column else vectors
     order, expected = _column_order(X), columns.order
     if order and expected and order != expected and sorted(order) == sorted(expected):
         raise ValueError(
@@ -177,10 +163,8 @@ def _read_numbers(estimator: BaseEstimator, X: TableLike, name: str, *, fitting:
         ensure_all_finite=False,
         ensure_min_samples=2 if fitting else 1,
     )
-    has_blanks = (
-        not fitting and frame is not None and estimator._columns_.row_model and not sparse.issparse(rows)
-    )
-    checked = np.where(np.isnan(rows), 0, rows) if has_blanks else rows
+    may_have_blanks = not fitting and frame is not None and estimator._columns_.row_model
+    checked = np.where(np.isnan(rows), 0, rows) if may_have_blanks and not sparse.issparse(rows) else rows
     _refuse_non_finite(checked, name, getattr(estimator, "feature_names_in_", None))
     return rows
 
@@ -233,7 +217,7 @@ def _column_order(X: TableLike) -> tuple[str, ...] | None:
     """scikit-learn compares column names only if they are strings."""
     if not isinstance(X, pd.DataFrame) or all(isinstance(column, str) for column in X.columns):
         return None
-    return tuple(str(column) for column in X.columns)
+    return tuple(map(str, X.columns))
 
 
 def _refuse_non_finite(X: Features, name: str, column_names: np.ndarray | None) -> None:
@@ -241,11 +225,10 @@ def _refuse_non_finite(X: Features, name: str, column_names: np.ndarray | None) 
     with np.errstate(over="ignore", invalid="ignore"):
         if np.isfinite(values.sum()) or np.isfinite(values).all():
             return
-    if not isinstance(X, np.ndarray):
-        position = np.flatnonzero(~np.isfinite(values))[0]
-        row, column = np.searchsorted(X.indptr, position, side="right") - 1, X.indices[position]
-    else:
+    if isinstance(X, np.ndarray):
         row, column = np.argwhere(~np.isfinite(X))[0]
+    else:
+        row, column = np.transpose(X.tocoo().coords)[np.isfinite(values).argmin()]
     kind = "NaN" if np.isnan(X[row, column]) else "infinity"
     label = column if column_names is None else repr(column_names[column])
     raise ValueError(

@@ -16,7 +16,7 @@ from bayesdml.features.space import Mapped
 from bayesdml.models.base import Likelihood
 from bayesdml.models.likelihoods import Hinge, Softmax
 from bayesdml.models.model import Model
-from bayesdml.numerics.comparisons import Comparisons
+from bayesdml.numerics.comparisons import Comparisons, Trials
 from bayesdml.numerics.splits import folds, held_out
 
 # More rows would not help a check of coverage: the fits' own spread limits its precision.
@@ -93,6 +93,10 @@ class Evidence(ABC):
         """Return it with what its table showed: the rows' groups, and the features that tell the label."""
         return self
 
+    def taken_as(self, classes: np.ndarray, inferred: np.ndarray) -> "Evidence":
+        """Return these labels (n,) in place of any that were given, as true. Unlabelled rows stay so."""
+        return self
+
     def hidden_features(self) -> np.ndarray | None:
         """Mark those that it must be judged without, if there are any."""
         return None
@@ -130,13 +134,23 @@ class Evidence(ABC):
     def count(self) -> int:
         """How many of its `noun` count."""
 
-    @abstractmethod
     def scorer(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Scorer:
         """Return what scores a choice of column weights for rows X (n, n_features) with this mean."""
+        classes = self.classes_of_rows()
+        assert classes is not None
+        return scorer_by_labels(X, centre, classes, rng)
 
     @abstractmethod
     def subset(self, part: np.ndarray) -> "Evidence":
         """Return what is known about the rows at these positions alone, numbered in this order."""
+
+    def split_trials(self, share: float, rng: np.random.Generator) -> "tuple[Evidence, Trials] | None":
+        """Return what is left without this share of its trials, and those, if it is made of trials."""
+        return None
+
+    def trials_to_score(self, model: Model, study: Study | None) -> Trials:
+        """Return it as trials that a fit of this model and study can score, or refuse."""
+        raise ValueError("score takes labels y or judgements, but not answers, trusted, or similar alone.")
 
     def as_arguments(self) -> dict[str, Any]:
         """Return the arguments of `fit` that give it, with -1 for no label."""
@@ -173,14 +187,9 @@ class Evidence(ABC):
         return None
 
     def comparisons(
-        self,
-        mapped: Mapped,
-        likelihood: Likelihood,
-        design: Design,
-        mean: np.ndarray | None,
-        rng: np.random.Generator,
+        self, mapped: Mapped, likelihood: Likelihood, design: Design, rng: np.random.Generator
     ) -> Comparisons:
-        """Return what the likelihood reads, beside the prior `mean` that it suggested."""
+        """Return what the likelihood reads."""
         raise NotImplementedError
 
     def posed(
@@ -227,14 +236,6 @@ def scorer_by_labels(X: Features, centre: np.ndarray, labels: np.ndarray, rng: n
         return np.count_nonzero(is_near & is_classmate, axis=1) / np.count_nonzero(is_near, axis=1)
 
     return scorer
-
-
-def scorer_by_triplets(X: Features, indices: np.ndarray, rng: np.random.Generator) -> Scorer:
-    """Score triplets (t, 3) by whether they are in the right order."""
-    anchors, closer, farther = (X[i].astype(float) for i in rng.permutation(indices)[:_JUDGED_ROWS].T)
-    near, far = anchors - closer, anchors - farther
-    gaps = far.power(2) - near.power(2) if sparse.issparse(X) else far**2 - near**2
-    return lambda weights: (gaps @ weights**2 > 0).astype(float)
 
 
 def _snapped(rows: Features) -> Features:

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesdml._types import Features
-from bayesdml.evidence.base import Design, Evidence, NoComparisonsError, scorer_by_labels
-from bayesdml.features.scaling import Scorer
+from bayesdml.evidence.base import Design, Evidence, NoComparisonsError
 from bayesdml.features.scatter import class_root
 from bayesdml.features.screening import rows_at
 from bayesdml.features.space import Mapped
@@ -66,59 +64,30 @@ class Classes(Evidence):
         return CLASS_MEAN_SCALE * root @ root.T
 
     def comparisons(
-        self,
-        mapped: Mapped,
-        likelihood: Likelihood,
-        design: Design,
-        mean: np.ndarray | None,
-        rng: np.random.Generator,
+        self, mapped: Mapped, likelihood: Likelihood, design: Design, rng: np.random.Generator
     ) -> Comparisons:
         if likelihood.takes_pools:
             return pools_of_classes(self, rng, design.weight)
-        return triplets_of(design, mapped.metric_rows, self, mean, mapped.searched)
-
-    def scorer(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Scorer:
-        return scorer_by_labels(X, centre, self.labels, rng)
+        is_adapted = mapped.class_mean is not None and design.weight is None
+        sizes, most = (design.n_targets, design.n_impostors), _MOST_ANCHORS if is_adapted else None
+        found = from_neighbourhoods(mapped.searched, self.labels, self.confidence, *sizes, self.groups, most)
+        if not found.weights.any():
+            raise NoComparisonsError(
+                "No triplet can be formed: that takes a class with at least two rows, and a row of another "
+                "class. Check that y holds classes rather than ids or measurements."
+            )
+        if mapped.class_mean is None or not is_adapted:
+            return weighed(design, mapped.metric_rows, found)
+        triplets = weighed(design, mapped.metric_rows, found, weight_beside_classes(len(found.anchors)))
+        return drop_unsatisfiable(mapped.metric_rows @ tapered_factor(mapped.class_mean).T, triplets)
 
     def subset(self, part: np.ndarray) -> "Classes":
-        return Classes(
-            self.labels[part], self.confidence[part], None if self.groups is None else self.groups[part]
-        )
+        groups = None if self.groups is None else self.groups[part]
+        return Classes(self.labels[part], self.confidence[part], groups)
 
 
 def weight_beside_classes(n_anchors: int) -> float:
     return WEIGHT_BESIDE_CLASSES * min(1, _MOST_FULL_ANCHORS / n_anchors)
-
-
-def triplets_of(
-    design: Design,
-    rows: np.ndarray,
-    classes: Classes,
-    class_mean: np.ndarray | None = None,
-    searched: np.ndarray | None = None,
-) -> Triplets:
-    """Choose triplets among the `searched` rows, and weigh them beside any prior mean from classes."""
-    is_adapted = class_mean is not None and design.weight is None
-    sizes, most = (design.n_targets, design.n_impostors), _MOST_ANCHORS if is_adapted else None
-    triplets = from_neighbourhoods(
-        rows if searched is None else searched,
-        classes.labels,
-        classes.confidence,
-        *sizes,
-        classes.groups,
-        most,
-    )
-    if not triplets.weights.any():
-        raise NoComparisonsError(
-            "No triplet can be formed: that takes a class with at least two rows, and a row of another "
-            "class. Check that y holds classes rather than ids or measurements."
-        )
-    if class_mean is None or not is_adapted:
-        return weighed(design, rows, triplets)
-    anchor_weight = weight_beside_classes(len(triplets.anchors))
-    return drop_unsatisfiable(
-        rows @ tapered_factor(class_mean).T, weighed(design, rows, triplets, anchor_weight)
-    )
 
 
 def weighed(
@@ -158,10 +127,8 @@ def from_neighbourhoods(
     if most_anchors and len(rows) > most_anchors:
         by_class = np.argsort(pd.factorize(labels)[0], kind="stable")
         anchors = chosen = np.sort(by_class[np.linspace(0, len(rows) - 1, most_anchors).astype(int)])
-    targets, impostors = (
-        targets[anchors],
-        neighbours.nearest_of_other_class(rows, labels, k, chosen)[:, :n_impostors],
-    )
+    targets = targets[anchors]
+    impostors = neighbours.nearest_of_other_class(rows, labels, k, chosen)[:, :n_impostors]
     trust = np.append(confidence, 0).astype(np.float32)  # a missing neighbour, -1, reads the 0
     weights = (trust[anchors, None] * trust[targets])[:, :, None] * trust[impostors][:, None, :]
     return Triplets(taking_part[anchors], taking_part[targets], taking_part[impostors], weights)

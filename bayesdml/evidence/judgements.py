@@ -10,11 +10,19 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bayesdml._findings import Finding, listed
+from bayesdml._findings import Finding, UnavailableError, announce, listed
 from bayesdml._types import Features
-from bayesdml.evidence.base import MOST_ASKED, Design, Evidence, Study, check_covariates, scorer_by_triplets
+from bayesdml.evidence.base import MOST_ASKED, Design, Evidence, Study, check_covariates
 from bayesdml.evidence.classes import weighed
-from bayesdml.evidence.reading import as_labels, as_tuples, find_names, is_nameless, read_indices
+from bayesdml.evidence.reading import (
+    as_tuples,
+    find_names,
+    is_nameless,
+    read_covariate,
+    read_indices,
+    read_people,
+    read_weights,
+)
 from bayesdml.features.scaling import Scorer
 from bayesdml.features.space import Mapped
 from bayesdml.features.table.cells import as_text
@@ -22,14 +30,8 @@ from bayesdml.features.table.reading import as_series
 from bayesdml.models.base import Likelihood
 from bayesdml.models.likelihoods import Hinge, Logistic, Ordinal, PlackettLuce
 from bayesdml.models.model import Model
-from bayesdml.numerics.comparisons import (
-    PERSON,
-    Comparisons,
-    Trials,
-    as_triplets,
-    balanced_trials,
-)
-from bayesdml.numerics.splits import folds
+from bayesdml.numerics.comparisons import PERSON, Comparisons, Trials, as_triplets, balanced_trials
+from bayesdml.numerics.splits import folds, held_out
 
 _JUDGED = 1000  # comparisons that score a choice of column weights, to about 1.5 points
 
@@ -84,12 +86,7 @@ class Judgements(Evidence):
         return likelihood if noise is None else likelihood.with_noise(noise) or likelihood
 
     def comparisons(
-        self,
-        mapped: Mapped,
-        likelihood: Likelihood,
-        design: Design,
-        mean: np.ndarray | None,
-        rng: np.random.Generator,
+        self, mapped: Mapped, likelihood: Likelihood, design: Design, rng: np.random.Generator
     ) -> Trials:
         """Each is an observation of its own, so none shares a weight with others."""
         return self.trials._replace(weights=self.trials.weights * (design.weight or 1))
@@ -125,12 +122,32 @@ class Judgements(Evidence):
         sets = [{"X": X, **self.arguments_at(given, counted[fold == each])} for each in range(n_sets)]
         return rng.permutation(X.shape[0])[:MOST_ASKED], sets
 
+    def split_trials(self, share: float, rng: np.random.Generator) -> tuple[Self, Trials]:
+        counted = self.trials.take(self.trials.weights > 0)
+        is_held = held_out(np.arange(self.count), share, rng)
+        if is_held.all() or not is_held.any():
+            raise ValueError(
+                f"test_size={share} leaves none of the {self.count} judgements on one side; change it."
+            )
+        return replace(self, trials=counted.take(~is_held)), counted.take(is_held)
+
+    def trials_to_score(self, model: Model, study: Study | None) -> Trials:
+        covariates = self.trials.covariates
+        check_covariates(model.likelihood, covariates)
+        if study and study.edges is not None and self.edges is None and self.trials.are_lone_pairs:
+            raise UnavailableError("This model was fitted on ratings; give pairs= and ratings= on its scale.")
+        if PERSON in model.likelihood.covariates_read and 0 < model.n_people <= covariates[PERSON].max():
+            raise ValueError("Your likelihood reads person, so it can score only the people of the fit.")
+        for name in self.unread_covariates(model):
+            argument = "people" if name == PERSON else f"covariates[{name!r}]"
+            announce([Finding("warning", f"{argument} has no effect, as the fit had none; leave it out.")])
+        return self.trials
+
     def check_items(self, n_items: int) -> tuple[Finding, ...]:
         pairs = self.trials.pairs[self.trials.weights > 0].reshape(-1, 2)
         pairs = pairs[pairs[:, 0] >= 0]
-        sets = connected_components(sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (n_items,) * 2))[
-            1
-        ]
+        links = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (n_items, n_items))
+        sets = connected_components(links)[1]
         sizes = np.bincount(sets)
         if len(sizes) == 1:
             return ()
@@ -148,7 +165,7 @@ class Judgements(Evidence):
             return self
         if PERSON in self.trials.covariates:
             raise ValueError(f"people already gives the covariate {PERSON!r}; rename yours, or leave it out.")
-        given = _read_people(people, len(self.trials.weights))
+        given = read_people(people, len(self.trials.weights))
         names = _sorted_names(given) if study is None or study.people is None else study.people
         if study is None and len(names) == 1:  # one person cannot be told from their population
             return self
@@ -157,10 +174,6 @@ class Judgements(Evidence):
 
     def _with(self, **fields: Any) -> Self:
         return replace(self, trials=self.trials._replace(**fields))
-
-    def take(self, chosen: np.ndarray) -> Self:
-        """Return the judgements at these positions, about the same rows."""
-        return replace(self, trials=self.trials.take(chosen))
 
     def subset(self, part: np.ndarray) -> Self:
         return replace(self, trials=self.trials.among(part))
@@ -172,30 +185,26 @@ class Judgements(Evidence):
             for name, value in given.items()
             if name != "covariates" and pd.api.types.is_list_like(value)
         }
-        return {
-            **given,
-            **cut,
-            "covariates": {
-                name: self.trials.covariates[name][chosen] for name in given.get("covariates", ())
-            },
-        }
+        covariates = {name: self.trials.covariates[name][chosen] for name in given.get("covariates", ())}
+        return {**given, **cut, "covariates": covariates}
 
     def with_covariates(self, covariates: Mapping[str, ArrayLike]) -> Self:
         if not isinstance(covariates, Mapping) and not hasattr(covariates, "columns"):
             raise ValueError("covariates must map names to values, as in covariates={'rt': times}.")
         count = len(self.trials.weights)
-        read = {str(name): _read_covariate(name, covariates[name], count) for name in covariates}
+        read = {str(name): read_covariate(name, covariates[name], count) for name in covariates}
         return self._with(covariates=self.trials.covariates | read)
 
     def scorer(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Scorer:
+        """Score comparisons by whether they are in the right order."""
         near, far = self._near_and_far(self.trials.take(rng.permutation(np.flatnonzero(self.trials.weights))))
         n = min(len(near), len(far), _JUDGED)
         if n == 0:
             return lambda weights: np.zeros(1)
-        first, second = np.vstack([[[0, 0]], near[:n], far[:n]]).T
-        differences = X[first].astype(float) - X[second]
-        indices = np.column_stack([np.zeros(n, int), 1 + np.arange(n), 1 + n + np.arange(n)])
-        return scorer_by_triplets(differences, indices, rng)
+        order = rng.permutation(n)
+        a, b = (X[first].astype(float) - X[second] for first, second in (near[order].T, far[order].T))
+        gaps = b.power(2) - a.power(2) if sparse.issparse(X) else b**2 - a**2
+        return lambda weights: (gaps @ weights**2 > 0).astype(float)
 
     def _near_and_far(self, trials: Trials) -> tuple[np.ndarray, np.ndarray]:
         """Return pairs (_, 2) that were called alike, and others that were not."""
@@ -207,7 +216,7 @@ class Judgements(Evidence):
         return trials.pairs[np.arange(count), answers], trials.pairs[np.arange(count), others]
 
 
-def refuse(is_empty: np.ndarray | np.bool_, name: str, indices: np.ndarray, reason: str) -> None:
+def _refuse(is_empty: np.ndarray | np.bool_, name: str, indices: np.ndarray, reason: str) -> None:
     if is_empty.any():
         row = np.flatnonzero(is_empty)[0]
         raise ValueError(
@@ -217,21 +226,9 @@ def refuse(is_empty: np.ndarray | np.bool_, name: str, indices: np.ndarray, reas
 
 def _scale_of(values: object) -> tuple[str, ...]:
     """Return the levels of ordered categories, from the lowest. Anything else has none."""
-    dtype = getattr(as_series(values), "dtype", None)
-    return (
-        tuple(map(as_text, dtype.categories))
-        if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
-        else ()
-    )
-
-
-def _read_people(people: ArrayLike, count: int) -> np.ndarray:
-    names = as_labels(people)
-    if names.shape != (count,):
-        raise ValueError(f"people must have the shape ({count},), one for each judgement; got {names.shape}.")
-    if (missing := is_nameless(names)).any():
-        raise ValueError(f"people[{missing.argmax()}] is missing. Name who gave that judgement, or drop it.")
-    return names
+    dtype: Any = getattr(as_series(values), "dtype", None)
+    is_ordered = isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
+    return tuple(map(as_text, dtype.categories)) if is_ordered else ()
 
 
 def _sorted_names(people: np.ndarray) -> np.ndarray:
@@ -241,41 +238,12 @@ def _sorted_names(people: np.ndarray) -> np.ndarray:
         raise ValueError("people mixes names of several types. Convert them to one, such as str.") from None
 
 
-def _read_covariate(name: str, values: ArrayLike, count: int) -> np.ndarray:
-    column = np.array(values)
-    if column.shape != (count,) or column.dtype.kind not in "biuf" or not np.isfinite(column).all():
-        raise ValueError(
-            f"covariates[{name!r}] must be {count} finite numbers, one for each judgement; got the shape "
-            f"{column.shape} and dtype {column.dtype}. Number any categories, and fill any gaps."
-        )
-    return column
-
-
-def read_weights(weights: ArrayLike | None, count: int, each: str) -> np.ndarray:
-    if weights is None:
-        return np.ones(count)
-    try:
-        values = np.asarray(weights, dtype=float)
-    except (TypeError, ValueError):
-        raise ValueError(f"weights must be numbers, one for each {each}.") from None
-    if values.shape != (count,):
-        raise ValueError(f"weights must have the shape ({count},), one for each {each}; got {values.shape}.")
-    if (bad := ~((values >= 0) & (values < np.finfo(np.float32).max))).any():
-        raise ValueError(
-            f"weights[{bad.argmax()}] is {values[bad.argmax()]}, but a weight counts how often an answer was "
-            "given: it must be finite and at least 0."
-        )
-    if not values.any():
-        raise ValueError("Every weight is 0, so there is nothing to learn from.")
-    return values
-
-
 class TripletJudgements(Judgements):
     @classmethod
     def read(cls, n_rows: int, *, triplets: ArrayLike, weights: ArrayLike | None = None) -> Self:
         indices = read_indices(triplets, n_rows, 3, "triplets")
         advice = "in (anchor, closer, farther), the last two rows must differ"
-        refuse(indices[:, 1] == indices[:, 2], "triplets", indices, advice)
+        _refuse(indices[:, 1] == indices[:, 2], "triplets", indices, advice)
         counts = read_weights(weights, len(indices), "triplet")
         layout = np.array([[0, 1], [0, 2]])
         return cls(Trials.of_choices(indices[:, layout], 1, counts), layout=layout)
@@ -287,7 +255,7 @@ class QuadrupletJudgements(Judgements):
         indices = read_indices(quadruplets, n_rows, 4, "quadruplets")
         near, far = indices[:, :2], indices[:, 2:]
         advice = "in (a, b, c, d), the farther pair (c, d) must not be the pair (a, b)"
-        refuse((np.sort(near) == np.sort(far)).all(axis=1), "quadruplets", indices, advice)
+        _refuse((np.sort(near) == np.sort(far)).all(axis=1), "quadruplets", indices, advice)
         counts = read_weights(weights, len(indices), "quadruplet")
         return cls(Trials.of_choices(indices.reshape(-1, 2, 2), 1, counts), layout=np.array([[0, 1], [2, 3]]))
 
@@ -308,7 +276,7 @@ class PairJudgements(Judgements):
             )
         alike = read_indices(similar, n_rows, 2, "similar")
         unlike = read_indices(dissimilar, n_rows, 2, "dissimilar")
-        refuse(unlike[:, 0] == unlike[:, 1], "dissimilar", unlike, "a row is at distance 0 from itself")
+        _refuse(unlike[:, 0] == unlike[:, 1], "dissimilar", unlike, "a row is at distance 0 from itself")
         counts = read_weights(weights, len(alike) + len(unlike), "similar pair, then each dissimilar pair")
         return cls(balanced_trials(alike, unlike)._replace(weights=counts), layout=np.array([[0, 1]]))
 
@@ -345,7 +313,7 @@ class Rankings(Judgements):
             )
         options = np.sort(indices[:, 1:])
         is_twice = ((np.diff(options) == 0) & (options[:, 1:] >= 0)).any(axis=1)
-        refuse(is_twice, "rankings", indices, "an option is there twice")
+        _refuse(is_twice, "rankings", indices, "an option is there twice")
         n_picks = np.minimum(_read_depths(n_ranked, n_options), n_options - 1)  # the last option is no choice
         layout = np.array([[0, 1 + option] for option in range(n_options.max())])
         pairs = np.where(indices[:, layout[:, 1], None] < 0, -1, indices[:, layout])
@@ -376,11 +344,9 @@ class OddOneOut(Judgements):
 
     @classmethod
     def read(cls, n_rows: int, *, odd_one_out: ArrayLike, weights: ArrayLike | None = None) -> Self:
-        indices, layout = (
-            read_indices(odd_one_out, n_rows, 3, "odd_one_out"),
-            np.array([[0, 1], [0, 2], [1, 2]]),
-        )
-        refuse(np.ptp(indices, axis=1) == 0, "odd_one_out", indices, "all three are one row")
+        indices = read_indices(odd_one_out, n_rows, 3, "odd_one_out")
+        layout = np.array([[0, 1], [0, 2], [1, 2]])
+        _refuse(np.ptp(indices, axis=1) == 0, "odd_one_out", indices, "all three are one row")
         counts = read_weights(weights, len(indices), "trial")
         return cls(Trials.of_choices(np.sort(indices[:, layout]), 1, counts), layout=layout)
 

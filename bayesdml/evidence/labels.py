@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from bayesdml._types import Features, TableLike
-from bayesdml.evidence.base import Evidence, NoComparisonsError, scorer_by_labels
+from bayesdml._types import TableLike
+from bayesdml.evidence.base import Evidence, NoComparisonsError
 from bayesdml.evidence.crowd import LongAnswers, read_crowd
 from bayesdml.evidence.reading import as_labels, encode_classes, read_labels, read_trusted
-from bayesdml.features.scaling import Scorer
 from bayesdml.features.table.messages import TableLog
 
 
@@ -34,9 +33,7 @@ class Answers:
     def of_labels(cls, labels: np.ndarray, n_classes: int) -> "Answers":
         """From one class per row, with -1 for none."""
         rows = np.flatnonzero(labels >= 0)
-        return cls(
-            rows, np.zeros(len(rows), dtype=int), labels[rows], np.ones(len(rows)), len(labels), n_classes
-        )
+        return cls(rows, np.zeros_like(rows), labels[rows], np.ones(len(rows)), len(labels), n_classes)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -61,8 +58,8 @@ class Answers:
         return sparse.csr_array((self.weights, (self.rows, np.arange(len(self)))), (self.n_rows, len(self)))
 
     def where(self, kept: np.ndarray) -> "Answers":
-        parts = (each[kept] for each in (self.rows, self.annotators, self.labels, self.weights))
-        return Answers(*parts, self.n_rows, self.n_classes)  # type: ignore[call-arg]
+        parts = self.rows[kept], self.annotators[kept], self.labels[kept], self.weights[kept]
+        return Answers(*parts, self.n_rows, self.n_classes)
 
     def of_rows(self, part: np.ndarray) -> "Answers":
         """Keep the rows at these positions, numbered in this order."""
@@ -85,9 +82,8 @@ class Answers:
         sources, labels = np.divmod(keys, self.n_classes)
         _, starts, source_of = np.unique(sources, return_index=True, return_inverse=True)
         weights = counts / np.minimum.reduceat(counts, starts)[source_of] if len(keys) else counts
-        return Answers(
-            *np.divmod(sources, n_annotators), labels, weights, int(place.max()) + 1, self.n_classes
-        )
+        rows, annotators = np.divmod(sources, n_annotators)
+        return Answers(rows, annotators, labels, weights, int(place.max()) + 1, self.n_classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,11 +159,8 @@ class Labels(Evidence):
                 raise ValueError(
                     f"X has {n_rows} rows but y has the shape {verified.shape}; give one label per row."
                 )
-            classes, codes = read_labels(
-                np.concatenate([labels, verified[is_trusted]], dtype=object),
-                len(rows) + is_trusted.sum(),
-                unlabeled,
-            )
+            joined = np.concatenate([labels, verified[is_trusted]], dtype=object)
+            classes, codes = read_labels(joined, len(joined), unlabeled)
             codes, checked[is_trusted] = np.split(codes, [len(rows)])
         else:
             classes, codes = encode_classes(labels, "answers")
@@ -208,17 +201,12 @@ class Labels(Evidence):
         return self.giveaways if is_some and self.fixed_rate != 0 else None
 
     def taken_as(self, classes: np.ndarray, inferred: np.ndarray) -> "Labels":
-        """Return these labels (n,) in place of the given ones, as true. Unlabelled rows stay so."""
         answers = Answers.of_labels(np.where(self.labelling.labels < 0, -1, inferred), len(classes))
-        return replace(
-            self, labelling=Labelling(classes, answers, np.full(len(inferred), -1)), fixed_rate=0.0
-        )
+        labelling = Labelling(classes, answers, np.full(len(inferred), -1))
+        return replace(self, labelling=labelling, fixed_rate=0.0)
 
     def for_classifier(self) -> "Labels":
         return replace(self, needs_predictor=True)
-
-    def scorer(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Scorer:
-        return scorer_by_labels(X, centre, self.labelling.labels, rng)
 
     def subset(self, part: np.ndarray) -> "Labels":
         whole = self.labelling

@@ -11,8 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from bayesdml._types import Features
 from bayesdml.evidence.base import Design, Evidence
 from bayesdml.evidence.classes import POOL_ROWS, checked_pools, roles_of
-from bayesdml.evidence.judgements import TripletJudgements, read_weights
-from bayesdml.evidence.reading import read_indices
+from bayesdml.evidence.judgements import Judgements
+from bayesdml.evidence.reading import read_indices, read_weights
 from bayesdml.features.scaling import Scorer
 from bayesdml.features.screening import exact_copies
 from bayesdml.features.space import Mapped
@@ -67,12 +67,7 @@ class Matches(Evidence):
         return likelihood if noise is None else likelihood.with_noise(noise) or likelihood
 
     def comparisons(
-        self,
-        mapped: Mapped,
-        likelihood: Likelihood,
-        design: Design,
-        mean: np.ndarray | None,
-        rng: np.random.Generator,
+        self, mapped: Mapped, likelihood: Likelihood, design: Design, rng: np.random.Generator
     ) -> Pools:
         return pools_of_matches(self, rng, design.weight, exact_copies(mapped.searched))
 
@@ -83,7 +78,7 @@ class Matches(Evidence):
     def scorer(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Scorer:
         others = np.column_stack([self.pairs[:, 0], rng.permutation(self.pairs[:, 1])])
         trials = Trials.of_choices(np.stack([self.pairs, others], axis=1), 1, self.weights)
-        return TripletJudgements(trials).scorer(X, centre, rng)
+        return Judgements(trials).scorer(X, centre, rng)
 
 
 def pools_of_matches(
@@ -105,10 +100,7 @@ def pools_of_matches(
         options = np.unique(partners)
         n_others = min(len(unmatched), max(POOL_ROWS - len(options), len(options) // 2))
         options = np.append(options, rng.choice(unmatched, n_others, replace=False))
-        roles = roles_of(
-            np.equal.outer(partners, options), np.not_equal.outer(families[anchors], families[options])
-        )
+        is_stranger = np.not_equal.outer(families[anchors], families[options])
+        roles = roles_of(np.equal.outer(partners, options), is_stranger)
         pools.append(Pools(anchors, options, roles, (weight or 1) * matches.weights[part]))
-    return checked_pools(
-        pools, "every row is joined to every other by the matches, so none is an alternative"
-    )
+    return checked_pools(pools, "the matches join every row to every other, so none is an alternative")

@@ -20,12 +20,11 @@ from sklearn.utils.validation import column_or_1d
 
 from bayesdml._checks import is_auto
 from bayesdml._findings import Finding, listed
-from bayesdml._types import Features
-from bayesdml.evidence.base import Design, Evidence, NoComparisonsError, scorer_by_labels
+from bayesdml.evidence.base import Design, Evidence, NoComparisonsError
 from bayesdml.evidence.classes import CLASS_MEAN_SCALE, MOST_POOLED, POOL_ROWS
 from bayesdml.evidence.reading import as_labels, is_marked
 from bayesdml.features import scatter
-from bayesdml.features.scaling import Scorer, candidate_proba, snapped
+from bayesdml.features.scaling import candidate_proba, snapped
 from bayesdml.features.screening import Relations
 from bayesdml.features.space import Mapped
 from bayesdml.features.table.messages import TableLog
@@ -66,9 +65,8 @@ def is_continuous(y: ArrayLike | None) -> bool:
     if _ordered_codes(y) is not None:
         return True
     values = pd.Series(as_labels(y).ravel()).dropna().infer_objects()
-    return not isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) and (
-        values.dtype.kind == "f" and bool((values != values.round()).any())
-    )
+    has_fractions = values.dtype.kind == "f" and bool((values != values.round()).any())
+    return has_fractions and not isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
 
 
 def doubt_whole_numbers(values: np.ndarray, log: TableLog, remedy: str = _WHICH_TARGET) -> None:
@@ -172,9 +170,6 @@ class Numbers(Evidence):
     def as_arguments(self) -> dict[str, Any]:
         return {"y": self.scores}
 
-    def scorer(self, X: Features, centre: np.ndarray, rng: np.random.Generator) -> Scorer:
-        return scorer_by_labels(X, centre, self.classes_of_rows(), rng)
-
     def subset(self, part: np.ndarray) -> Self:
         groups = None if self.groups is None else self.groups[part]
         return replace(self, values=self.values[part], groups=groups)
@@ -204,9 +199,8 @@ class Numbers(Evidence):
         """Return the positions of the targets that lie far from the median of their neighbours'."""
         rows = rows[known := self._known]
         scores, values, slices = self.scores[known], self.values[known], self.classes_of_rows()[known]
-        nearest = neighbours.nearest_of_other_class(
-            snapped(rows @ root), self._units()[known], 2 * NEIGHBOURS
-        )
+        units = self._units()[known]
+        nearest = neighbours.nearest_of_other_class(snapped(rows @ root), units, 2 * NEIGHBOURS)
         if (nearest < 0).any():
             return known[:0]
         misses, gaps = (np.abs(each - np.median(each[nearest], axis=1)) for each in (scores, values))
@@ -242,11 +236,8 @@ class Numbers(Evidence):
     def _held_out_votes(self, rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return some rows (n,), and their neighbours' mean scores (_, n) at each shrinkage and multiple."""
         order = rng.permutation(self._known)
-        fold, scored, votes = (
-            folds(self._units()[order], _FOLDS, rng),
-            [order[:0]],
-            [np.zeros((len(_GRID), 0))],
-        )
+        fold = folds(self._units()[order], _FOLDS, rng)
+        scored, votes = [order[:0]], [np.zeros((len(_GRID), 0))]
         for each in range(_FOLDS):
             kept, held = order[fold != each][:MOST_POOLED], order[fold == each][: _SCORED_ROWS // _FOLDS]
             if len(held) and len(voters := kept[:POOL_ROWS]) > NEIGHBOURS:
@@ -266,21 +257,15 @@ class Numbers(Evidence):
         return np.hstack([general, np.sqrt(multiple) * special]) / np.sqrt(1 + multiple)
 
     def comparisons(
-        self,
-        mapped: Mapped,
-        likelihood: Likelihood,
-        design: Design,
-        mean: np.ndarray | None,
-        rng: np.random.Generator,
+        self, mapped: Mapped, likelihood: Likelihood, design: Design, rng: np.random.Generator
     ) -> Outcomes:
         rows = rng.permutation(self._known)[:MOST_POOLED]
         n_pools = -(-len(rows) // POOL_ROWS)
         places = np.arange(len(rows) + -len(rows) % n_pools).reshape(-1, n_pools).T
         anchors, is_real = rows[places % len(rows)], places < len(rows)
         units = self._units()[anchors]
-        weights = (design.weight or _WEIGHT) * (
-            is_real & ((units != units[:, :1]) & is_real).any(axis=1)[:, None]
-        )
+        has_neighbours = ((units != units[:, :1]) & is_real).any(axis=1)
+        weights = (design.weight or _WEIGHT) * (is_real & has_neighbours[:, None])
         if not weights.any():
             raise NoComparisonsError("Every row with a target is in one group. Use smaller groups, or none.")
         return Outcomes(anchors, units, self.scores[anchors], weights)

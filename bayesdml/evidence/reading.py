@@ -96,9 +96,8 @@ def is_marked(labels: np.ndarray, unlabeled: object, classes: Sequence[Any] | np
         return np.array([text in gaps for text in texts] + [True])[codes]
     # Among text labels, NumPy turns a numeric marker into text too.
     marked = _is_blank(labels) | pd.Series(labels, dtype=object).isin([str(unlabeled)]).to_numpy()
-    return marked | (
-        pd.isna(labels) if pd.isna(unlabeled) else pd.Series(labels).isin([unlabeled]).to_numpy()
-    )
+    is_named = pd.isna(labels) if pd.isna(unlabeled) else pd.Series(labels).isin([unlabeled]).to_numpy()
+    return marked | is_named
 
 
 def gaps_among(texts: set[str]) -> set[str]:
@@ -108,9 +107,8 @@ def gaps_among(texts: set[str]) -> set[str]:
     # "-" beside "+" is a sign, "NA" beside "EU" a place, and "Na" beside "Cl" an element.
     if any(len(text) == 1 and not text.isalnum() for text in others):
         gaps = {text for text in gaps if len(text) != 1}
-    if 2 * sum(len(text) == 2 and text.isalpha() and text[0].isupper() for text in others) > max(
-        len(others), 2
-    ):
+    n_codes = sum(len(text) == 2 and text.isalpha() and text[0].isupper() for text in others)
+    if 2 * n_codes > max(len(others), 2):
         gaps -= {"NA", "Na"}
     # -1 is scikit-learn's marker, but it is a class in -1, 0, 1, and on a scale that has fractions or -2.
     is_scale = any(_NEGATIVE_OR_FRACTION.fullmatch(text) for text in others)
@@ -127,38 +125,31 @@ def _is_blank(labels: np.ndarray) -> np.ndarray:
 
 
 def encode_classes(labels: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-    classes, codes = _encode(labels)
+    if labels.dtype == object:
+        labels = pd.Series(labels, dtype=object).infer_objects().to_numpy()
+    has_fractions = labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == labels.round())).all()
+    if has_fractions or labels.dtype.kind == "c":
+        raise ValueError(
+            "Unknown label type: y is continuous or infinite, but class labels are needed. "
+            "Pass the labels as strings, or learn from numbers with BLMNN(target='continuous')."
+        )
+    try:
+        classes, codes = np.unique(labels, return_inverse=True)
+    except TypeError:
+        kinds = " and ".join(sorted({type(label).__name__ for label in labels}))
+        raise ValueError(f"Unknown label type: y mixes {kinds}. Convert the labels to one type.") from None
     if len(classes) < 2:
         found = "one class" if len(classes) else "no labelled row"
         raise ValueError(f"{name} has {found}; a metric is learned by telling at least two classes apart.")
     return classes, codes
 
 
-def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if labels.dtype == object:
-        labels = pd.Series(labels, dtype=object).infer_objects().to_numpy()
-    if labels.dtype.kind == "c" or (
-        labels.dtype.kind == "f" and not (np.isfinite(labels).all() and (labels == np.round(labels)).all())
-    ):
-        raise ValueError(
-            "Unknown label type: y is continuous or infinite, but class labels are needed. "
-            "Pass the labels as strings, or learn from numbers with BLMNN(target='continuous')."
-        )
-    try:
-        return np.unique(labels, return_inverse=True)
-    except TypeError:
-        kinds = " and ".join(sorted({type(label).__name__ for label in labels}))
-        raise ValueError(f"Unknown label type: y mixes {kinds}. Convert the labels to one type.") from None
-
-
-def scored_labels(y: ArrayLike, unlabeled: object, classes: Any = ()) -> tuple[np.ndarray, np.ndarray]:
-    """Return held-out labels, spelled as the fit's `classes` are, and a mask of the rows that have one."""
+def scored_labels(y: ArrayLike, unlabeled: object, classes: Any = ()) -> np.ndarray:
+    """Number held-out labels: the fit's `classes` in any spelling, then new ones, and -1 for none."""
     labels = column_or_1d(as_labels(y))
-    is_known = ~is_marked(labels, unlabeled, classes)
-    if len(classes):
-        found = find_names(classes, labels, spelling)
-        labels = np.where(found < 0, labels.astype(object), classes.astype(object)[found])
-    return labels, is_known
+    codes, new = find_names(classes, labels, spelling), pd.factorize(labels)[0]
+    is_known = (new >= 0) & ~is_marked(labels, unlabeled, classes)
+    return np.where(is_known, np.where(codes < 0, len(classes) + new, codes), -1)
 
 
 def spelling(text: str) -> str:
@@ -243,9 +234,10 @@ def read_trusted(trusted: ArrayLike | None, labels: np.ndarray) -> np.ndarray:
             "np.isin(np.arange(len(X)), positions), and ids with X.index.isin(ids)."
         )
     mask = given.astype(bool)
-    if (mask & (labels < 0)).any():
-        row = np.flatnonzero(mask & (labels < 0))[0]
-        raise ValueError(f"Row {row} is marked as trusted but has no label; label it, or do not trust it.")
+    if len(bare := np.flatnonzero(mask & (labels < 0))):
+        raise ValueError(
+            f"Row {bare[0]} is marked as trusted but has no label; label it, or do not trust it."
+        )
     return mask
 
 
@@ -262,3 +254,41 @@ def read_groups(groups: ArrayLike | None, n_rows: int) -> np.ndarray | None:
     if codes.max() == 0:
         raise ValueError("Every row is in the same group, so none could check another. Leave groups out.")
     return codes
+
+
+def read_people(people: ArrayLike, count: int) -> np.ndarray:
+    names = as_labels(people)
+    if names.shape != (count,):
+        raise ValueError(f"people must have the shape ({count},), one for each judgement; got {names.shape}.")
+    if (missing := is_nameless(names)).any():
+        raise ValueError(f"people[{missing.argmax()}] is missing. Name who gave that judgement, or drop it.")
+    return names
+
+
+def read_covariate(name: str, values: ArrayLike, count: int) -> np.ndarray:
+    column = np.array(values)
+    if column.shape != (count,) or column.dtype.kind not in "biuf" or not np.isfinite(column).all():
+        raise ValueError(
+            f"covariates[{name!r}] must be {count} finite numbers, one for each judgement; got the shape "
+            f"{column.shape} and dtype {column.dtype}. Number any categories, and fill any gaps."
+        )
+    return column
+
+
+def read_weights(weights: ArrayLike | None, count: int, each: str) -> np.ndarray:
+    if weights is None:
+        return np.ones(count)
+    try:
+        values = np.asarray(weights, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"weights must be numbers, one for each {each}.") from None
+    if values.shape != (count,):
+        raise ValueError(f"weights must have the shape ({count},), one for each {each}; got {values.shape}.")
+    if (bad := ~((values >= 0) & (values < np.finfo(np.float32).max))).any():
+        raise ValueError(
+            f"weights[{bad.argmax()}] is {values[bad.argmax()]}, but a weight counts how often an answer was "
+            "given: it must be finite and at least 0."
+        )
+    if not values.any():
+        raise ValueError("Every weight is 0, so there is nothing to learn from.")
+    return values

@@ -74,11 +74,8 @@ def read_evidence(
 
 def target_of(y: Any, setting: str) -> str:
     """Return the name in `TARGETS` that the setting stands for. Without y, labels say that it is missing."""
-    return (
-        "continuous"
-        if y is not None and (setting == "continuous" or (setting == "auto" and is_continuous(y)))
-        else "classes"
-    )
+    is_number = setting == "continuous" or (setting == "auto" and is_continuous(y))
+    return "continuous" if is_number and y is not None else "classes"
 
 
 def by_position(X: object, arguments: dict[str, Any]) -> dict[str, Any]:

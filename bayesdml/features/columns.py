@@ -99,9 +99,8 @@ class Ranges:
         with np.errstate(over="ignore", invalid="ignore"):
             values = _distinct(np.sort(rows[:: -(-len(rows) // _JUDGED_ROWS)].T))
             counts = np.maximum(np.count_nonzero(~np.isnan(values), axis=1), 1)
-            n_far = (np.abs(values - self.centre[:, None]) > (self._unit * _reach(counts))[:, None]).sum(
-                axis=1
-            )
+            reach = self._unit * _reach(counts)
+            n_far = (np.abs(values - self.centre[:, None]) > reach[:, None]).sum(axis=1)
             n_tiny = ((values != 0) & (np.abs(values) < self.tiny[:, None])).sum(axis=1)
         return np.flatnonzero((2 * n_far > counts) | ((2 * n_tiny > counts) & (n_tiny >= _FEWEST_TINY)))
 
@@ -153,6 +152,11 @@ class Columns:
         return self.encoder is None
 
     @property
+    def keys(self) -> Sequence[object]:
+        """What the user calls each column: its name, or else its position."""
+        return (self.order or range(self.count)) if self.names is None else self.names.tolist()
+
+    @property
     def sources(self) -> np.ndarray:
         """The position of the column that each feature comes from."""
         return np.arange(self.count) if self.encoder is None else self.encoder.sources
@@ -171,9 +175,8 @@ class Columns:
 
     def with_ranges(self, training: Features | list[Reading]) -> "Columns":
         if isinstance(training, list) and self.of_numbers:
-            training = np.column_stack(
-                [spread_sample(training[at].values, _LIMIT_ROWS) for at in self.of_numbers]
-            )
+            samples = [spread_sample(training[at].values, _LIMIT_ROWS) for at in self.of_numbers]
+            training = np.column_stack(samples)
         if not isinstance(training, np.ndarray):
             return self
         return replace(self, ranges=Ranges.fit(spread_sample(training, _LIMIT_ROWS)))
@@ -191,19 +194,16 @@ class Columns:
         if not isinstance(rows, np.ndarray):
             return self
         if self.encoder is not None:
-            return replace(
-                self, fitted_model=RowModel.fit(rows, seen, self.encoder.hidden_with, self.encoder.constant)
-            )
+            model = RowModel.fit(rows, seen, self.encoder.hidden_with, self.encoder.constant)
+            return replace(self, fitted_model=model)
         counts = np.count_nonzero(spread_sample(rows, FITTED_ROWS), axis=1)
-        failed = ~rows.any(axis=1) & (
-            zeros_are_blank := bool(np.all((counts == 0) | (counts >= FEWEST_NONZERO)))
-        )
+        zeros_are_blank = bool(np.all((counts == 0) | (counts >= FEWEST_NONZERO)))
+        failed = ~rows.any(axis=1) & zeros_are_blank
         rows = rows[~failed] if failed.any() and not failed.all() else rows
         constant = np.flatnonzero(rows.min(axis=0) == rows.max(axis=0))
         sources = np.where(np.isin(self.sources, constant), -1, self.sources)
-        return replace(
-            self, fitted_model=RowModel.fit(rows, None, sources, constant), zeros_are_blank=zeros_are_blank
-        )
+        model = RowModel.fit(rows, None, sources, constant)
+        return replace(self, fitted_model=model, zeros_are_blank=zeros_are_blank)
 
     def completed(self, rows: Features, seen: np.ndarray | None = None) -> "EncodedRows":
         """Return encoded rows with their conditional means for what is unknown. Plain ones may have NaN."""
@@ -248,8 +248,7 @@ class Columns:
             return None
         beyond = [at for at in far if self.ranges.is_beyond(numbers[:, at], at)]
         far = np.array(beyond) if beyond else far
-        names = self.order or range(self.count) if self.names is None else self.names
-        shown = [str(names[at]) for at in np.asarray(self.of_numbers)[far]]
+        shown = [str(self.keys[self.of_numbers[at]]) for at in far]
         centre, width, values = self.ranges.centre[far[0]], self.ranges.width[far[0]], numbers[:, far[0]]
         noun = "columns" if len(far) > 1 else "column"
         found = (
@@ -264,12 +263,11 @@ class Columns:
 
     def summary(self) -> pd.DataFrame | None:
         """Say how each column of a frame is read."""
-        names = self.order if self.names is None else self.names.tolist()
-        rows = [("number", 0, 1, "")] * self.count
+        names, rows = self.keys, [("number", 0, 1, "")] * self.count
         if self.encoder is not None:
             names = [each.name for each in self.encoder.columns]
             rows = [(each.kind, each.n_missing, each.width, each.note) for each in self.encoder.columns]
-        if names is None:
+        elif self.names is None and self.order is None:
             return None
         return pd.DataFrame(rows, pd.Index(names, name="column"), ["type", "missing", "features", "note"])
 

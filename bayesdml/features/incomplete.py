@@ -99,20 +99,16 @@ class RowModel:
             return features
         result, unit = features.copy(), np.where(self.scale > 0, self.scale, np.inf)
         counts = np.count_nonzero(hidden, axis=1)
-        for rows in alike(
-            counts, (counts + len(self.factors)) * np.minimum(counts, len(self.factors)) + len(unit)
-        ):
+        widths = (counts + len(self.factors)) * np.minimum(counts, len(self.factors)) + len(unit)
+        for rows in alike(counts, widths):
             at, z = _positions(hidden[rows]), np.where(hidden[rows], 0, (features[rows] - self.mean) / unit)
             pull = np.take_along_axis(z @ self._ties @ self._ties.T, at, axis=1)[..., None]
             if (precision := self._precision_among(at)) is not None:
                 z = np.linalg.solve(precision, pull)
             else:
                 first, pattern = _patterns(hidden[rows])
-                root, ties, own = (
-                    self._root_of_factors(at[first])[pattern],
-                    self._ties[at],
-                    self._own_variance[at, None],
-                )
+                root = self._root_of_factors(at[first])[pattern]
+                ties, own = self._ties[at], self._own_variance[at, None]
                 z = own * (pull + ties @ (root.mT @ (root @ (ties.mT @ (own * pull)))))
             result[rows[:, None], at] = self.mean[at] + self.scale[at] * z[..., 0]
         return result
@@ -154,10 +150,8 @@ class RowModel:
 
         By Matheron's rule, they are what a draw of a whole row has beyond its own conditional mean.
         """
-        rng, is_changed = (
-            np.random.default_rng(0),
-            np.arange(len(self.constant)) < self.n_changed(seen)[:, None],
-        )
+        rng = np.random.default_rng(0)
+        is_changed = np.arange(len(self.constant)) < self.n_changed(seen)[:, None]
         whole, means = self.examples(seen, n, rng)
         changes = (rng.standard_normal((n, 1, len(self.constant))) * is_changed) @ self.stand_ins
         return whole - means + self.scale * changes
@@ -181,9 +175,8 @@ def _factors(z: np.ndarray) -> np.ndarray:
     squares, n_others = pca.fit_transform(z) ** 2, width - pca.n_components
     rest = np.maximum(row_dot(z - pca.mean_, z - pca.mean_) - squares.sum(axis=1), 0)
     squares, repeats = np.c_[squares, rest], np.r_[np.ones(pca.n_components), n_others]
-    variances = (
-        np.outer(1 - _SHRINKAGES, squares.mean(axis=0) / np.maximum(repeats, 1)) + _SHRINKAGES[:, None]
-    )
+    observed = squares.mean(axis=0) / np.maximum(repeats, 1)
+    variances = np.outer(1 - _SHRINKAGES, observed) + _SHRINKAGES[:, None]
     misfit = squares @ (1 / variances).T
     left = np.maximum(1 - (1 - _SHRINKAGES) * misfit / (n_rows - 1), 1e-12)  # 1 less each row's leverage
     best = _SHRINKAGES[np.argmin(np.mean(misfit / left + np.log(left), axis=0) + np.log(variances) @ repeats)]
@@ -235,9 +228,8 @@ class Bending:
         """Return G (draws, K) for one row of `seen`, from two completions of each of some typical rows."""
         seen = np.frombuffer(pattern, dtype=bool)[None]
         means = self.model.examples(seen, _KERNEL_DRAWS, np.random.default_rng(1))[1]
-        one, other = np.split(
-            self._embed(np.tile(means, (2, 1, 1)) + self.model.offsets(seen, 2 * len(means))), 2
-        )
+        completions = np.tile(means, (2, 1, 1)) + self.model.offsets(seen, 2 * len(means))
+        one, other = np.split(self._embed(completions), 2)
         return np.linalg.qr((one - other)[:, 0], mode="r") / np.sqrt(2 * len(means))
 
     def means(self, features: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -278,13 +270,11 @@ class Placement:
         """Return (n,) what the rows of one call of `roots` must share, and the numbers that each takes."""
         n_hidden, n_changed = np.count_nonzero(self.model.hidden(seen), axis=1), self.model.n_changed(seen)
         if self.kernel is not None:
-            return np.sign(n_hidden + n_changed), np.full(
-                len(seen), _KERNEL_DRAWS * len(self.kernel.space.centre)
-            )
-        width = self.matrix.shape[1] + len(self.model.factors)
-        return n_hidden + (len(self.matrix) + 1) * n_changed, (n_hidden + n_changed) * width + len(
-            self.model.factors
-        ) ** 2 * (len(self.matrix) > _MOST_DENSE)
+            width = _KERNEL_DRAWS * len(self.kernel.space.centre)
+            return np.sign(n_hidden + n_changed), np.full(len(seen), width)
+        n_features, n_factors = len(self.matrix), len(self.model.factors)
+        widths = (n_hidden + n_changed) * (self.matrix.shape[1] + n_factors)
+        return n_hidden + (n_features + 1) * n_changed, widths + n_factors**2 * (n_features > _MOST_DENSE)
 
     def roots(self, seen: np.ndarray) -> np.ndarray:
         """Return G (n, m, K), where G'G is each row's covariance, for rows of one kind."""
@@ -327,14 +317,11 @@ class GaussianRows:
             return others
         seen = self.seen if others.seen is None else others.seen
         if seen is not None:
-            parts = (
-                np.ones((len(each), seen.shape[1]), bool) if each.seen is None else each.seen
-                for each in (self, others)
-            )
-            seen = np.vstack([*parts])
-        return GaussianRows(
-            np.concatenate([self.means, others.means]), seen, self.placement or others.placement
-        )
+            parts = [True if each.seen is None else each.seen for each in (self, others)]
+            seen = np.empty((len(self) + len(others), seen.shape[1]), dtype=bool)
+            seen[: len(self)], seen[len(self) :] = parts
+        placement = self.placement or others.placement
+        return GaussianRows(np.concatenate([self.means, others.means]), seen, placement)
 
     def under_kernel(self, features: np.ndarray) -> "GaussianRows":
         """Given the features whose images the means are, allow for a kernel's bending of the blanks."""

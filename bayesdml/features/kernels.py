@@ -4,6 +4,7 @@ A thousand kernel features each say little, so their principal axes would lose m
 classes, the working axes are instead those of the prior mean in `scatter`, taken over all of them.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -165,9 +166,8 @@ class RBF(Kernel):
         rows, variance = rows[some], row_dot(rows, rows).mean()
         if labels is not None:
             labels, groups = labels[some], None if groups is None else groups[some]
-        gamma = (
-            _GAMMAS[1] if labels is None else _likely_gamma(rows / np.sqrt(variance), labels, groups, rng)
-        ) / variance
+        gamma = _GAMMAS[1] if labels is None else _likely_gamma(rows / np.sqrt(variance), labels, groups, rng)
+        gamma /= variance
         features = Landmarks(rows[:_MOST_LANDMARKS], gamma)
         encoded = features(rows)
         centre = encoded.mean(axis=0)
@@ -184,9 +184,8 @@ class RBF(Kernel):
         mapped = encoded @ root
         variances, axes = np.linalg.eigh(mapped.T @ mapped)
         axes = axes[:, variances > 1e-10 * variances[-1]][:, ::-1][:, :n_dims]
-        axes = (
-            block_diag(scale * np.eye(width), whitening) @ (root @ axes) / neighbour_unit(mapped @ axes, rng)
-        )
+        unit = neighbour_unit(mapped @ axes, rng)
+        axes = block_diag(scale * np.eye(width), whitening) @ (root @ axes) / unit
         centre[:width] = 0  # so that the spare axes are the linear rows themselves
         maps = (*linear.maps, Affine(linear.centre, linear.projection[:width]), features)
         return WorkingSpace(centre, np.vstack([axes.T, np.eye(width, len(centre))]), axes.shape[1], maps)
@@ -196,30 +195,21 @@ def _likely_gamma(
     rows: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator
 ) -> float:
     """Return gamma's posterior mean on the log scale, by how well its discriminants rank held-out rows."""
-    rows, labels, groups = (
-        rows[:_TRIAL_ROWS],
-        labels[:_TRIAL_ROWS],
-        None if groups is None else groups[:_TRIAL_ROWS],
-    )
-    folds, landmarks = list(scatter.folds(labels, groups, rng)), rows[:_TRIAL_LANDMARKS]
-
-    def merits(gamma: float) -> np.ndarray:
-        features = similarities(rows, landmarks, gamma) @ nystroem_map(landmarks, gamma)
-        roots = (scatter.roots(features[kept], labels[kept], np.ones(kept.sum()), 1)[1] for kept, _ in folds)
-        distances = (
-            scatter.squared_distances(features[held] @ root)
-            for root, (_, held) in zip(roots, folds, strict=True)
-        )
-        return np.concatenate(
-            [scatter.merits(each, labels[held]) for each, (_, held) in zip(distances, folds, strict=True)]
-        )
-
+    rows, labels = rows[:_TRIAL_ROWS], labels[:_TRIAL_ROWS]
+    folds = list(scatter.folds(labels, None if groups is None else groups[:_TRIAL_ROWS], rng))
     if not folds:
         return _GAMMAS[0]
+
+    def merits(gamma: float) -> Iterator[np.ndarray]:
+        landmarks = rows[:_TRIAL_LANDMARKS]
+        features = similarities(rows, landmarks, gamma) @ nystroem_map(landmarks, gamma)
+        for kept, held in folds:
+            root = scatter.roots(features[kept], labels[kept], np.ones(kept.sum()), 1)[1]
+            yield scatter.merits(scatter.squared_distances(features[held] @ root), labels[held])
+
+    scores = np.array([np.concatenate(list(merits(each))) for each in _GAMMAS])
     log_prior = -_AGAINST_NARROWING * np.arange(len(_GAMMAS))
-    return float(
-        np.exp(candidate_proba(np.array([merits(each) for each in _GAMMAS]), log_prior) @ np.log(_GAMMAS))
-    )
+    return float(np.exp(candidate_proba(scores, log_prior) @ np.log(_GAMMAS)))
 
 
 KERNELS: dict[str, Kernel] = {"rbf": RBF(), "cosine": Cosine(), "angular": Angular()}

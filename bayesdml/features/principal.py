@@ -20,9 +20,8 @@ _UNIT_NEIGHBOURS = 5  # the middle of the ten that triplets reach
 _UNIT_QUERIES = 4096  # enough to fix the unit to about 1%
 _SEARCH_SIZE = 10  # as for the default triplets, whose compilation is then shared
 _SPARE_AXES = 100  # a half of the rows seldom finds a leading axis further down
-_SEARCHED_DIMS = (
-    200  # the others hardly change which rows are near, and the label model is no better for them
-)
+# The others hardly change which rows are near, and the label model is no better for them.
+_SEARCHED_DIMS = 200
 _DIRECT_PCA_SIDE = 1500  # an exact decomposition then takes under a second
 _MOST_WEIGHED_FEATURES = 2000  # recovering their weights then takes a few seconds
 _NEGLIGIBLE_VARIANCE = 1e-12  # of the first axis's: rounding error
@@ -155,9 +154,8 @@ def with_useful_axes(
     are too few rows to find quiet axes. Each is judged alone, so that it cannot be fitted to wrong labels.
     """
     known = np.flatnonzero(labels >= 0)
-    membership = sparse.csr_array(
-        (np.ones(len(known)), (labels[known], known)), (labels.max() + 1, len(labels))
-    )
+    shape = labels.max() + 1, len(labels)
+    membership = sparse.csr_array((np.ones(len(known)), (labels[known], known)), shape)
     sizes = membership.sum(axis=1)
     membership, sizes = membership[sizes > 0], sizes[sizes > 0]
     freedom = len(sizes) - 1, len(known) - len(sizes)
@@ -181,9 +179,8 @@ def with_useful_axes(
     of_columns = merits(means - along[:, :n_dims] @ leading, left) * (left > 1e-9 * column_variances)
     of_axes = merits(along, variances)
     # The two kinds would find the same direction twice, so the one that finds more is used.
-    from_columns = of_columns.sum() > _CLEARLY_BETTER * of_axes[
-        n_dims:
-    ].sum() or of_columns.max() > _CLEARLY_BETTER * of_axes[n_dims:].max(initial=0)
+    to_beat = _CLEARLY_BETTER * of_axes[n_dims:]
+    from_columns = of_columns.sum() > to_beat.sum() or of_columns.max() > to_beat.max(initial=0)
     outside = of_columns if from_columns else of_axes[n_dims:]
     entering = np.argsort(-outside, kind="stable")[:n_dims]
     leaving = np.lexsort((-np.arange(n_dims), of_axes[:n_dims]))[: len(entering)]
@@ -201,9 +198,8 @@ def with_useful_axes(
     if not held.any():
         return axes
     # At its own variance it would be lost among the loud axes. But it may reach no further than they do.
-    gains = np.minimum(
-        np.sqrt(outside[entering] * variances[0] / values[:, 1:].var(axis=0)), reach[0] / reach[1:]
-    )
+    wanted = np.sqrt(outside[entering] * variances[0] / values[:, 1:].var(axis=0))
+    gains = np.minimum(wanted, reach[0] / reach[1:])
     new, leaving = (new * np.maximum(gains, 1)[:, None])[held], leaving[: held.sum()]
     spare = axes[n_dims:] if from_columns else np.delete(axes[n_dims:], entering[held], axis=0)
     return np.vstack([np.delete(leading, leaving, axis=0), new, leading[np.sort(leaving)], spare])

@@ -64,10 +64,8 @@ def roots(
     sizes, total = membership.sum(axis=1), weights.sum()
     means = (membership @ rows) / np.maximum(sizes, 1e-300)[:, None]
     residuals = (rows - means[labels]) * np.sqrt(weights / total)[:, None]
-    within, offsets = (
-        residuals.T @ residuals,
-        (means - sizes @ means / total) * np.sqrt(sizes / total)[:, None],
-    )
+    within = residuals.T @ residuals
+    offsets = (means - sizes @ means / total) * np.sqrt(sizes / total)[:, None]
     variance = np.trace(within) + np.sum(offsets**2)
 
     def whitening(within: np.ndarray, shrinkage: float) -> np.ndarray:

@@ -133,15 +133,13 @@ def near_copies(rows: np.ndarray, graph: np.ndarray, classes: np.ndarray) -> np.
     cluster = connected_components(sparse.coo_array((np.ones(links.sum()), ends), (n_rows,) * 2))[1]
     first = np.unique(cluster, return_index=True)[1][cluster]
 
-    is_loose, is_mixed = (
-        np.bincount(cluster, each)[cluster] > 0 for each in (ratio > _TIGHT, classes != classes[first])
-    )
-    is_the_class = (
-        np.bincount(cluster)[cluster] > _MOST_OF_CLASS * np.bincount(classes + 1)[classes[first] + 1]
-    )
+    sizes = np.bincount(cluster)[cluster]
+    is_loose = np.bincount(cluster, ratio > _TIGHT)[cluster] > 0
+    is_mixed = np.bincount(cluster, classes != classes[first])[cluster] > 0
+    is_the_class = sizes > _MOST_OF_CLASS * np.bincount(classes + 1)[classes[first] + 1]
     is_apart = is_mixed | is_the_class
     # The tight clusters are judged too, since a few loose ones cannot show what they are.
-    heads = np.flatnonzero((first == np.arange(n_rows)) & (np.bincount(cluster)[cluster] > 1))
+    heads = np.flatnonzero((first == np.arange(n_rows)) & (sizes > 1))
     if _are_clumps(classes, heads, is_mixed[heads], graph[heads, size[heads]]):
         is_apart[:] = True
     return np.where(is_loose & is_apart, np.arange(n_rows), first)
@@ -158,10 +156,6 @@ def _are_clumps(classes: np.ndarray, firsts: np.ndarray, is_mixed: np.ndarray, o
     return bool(is_mixed.sum() > _MOST_MIXED * len(firsts) or not is_clear_gain(agreement))
 
 
-def _lengths(rows: np.ndarray, anchors: np.ndarray, graph: np.ndarray) -> np.ndarray:
-    return np.sqrt(neighbours.squared_lengths(rows, anchors, np.where(graph < 0, anchors[:, None], graph)))
-
-
 def _wide_enough(rows: np.ndarray, graph: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a graph that reaches past the copies, and its distances, both nearest first."""
     probes = np.arange(len(rows))[:: max(1, len(rows) // _PROBED_ROWS)]
@@ -170,18 +164,18 @@ def _wide_enough(rows: np.ndarray, graph: np.ndarray) -> tuple[np.ndarray, np.nd
         size, ratio, _ = _first_gaps(np.sqrt(neighbours.nearest_to(rows[probes], rows, k)[0][:, 1:]))
         if np.mean((ratio < _LOOSEST / 2) & (size >= graph.shape[1] // 2)) > 0.1:
             graph = neighbours.nearest(rows, k)
-    lengths = _lengths(rows, np.arange(len(rows)), graph)
+    anchors = np.arange(len(rows))
+    lengths = np.sqrt(neighbours.squared_lengths(rows, anchors, np.where(graph < 0, anchors[:, None], graph)))
     order = np.argsort(lengths, axis=1, kind="stable")
     return np.take_along_axis(graph, order, 1), np.take_along_axis(lengths, order, 1)
 
 
 def _first_gaps(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return how many neighbours lie inside each row's widest gap, its ratio, and the distance beyond it."""
-    ratios = np.divide(
-        lengths[:, :-1], lengths[:, 1:], out=np.ones_like(lengths[:, 1:]), where=lengths[:, :-1] > 0
-    )
+    inner, outer = lengths[:, :-1], lengths[:, 1:]
+    ratios = np.divide(inner, outer, out=np.ones_like(outer), where=inner > 0)
     at = np.arange(len(lengths)), ratios.argmin(axis=1)
-    return at[1] + 1, ratios[at], lengths[:, 1:][at]
+    return at[1] + 1, ratios[at], outer[at]
 
 
 def _dimension(lengths: np.ndarray, n_inside: np.ndarray) -> float:
@@ -221,12 +215,8 @@ def find_extremes(X: Features, classes: np.ndarray | None = None) -> np.ndarray:
     chance = bdtrc(n_far - 1, n_far.sum(), sizes / sizes.sum())
     # One row is no pattern, unless without it there would be one class.
     is_most = (2 * n_far > sizes) & ((n_far > 1) | (len(sizes) == 2))
-    far_classes = np.flatnonzero(is_most | (chance < _CHANCE_AGREEMENT))
-    return (
-        _beyond_gaps(X, [extreme & (classes == each) for each in far_classes])
-        if len(far_classes)
-        else extreme
-    )
+    far = [extreme & (classes == each) for each in np.flatnonzero(is_most | (chance < _CHANCE_AGREEMENT))]
+    return _beyond_gaps(X, far) if far else extreme
 
 
 def _beyond_gaps(X: Features, far_classes: list[np.ndarray]) -> np.ndarray:

@@ -151,9 +151,9 @@ class WorkingSpace:
         if self.maps and isinstance(unit := self.maps[-1], UnitAfter):
             X = through(self.maps[:-1], X)
             return X, Affine(unit.centre, self.projection[: self.n_dims])(X)
-        return (
-            (X, rows[:, self.linear_axes]) if self.n_landmarks else (self.encode(X), rows[:, : self.n_dims])
-        )
+        if self.n_landmarks:
+            return X, rows[:, self.linear_axes]
+        return self.encode(X), rows[:, : self.n_dims]
 
     def differences(self, A: Features, B: Features) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield blocks of embed(A) - embed(B). Subtracting first keeps equal rows at exactly 0."""
@@ -179,7 +179,8 @@ class Mapped(NamedTuple):
 
     `searched` are the same rows, dense, rounded and not too wide, where neighbours are looked for. `reweigh`
     repeats the columns' scaling on a part of the rows, and `variance_held` is the share that the K axes keep.
-    `full_width` gives the label model what the searched axes leave out.
+    `full_width` gives the label model what the searched axes leave out, and `class_mean` (D, D) is the
+    prior's mean, if the evidence has suggested one.
     """
 
     space: WorkingSpace
@@ -188,6 +189,7 @@ class Mapped(NamedTuple):
     reweigh: Reweigh | None = None
     variance_held: float = 1.0
     full_width: FullWidth | None = None
+    class_mean: np.ndarray | None = None
 
     @property
     def metric_rows(self) -> np.ndarray:

@@ -95,7 +95,8 @@ class MetricPlan(Plan):
         mean, rng = None, np.random.default_rng([seed, 9])
         if self.follows_evidence:
             mean = evidence.prior_mean(mapped.metric_rows, seed, self.kernel.makes_features)
-        return evidence.comparisons(mapped, self.model.likelihood, self.design, mean, rng), mean
+        mapped = mapped._replace(class_mean=mean)
+        return evidence.comparisons(mapped, self.model.likelihood, self.design, rng), mean
 
     def problem(self, prepared: Prepared) -> Problem:
         space, evidence, prior = prepared.mapped.space, prepared.evidence, self.model.prior

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +16,6 @@ from scipy import sparse
 from bayesdml._findings import Finding, listed
 from bayesdml._types import Features
 from bayesdml.evidence.base import Evidence
-from bayesdml.evidence.labels import Labels
 from bayesdml.features.principal import for_searching
 from bayesdml.features.scaling import checked_moments, snapped
 from bayesdml.features.screening import Relations, clipped, exact_copies, find_extremes, near_copies, rows_at
@@ -54,7 +53,7 @@ def prepare(
     plan: Plan, X: Features, evidence: Evidence, seed: int, groups: np.ndarray | None = None
 ) -> Prepared:
     if (hidden := evidence.hidden_features()) is not None:
-        return _prepare_without(hidden, plan, X, cast(Labels, evidence), seed, groups)
+        return _prepare_without(hidden, plan, X, evidence, seed, groups)
     X = through(plan.kernel.first_maps, X)
     relations = _screen(X, evidence, evidence.units() if groups is None else groups)
     winsorised = clipped(X, relations.extreme)
@@ -83,10 +82,10 @@ def prepare(
 
 
 def _prepare_without(
-    hidden: np.ndarray, plan: Plan, X: Features, labels: Labels, seed: int, groups: np.ndarray | None
+    hidden: np.ndarray, plan: Plan, X: Features, labels: Evidence, seed: int, groups: np.ndarray | None
 ) -> Prepared:
     """Judge the labels without the features that would vouch for them. Then all learn the verdicts."""
-    labels = replace(labels, giveaways=None)
+    labels = labels.in_table(labels.units(), None)
     first = prepare(plan, X[:, ~hidden], labels, seed, groups)
     judged = first.labels
     assert judged is not None and judged.verdicts is not None and judged.verdicts.proba is not None
@@ -96,7 +95,7 @@ def _prepare_without(
     assert learned is not None and learned.verdicts is not None
     own = learned.verdicts
     # A row without a label has none to vouch for.
-    is_given = labels.labelling.labels >= 0
+    is_given = np.asarray(labels.classes_of_rows()) >= 0
     proba = (
         sparse.diags_array(1.0 * is_given) @ verdicts.proba + sparse.diags_array(1.0 - is_given) @ own.proba
     )

@@ -197,3 +197,12 @@ def test_the_diagnostics_take_a_kernel():
     assert check_coverage(model, *two_classes(200), n_sets=3, levels=[0.9])["observed"].min() > 0.6
     with pytest.warns(UserWarning, match="warm_start has no effect"):
         np.testing.assert_array_equal(model.fit(X, y).predict_distance(A, B).mean, distance.mean)
+
+
+def test_names_with_dollar_signs_are_not_read_as_maths():
+    names = [f"$\\from{at}$" for at in range(X.shape[1])]
+    table = pd.DataFrame(X, columns=names)
+    model = BLMNN(calibrate=False).fit(table, y)
+    for ax in (plot_metric(model), plot_distances(model, table[:1], table[1:2], labels=names[:1])):
+        ax.figure.canvas.draw()
+        assert ax.get_yticklabels()[0].get_text() == names[0]

@@ -5,11 +5,12 @@ import pytest
 from toys import blobs
 
 from bayesdml.evidence.base import Design
-from bayesdml.evidence.classes import triplets_of
 from bayesdml.evidence.judgements import Judgements
 from bayesdml.evidence.registry import JUDGEMENTS, read_evidence
 from bayesdml.features.screening import Relations
+from bayesdml.features.space import Mapped, WorkingSpace
 from bayesdml.labels.stage import infer_classes
+from bayesdml.models import Hinge
 from bayesdml.numerics.comparisons import as_triplets, euclidean_gaps
 
 X, Y = blobs(90, 4, separation=4)
@@ -38,7 +39,8 @@ def weighted_gaps(evidence, rows, columns):
         columns, triplets = as_triplets(columns, evidence.trials)
     else:
         classes = infer_classes(evidence, rows, rows, Relations.none(len(rows)), 0, False)[0]
-        triplets = triplets_of(Design(), rows, classes)
+        space = WorkingSpace(0 * rows[0], np.eye(rows.shape[1]), rows.shape[1])
+        triplets = classes.comparisons(Mapped(space, rows, rows), Hinge(), Design(), None)
     assert np.isfinite(triplets.weights).all() and triplets.weights.min() >= 0 < triplets.weights.sum()
     return triplets.weights * euclidean_gaps(columns, triplets)
 

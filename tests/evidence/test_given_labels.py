@@ -118,3 +118,13 @@ RAGGED = [[label, 2][: 1 + at % 2] for at, label in enumerate(Y)]
 def test_several_labels_for_a_row_are_refused(y):
     with pytest.raises(ValueError, match="multi-label targets are not supported"):
         fitted(y=y)
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[D]", "datetime64[ns]", object])
+def test_dates_are_scored_as_any_labels_are(dtype):
+    days = Y.astype("datetime64[D]").astype(dtype)
+    by_day, by_number = (BLMNNClassifier("map").fit(X, each) for each in (days, Y))
+    assert by_day.score(X, days) == by_number.score(X, Y) > 0.9
+    assert by_day.metric_.score(X, days) == by_number.metric_.score(X, Y)
+    with pytest.warns(UserWarning, match="No label in y is a class"):
+        assert by_day.score(X, NAMES) == 0
