@@ -17,6 +17,9 @@ from bayesdml.posterior.base import PointEstimate, Report
 _SMOOTHINGS = (0.3, 0.03, 0.003)
 # Eq. 23's weight is infinite where a target and an impostor are equally far.
 _SMALLEST_GAP = 0.1
+# Heavy tails violate a few triplets by far. Where Euclidean distance has this many times the loss of no
+# distance at all, L-BFGS stalls on the way down from it. At the second figure it may from any start.
+_POOR_START, _OUT_OF_REACH = 5.0, 1000.0
 
 
 class SharpMode(Solver):
@@ -47,12 +50,16 @@ class SharpMode(Solver):
         return replace(problem, triplets=problem.triplets._replace(weights=problem.triplets.weights / gaps))
 
     def __call__(self, problem: Problem, key: Key) -> PointEstimate:
-        problem, matrix, n_iter = self.reweighted(problem), np.eye(problem.n_dims), 0
+        problem, path, n_iter = self.reweighted(problem), path_of(problem.model), 0
+        hinges = np.maximum(1 + euclidean_gaps(problem.rows, problem.triplets), 0)
+        loss = np.average(hinges, weights=problem.triplets.weights)
+        matrix, has_failed = np.eye(problem.n_dims) * (loss < _POOR_START), loss > _OUT_OF_REACH
         for smoothing in _SMOOTHINGS:
-            found = path_of(problem.model).mode(
-                replace(problem, start=matrix), ModeOptions(smoothing, self.max_iter, self.tol)
-            )
+            found = path.mode(replace(problem, start=matrix), ModeOptions(smoothing, self.max_iter, self.tol))
             matrix, n_iter = found.mean, n_iter + found.report.n_iter
-        remedy = "Raise max_iter or regularization" if found.report.n_iter >= self.max_iter else "Raise tol"
+            has_failed |= bool(found.report.problems)  # a finer rounding stalls at once, and cannot tell
+        remedy = "Raise max_iter or regularization" if n_iter >= self.max_iter else "Raise tol"
         message = f"LMNN did not converge in {n_iter} steps. {remedy}."
-        return PointEstimate(matrix, Report(n_iter, problems=(message,) if found.report.problems else ()))
+        if loss >= _POOR_START:
+            message = "LMNN may be far from its optimum, as X has heavy tails. Take logs, or pass a frame."
+        return PointEstimate(matrix, Report(n_iter, problems=(message,) if has_failed else ()))

@@ -167,6 +167,7 @@ def test_feature_names_and_set_output(check):
     check("LMNN", LMNN())
 
 
+@pytest.mark.filterwarnings("ignore:LMNN may be far from its optimum")
 @pytest.mark.parametrize("seed", [3, 9])
 def test_a_skewed_column_does_not_stall_the_search_far_from_the_optimum(seed):
     rng = np.random.default_rng(seed)
@@ -175,3 +176,18 @@ def test_a_skewed_column_does_not_stall_the_search_far_from_the_optimum(seed):
     rows = np.c_[revenue, np.arange(240) % 3]
     found, exact = (LMNN(tol=tol).fit(rows, kind).get_mahalanobis_matrix() for tol in (1e-3, 1e-7))
     np.testing.assert_allclose(found[0, 0], exact[0, 0], rtol=0.5)
+
+
+def heavy_tailed(power, seed):
+    rng, y = np.random.default_rng(seed), np.arange(300) % 3
+    return np.exp(power * (rng.normal(size=(300, 6)) + rng.normal(size=(3, 6))[y])), y
+
+
+@pytest.mark.filterwarnings("ignore:X has extreme values")
+def test_heavy_tails_reach_the_optimum_or_warn():
+    X, y = heavy_tailed(3, 6)
+    found, exact = (LMNN(max_iter=5000, tol=tol).fit(X, y).transform(X) for tol in (1e-3, 1e-9))
+    assert np.median(pdist(found) / pdist(exact)) == pytest.approx(1, abs=0.3)
+    for power, seed in ((3, 7), (5, 0)):
+        with pytest.warns(ConvergenceWarning, match="heavy tails"):
+            LMNN().fit(*heavy_tailed(power, seed))
