@@ -125,7 +125,10 @@ def squared_distances(rows: np.ndarray) -> np.ndarray:
 def precisions(distances: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's average precision among the others, and whether its nearest is a classmate."""
     np.fill_diagonal(distances, np.inf)
-    hits = labels[np.argsort(distances, axis=1)[:, :-1]] == labels[:, None]
+    # Sorting is far faster than argsort, so a distance's last bit carries whether it is to a classmate.
+    keys = distances.astype(float, copy=False).view(np.int64) & ~1 | (labels == labels[:, None])
+    keys.sort(axis=1)
+    hits = (keys[:, :-1] & 1).astype(bool)
     shares = np.cumsum(hits, axis=1, dtype=np.float32) / np.arange(1, len(labels), dtype=np.float32)
     return (shares * hits).sum(axis=1) / hits.sum(axis=1), hits[:, 0]
 

@@ -39,6 +39,7 @@ FEWEST_CLASSES = 2 * _FOLDS  # each fold needs a pair of them; there are as many
 # Classes differ more than their rows do, so few classes are dealt into folds several times.
 _ENOUGH_CLASSES, _MOST_ROUNDS = 30, 3
 _MOST_ROWS = 6000  # so that the refits take seconds, whatever the size of the fit
+_REFITTED_PER_CLASS = 100  # further rows of the same classes teach next to nothing about new ones
 _ROWS_PER_CLASS = 20  # where rows must be left out, whole classes go before any is cut below this
 # Beside a part's dissimilar pairs, all its other pairs of rows weigh as this many. They fill in the tail.
 _UNJUDGED_PAIRS = 100
@@ -109,11 +110,14 @@ def of_fit(whole: Fit, origin: np.ndarray | float, placement: Placement | None) 
         mapped = rows[:, : whole.space.n_dims] @ whole.factor.T + origin
         centre = np.median(mapped, axis=0)
         families = _families(mapped - centre, labels)
+        ranks = pd.Series(labels).groupby(labels).cumcount().to_numpy()
+        is_refitted = (ranks < _REFITTED_PER_CLASS) | (_count_classes(labels) < FEWEST_CLASSES)
         folds = [(held, int(own.integers(2**31))) for held in list(_folds(labels, families, groups, own))]
 
         def part(fold: tuple[np.ndarray, int]) -> Fold:
             held, at = fold[0], np.flatnonzero(fold[0])
-            again = _in_units_of(mapped - centre, refit(np.flatnonzero(~held), fold[1]), held)
+            kept = ~held & is_refitted
+            again = _in_units_of(mapped - centre, refit(np.flatnonzero(kept), fold[1]), kept, held)
             moved = None
             if placement is not None and seen is not None:  # by the linear map that best gives the refit's
                 moved = placement.through(np.linalg.lstsq(rows - rows.mean(axis=0), again, rcond=1e-8)[0])
@@ -195,11 +199,11 @@ def _count_classes(labels: np.ndarray) -> int:
     return int((np.bincount(labels) > 1).sum())
 
 
-def _in_units_of(whole: np.ndarray, again: np.ndarray, held: np.ndarray) -> np.ndarray:
+def _in_units_of(whole: np.ndarray, again: np.ndarray, kept: np.ndarray, held: np.ndarray) -> np.ndarray:
     """Centre a refit's rows, and scale them as the `whole` fit's centred ones would be if they were new."""
     again = again - np.median(again, axis=0)
     # Both metrics were fitted on the kept rows, so there they differ in little but their units.
-    scale = _radius(whole[~held]) / _radius(again[~held])
+    scale = _radius(whole[kept]) / _radius(again[kept])
     # A fit spreads its own rows wider than new ones. That gap closes as the root of their number, so it is a
     # little narrower for the whole fit than for this one.
     gap = _radius(whole[held]) / (scale * _radius(again[held]))

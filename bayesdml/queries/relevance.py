@@ -17,6 +17,7 @@ from bayesdml.features.columns import Columns
 from bayesdml.features.principal import loadings_of
 from bayesdml.fitting import held_out
 from bayesdml.fitting.result import Fit
+from bayesdml.numerics import devices
 from bayesdml.numerics.symmetric import row_dot
 from bayesdml.queries.distances import Predictive
 
@@ -28,7 +29,7 @@ _LEAST_NET = (
 )
 
 # From working rows (n, D) to pulls (n, D) under new bootstrap weights, where B is rows' @ pulls.
-Pulls = Callable[[np.ndarray], np.ndarray]
+Pulls = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 
 def relevance(fit: Fit, columns: Columns) -> np.ndarray:
@@ -42,20 +43,25 @@ def relevance(fit: Fit, columns: Columns) -> np.ndarray:
     rows, pulls = (_of_outcomes if fit.problem.model.is_regression else of_evidence)(fit, rng)
     seen, axes = predictive.uncertain_part(rows), predictive.uncertain_part(fit.space.projection.T).T
     count = int(np.clip(_MOST_PRODUCTS // (rows.size * n_dims), _FEWEST_DRAWS, _MOST_DRAWS))
-    roots = (
-        chain.from_iterable(fit.reported.roots(count, rng))
-        if fit.posterior.has_spread
-        else [fit.factor] * count
-    )
+    roots = fit.reported.roots(count, rng) if fit.posterior.has_spread else [[fit.factor] * count]
     if fit.space.n_landmarks:  # a column's part is its value times the gradient there, as for a linear map
         maps: Any = fit.space.maps
         linear, kernel = maps[-2:]
         rows, loadings = rows[:, fit.space.linear_axes], loadings_of(linear.axes)
-        parts = (rows.T @ kernel.gradients(rows, pulls(seen) @ (root.T @ root) @ axes) for root in roots)
-        shares = [row_dot(loadings @ each, linear.axes.T) for each in parts]
     else:
         loadings = loadings_of(fit.space.projection)[:, : rows.shape[1]]
-        shares = [row_dot(loadings @ (rows.T @ pulls(seen) @ root.T @ root), axes.T) for root in roots]
+    seen, narrow = (each.astype(devices.float_type(rows)) for each in (seen, rows))
+
+    def parts(draw: tuple[np.ndarray, np.random.Generator]) -> np.ndarray:
+        metric, pulled = draw[0].T @ draw[0], pulls(seen, draw[1])
+        if fit.space.n_landmarks:
+            return row_dot(
+                loadings @ (rows.T @ kernel.gradients(rows, pulled @ metric @ axes)), linear.axes.T
+            )
+        return row_dot(loadings @ (narrow.T @ pulled @ metric), axes.T)
+
+    draws = (list(zip(some, rng.spawn(len(some)), strict=True)) for some in roots)
+    shares = chain.from_iterable(devices.in_parallel(parts, each) for each in draws)
     # A category's indicators add up to their column.
     totals = np.array([np.bincount(columns.sources, each, columns.count) for each in shares], float)
     totals /= np.maximum(totals.sum(axis=1), _LEAST_NET * np.abs(totals).sum(axis=1) + 1e-300)[:, None]
@@ -66,14 +72,16 @@ def _of_classes(fit: Fit, rng: np.random.Generator) -> tuple[np.ndarray, Pulls]:
     """A row is pulled to its classmates' mean. Its own part in that would count noise as separation."""
     rows, labels, groups = held_out.labelled_sample(fit, rng)
     units = np.arange(len(rows)) if groups is None else groups
-    members = sparse.csr_array((np.ones(len(rows)), (np.arange(len(rows)), labels)))
+    members = sparse.csr_array((np.ones(len(rows), np.float32), (labels, np.arange(len(rows)))))
 
-    def pulls(seen: np.ndarray) -> np.ndarray:
-        weights = rng.exponential(size=units.max() + 1)[units, None]
-        weighted = weights * (seen - weights.T @ seen / weights.sum())
-        mates, mass = ((members.T @ each)[labels] - each for each in (weighted, weights))
-        found = np.where(mass > 1e-9, weights / np.maximum(mass, 1e-9), 0) * mates
-        return found - weights * found.sum(axis=0) / weights.sum()
+    def pulls(seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        weights = rng.exponential(size=units.max() + 1)[units]
+        mass = (members @ weights)[labels] - weights
+        shares = np.where(mass > 1e-4, weights / np.maximum(mass, 1e-4), 0).astype(seen.dtype)
+        weights = (weights / weights.sum()).astype(seen.dtype)
+        weighted = weights[:, None] * (seen - weights @ seen)
+        found = shares[:, None] * ((members @ weighted)[labels] - weighted)
+        return found - np.outer(weights, found.sum(axis=0))
 
     return rows.astype(float), pulls
 
@@ -82,7 +90,7 @@ def _of_outcomes(fit: Fit, rng: np.random.Generator) -> tuple[np.ndarray, Pulls]
     """Every pair counts by how far its squared gap in targets exceeds the usual one, monotone or not."""
     anchors, units, values = fit.problem.triplets.flat()
 
-    def pulls(seen: np.ndarray) -> np.ndarray:
+    def pulls(seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         weights = rng.exponential(size=units.max() + 1)[units]
         weights /= weights.sum()
         centred, offsets = seen - weights @ seen, values - weights @ values
@@ -105,7 +113,7 @@ def _of_trials(fit: Fit, rng: np.random.Generator) -> tuple[np.ndarray, Pulls]:
     (first, second), n_pairs = ends.reshape(-1, 2).T, trials.pairs.shape[1]
     alike = trials.answers if n_pairs == 1 else np.arange(n_pairs) == trials.answers[:, :1]
 
-    def pulls(seen: np.ndarray) -> np.ndarray:
+    def pulls(seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         weights = rng.gamma(trials.weights)[:, None] + 1e-300
         usual = (weights * alike).sum() / weights.sum() / n_pairs
         links = sparse.csr_array(((weights * (usual - alike)).ravel(), (first, second)), (len(used),) * 2)
