@@ -41,8 +41,8 @@ def by_plda(task: Task, seed: int) -> Map:
 
 
 def by_probe(task: Task, seed: int) -> Map:
-    """The distance between the probe's class probabilities. C=10 is what unit rows need."""
-    probe = LogisticRegression(C=10, max_iter=1000).fit(task.X, task.y)
+    """The distance between the probe's class probabilities. alpha=0.1 is what unit rows need."""
+    probe = LogisticRegression(alpha=0.1, max_iter=1000).fit(task.X, task.y)
     return lambda X: np.sqrt(softmax(probe.decision_function(X), axis=1))
 
 

@@ -18,7 +18,7 @@ from benchmarks.common import argument_parser, cached, load_set, publish, rows_p
 
 SETS, SHOTS, RATES, SEEDS = ("banking77", "clinc150"), (5, 10, 20), (0.0, 0.2), (0, 1)
 METHODS = {
-    "probe": lambda: GridSearchCV(LogisticRegression(max_iter=300), {"C": [1, 10, 100]}, cv=KFold(3)),
+    "probe": lambda: GridSearchCV(LogisticRegression(max_iter=300), {"alpha": [1, 0.1, 0.01]}, cv=KFold(3)),
     "BLMNNClassifier": lambda: BLMNNClassifier(calibrate=False),
 }
 
@@ -42,7 +42,7 @@ def from_text(folder: Path, name: str, seed: int) -> dict[str, float]:
             analyzer="char_wb", ngram_range=(2, 4), sublinear_tf=True
         ),
     }
-    models = {title: make_pipeline(each, LogisticRegression(C=100)) for title, each in probes.items()}
+    models = {title: make_pipeline(each, LogisticRegression(alpha=0.01)) for title, each in probes.items()}
     as_column = FunctionTransformer(lambda texts: pd.DataFrame({"text": texts}))
     models["BLMNNClassifier"] = make_pipeline(as_column, METHODS["BLMNNClassifier"]())
     y, y_test = data["y_train"][rows], data["y_test"]

@@ -122,7 +122,7 @@ def calibrated_peer(make: Callable, X: np.ndarray, y: np.ndarray) -> tuple[float
             held.append(all_pairs(make(X[~out], y[~out]).pairs(X[out], X[out]), y[out]))
     seen, was_same = map(np.concatenate, zip(*held, strict=True))
     chosen, unit = balanced(was_same), seen.std()
-    platt = LogisticRegression(C=1e4).fit(seen[chosen, None] / unit, was_same[chosen])
+    platt = LogisticRegression(alpha=1e-4).fit(seen[chosen, None] / unit, was_same[chosen])
     return np.quantile(seen[~was_same], 1 - RATE), lambda new: platt.decision_function(new[:, None] / unit)
 
 

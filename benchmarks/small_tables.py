@@ -96,7 +96,7 @@ def audit_precision(task: Task, doubt: np.ndarray) -> float:
 def logistic_out_of_fold(X: np.ndarray, y: np.ndarray, strength: float) -> np.ndarray:
     proba = np.zeros((len(y), y.max() + 1))
     for kept, held in KFold(5, shuffle=True, random_state=0).split(X):
-        model = LogisticRegression(C=strength, max_iter=300).fit(X[kept], y[kept])
+        model = LogisticRegression(alpha=strength, max_iter=300).fit(X[kept], y[kept])
         proba[np.ix_(held, model.classes_)] = model.predict_proba(X[held])
     return proba
 
@@ -113,11 +113,11 @@ def peers(task: Task, seed: int) -> dict[str, float]:
     # A rotation into the span of the rows leaves a ridge-penalised model as it is, and makes it fast.
     axes = np.linalg.svd(X, full_matrices=False)[2].T
     X, X_test = X @ axes, X_test @ axes
-    tried = {strength: logistic_out_of_fold(X, y, strength) for strength in (0.001, 0.01, 0.1, 1.0)}
+    tried = {strength: logistic_out_of_fold(X, y, strength) for strength in (1000, 100, 10, 1)}
     strength = max(tried, key=lambda each: np.log(tried[each][own] + 1e-6).sum())
     proba = tried[strength]
     for name, kept in {"logistic": own[0], "cleanlab": ~find_label_issues(y, proba, n_jobs=1)}.items():
-        model = LogisticRegression(C=strength, max_iter=300).fit(X[kept], y[kept])
+        model = LogisticRegression(alpha=strength, max_iter=300).fit(X[kept], y[kept])
         result[f"accuracy {name}"] = np.mean(classes[model.predict(X_test)] == task.y_test)
     margins = get_label_quality_scores(y, proba, method="normalized_margin")
     return result | {
