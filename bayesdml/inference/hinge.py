@@ -90,6 +90,7 @@ def _renumbered(rows: np.ndarray, triplets: Triplets) -> tuple[np.ndarray, np.nd
 _GUESSING_ANCHORS = 2000  # enough for a preconditioner
 _CURVATURE_TRIPLETS = 400_000  # more would change the Hessian by under 1%
 _BLUR_TRIPLETS, _BLUR_ROUNDS = 2000, 2  # they fix the smoothing to about a tenth
+_BLUR_NUMBERS = 2**19  # wide triplets differ less from each other, so fewer will do
 _DENSE_LIMIT = 90  # the Hessian then takes 130 MB
 
 
@@ -194,8 +195,8 @@ def _blur(problem: Problem, matrix: np.ndarray) -> float:
     present = np.flatnonzero(problem.triplets.weights)
     if not len(present):
         return SMOOTHING
-    some = present[np.random.default_rng(0).integers(len(present), size=_BLUR_TRIPLETS)]
-    some = present if len(present) <= _BLUR_TRIPLETS else some
+    count = min(_BLUR_TRIPLETS, _BLUR_NUMBERS // problem.n_dims)
+    some = present if len(present) <= count else np.random.default_rng(0).choice(present, count)
     indices, weights = indices_at(problem.triplets, some), problem.triplets.weights.ravel()[some]
     thinned = replace(problem, triplets=Triplets.from_indices(indices, weights * len(present) / len(some)))
     a, b = edges(problem.rows, indices)
