@@ -23,29 +23,32 @@ _REMEDIES = {
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Yield a new file beside the path, which takes its place once the block ends without an error."""
-    target = Path(path)
-    if target.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; name a file inside it.")
-    if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
-        with _naming(path), open(target, "wb") as file:
+    check_writable(path)
+    if is_stream(path):
+        with _naming(path), open(path, "wb") as file:
             yield file
         return
-    target = target.resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Create it first.")
-    check_writable(path)
     with draft_beside(path) as draft:
         with open(draft, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
+            if os.path.exists(path):
+                shutil.copymode(path, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, target)
+        os.replace(draft, Path(path).resolve())
+
+
+def is_stream(path: str | os.PathLike[str]) -> bool:
+    """A pipe or a device cannot be replaced, and holds nothing to lose."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
-    """Renaming asks only for the folder's permission, and an administrator needs none."""
+    if Path(path).is_dir() or os.fspath(path).endswith(os.sep):
+        raise IsADirectoryError(f"Cannot write {os.fspath(path)!r}: it is a folder. Name a file.")
+    if not os.path.exists(path) and not Path(path).resolve().parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Create it first.")
+    # Renaming asks only for the folder's permission, and an administrator needs none.
     if os.path.isfile(path) and not (os.access(path, os.W_OK) and os.stat(path).st_mode & 0o222):
         raise PermissionError(f"Cannot write {path}: it is read-only. Choose another name.")
 

@@ -177,7 +177,7 @@ def large_run(with_text: bool) -> dict[str, object]:
 def units_run(X: np.ndarray, y: np.ndarray) -> dict[str, float]:
     """Count the ordinary batches that the check of ranges names, and the rescaled columns that it does."""
     train, test, _, labels = train_test_split(X, y, test_size=1 / 3, random_state=0)
-    far_columns = Columns(X.shape[1]).with_ranges(train).ranges.far_columns
+    far_columns = Columns(X.shape[1]).as_they_stand(train).columns.ranges.far_columns
     batches = [test, *(test[labels == label] for label in set(labels)), *test[:, None]]
     batches += np.array_split(test, len(test) // 5)
     found = {"batches": len(batches), "false alarms": sum(len(far_columns(each)) > 0 for each in batches)}

@@ -17,10 +17,9 @@ from bayesdml.estimators.loading import load
 from bayesdml.estimators.metric import MetricLearner
 from bayesdml.estimators.validation import adopt_columns
 from bayesdml.features.columns import EncodedRows
-from bayesdml.features.incomplete import GaussianRows
 from bayesdml.numerics.blocks import blocks
 from bayesdml.queries.completions import WorkingDistances
-from bayesdml.queries.distances import DistanceDistribution, Predictive
+from bayesdml.queries.distances import DistanceDistribution
 
 # A table, and its rows as a model takes them.
 Queries = tuple[Table, EncodedRows]
@@ -161,9 +160,8 @@ def _training_rows(model: Estimator, purpose: str) -> Enrolled:
             "with bayesdml fit --keep-rows."
         )
     details = {"neighbor_id": roster.ids, "neighbor_given_label": roster.labels}
-    return Enrolled(
-        gallery, details | {"neighbor_suggested_label": getattr(metric, "inferred_labels_", None)}
-    )
+    details["neighbor_suggested_label"] = getattr(metric, "inferred_labels_", None)
+    return Enrolled(gallery, details)
 
 
 def identity_table(
@@ -193,17 +191,16 @@ def neighbour_table(
     columns |= {name: values[neighbours] for name, values in details.items() if values is not None}
     columns["distance"] = distances.ravel()
     if has_posterior(metric):
-        columns |= _intervals(
-            metric._uncertain(), metric._embed(Q), gallery._search.stored, found, probability
-        )
+        columns |= _intervals(metric, Q, gallery, found, probability)
         columns["neighbor_proba"] = gallery.neighbor_proba(Q, k)[0].ravel()
     return pd.DataFrame(columns)
 
 
 def _intervals(
-    predictive: Predictive, queries: GaussianRows, stored: GaussianRows, found: np.ndarray, probability: float
+    metric: MetricLearner, Q: EncodedRows, gallery: Gallery, found: np.ndarray, probability: float
 ) -> dict[str, np.ndarray]:
     """A gallery keeps its rows only in the working space, so the pairs are formed there."""
+    predictive, queries, stored = metric._uncertain(), metric._embed(Q), gallery._search.stored
     asking, found = np.arange(len(queries)).repeat(found.shape[1]), found.ravel()
     parts = [
         with_interval(WorkingDistances(predictive, queries[asking[block]], stored[found[block]]), probability)

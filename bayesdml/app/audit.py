@@ -1,29 +1,31 @@
-"""Ranking a table's rows by how likely their labels are to be wrong."""
+"""Ranking a table's rows by how likely their labels are to be wrong, and mending them in a copy of it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesdml.app.tables.review import check_room, save_with_columns
+from bayesdml.app.tables.roles import AS_GIVEN, CHANGE, CONSENSUS, CORRECTIONS
 from bayesdml.app.tables.table import Table
 from bayesdml.app.training import choose_estimator, fit_table, metric_of
+from bayesdml.estimators.base import Estimator
+from bayesdml.estimators.blmnn import BLMNN
 from bayesdml.features.columns import EncodedRows
 from bayesdml.features.table.fitter import AN_ID
 from bayesdml.features.table.giveaways import is_named_as_id
 
-if TYPE_CHECKING:
-    from bayesdml.estimators.base import Estimator
-    from bayesdml.estimators.blmnn import BLMNN
+_SUREST = 0.99  # rounding must not claim certainty
 
 
 @dataclass(frozen=True, eq=False)
 class Audit:
     table: Table
     X: EncodedRows
-    metric: "BLMNN"
+    metric: BLMNN
 
     @property
     def given(self) -> np.ndarray:
@@ -79,7 +81,7 @@ class Audit:
         return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)
 
 
-def choose_auditor(recipe: str | None) -> "Estimator":
+def choose_auditor(recipe: str | None) -> Estimator:
     estimator = choose_estimator(recipe)
     if not estimator.get_params().get("label_noise"):
         raise ValueError(
@@ -90,8 +92,8 @@ def choose_auditor(recipe: str | None) -> "Estimator":
     return estimator.set_params(inference="map", calibrate=False, target="classes")
 
 
-def audit(estimator: "Estimator", table: Table, X: EncodedRows) -> Audit:
-    return Audit(_with_ids(table, X), X, cast("BLMNN", metric_of(fit_table(estimator, table, X))))
+def audit(estimator: Estimator, table: Table, X: EncodedRows) -> Audit:
+    return Audit(_with_ids(table, X), X, cast(BLMNN, metric_of(fit_table(estimator, table, X))))
 
 
 def _with_ids(table: Table, X: EncodedRows) -> Table:
@@ -102,3 +104,33 @@ def _with_ids(table: Table, X: EncodedRows) -> Table:
     found = {each.name: table.file.texts(at) for at, each in columns if each.note == AN_ID}
     name = max(found, key=lambda name: (len(set(found[name])), is_named_as_id(name)), default=None)
     return table if name is None else replace(table, id_column=name, ids=found[name])
+
+
+def column_to_mend(table: Table, label: str | None, path: str) -> str:
+    """Return its name, or refuse. Annotators' answers stay as they are, so a crowd gets a column more."""
+    file = table.file
+    name = CONSENSUS if table.crowd is not None else file.header.names[file.find_labels(label)[0]]
+    if name in (AS_GIVEN, CHANGE):
+        raise ValueError(f"Cannot write {path}: {name} is what it keeps of the labels. Check --label.")
+    check_room(table, CORRECTIONS, path)
+    return name
+
+
+def save_corrected(audit: Audit, name: str, path: str) -> int:
+    """Mend the column of this name, and return how many of its labels changed. No given label is lost."""
+    table, file, suggested = audit.table, audit.table.file, audit.metric.inferred_labels_
+    before = file.texts(file.header.find(name)) if name in file.header else audit.given
+    decided = np.zeros(len(table), dtype=bool) if table.decided is None else table.decided
+    # Any guess beats no label, so a blank is filled only if the guess is likelier right than wrong.
+    is_likelier = np.isin(audit.given, audit.metric.classes_) | (audit.suggested_proba > 0.5)
+    after = np.where(decided, audit.given, np.where(is_likelier, suggested, before))
+    chances = [f"suggested, {min(proba, _SUREST):.0%} likely" for proba in audit.suggested_proba]
+    given, why, changed = before, np.where(decided, "reviewed", chances).astype(object), after != before
+    if CHANGE in file.header:  # it was corrected before, and still keeps the labels that were first given
+        earlier = file.texts(file.header.find(CHANGE))
+        given = np.where(earlier == "", before, file.texts(file.header.find(AS_GIVEN)))
+        why = np.where(changed, why, earlier)
+    labels = np.where(changed, after, np.array(None)) if name in file.header else after
+    columns = {name: labels, AS_GIVEN: given, CHANGE: np.where(after == given, "", why)}
+    save_with_columns(table, {name: cells.tolist() for name, cells in columns.items()}, path)
+    return int(changed.sum())

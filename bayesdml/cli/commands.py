@@ -1,26 +1,27 @@
-"""One function per command. Each imports what it needs, so that a mistake is named before JAX has loaded."""
+"""One function per command."""
 
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from bayesdml.app import training
-from bayesdml.app.tables import review
+from bayesdml.app import answers, training
+from bayesdml.app.audit import audit, choose_auditor, column_to_mend, save_corrected
+from bayesdml.app.demo import run_demo
+from bayesdml.app.report.page import save_report
+from bayesdml.app.tables.review import check_review, save_review
 from bayesdml.app.tables.roles import DECISION, ReadOptions
 from bayesdml.app.tables.table import Table, read_labelled
 from bayesdml.cli.console import say, show_columns
 from bayesdml.cli.outputs import check_outputs
+from bayesdml.estimators.base import Estimator
 from bayesdml.features.columns import EncodedRows
 from bayesdml.features.table.encoder import wants_raw_values
 from bayesdml.features.table.messages import counted
 from bayesdml.files import outputs
-
-if TYPE_CHECKING:
-    from bayesdml.estimators.base import Estimator
+from bayesdml.storage import model_file
 
 _WITH_ROWS = "It holds the rows, ids and labels, so treat it as a copy of the table."
 _WITHOUT_ROWS = (
@@ -44,31 +45,23 @@ def run(arguments: Namespace) -> None:
 
 def _demo(arguments: Namespace) -> None:
     say("Fitting BLMNN to scikit-learn's handwritten digits...")
-    from bayesdml.app.demo import run_demo
-
     print(*run_demo(), sep="\n")
 
 
 def _fit(arguments: Namespace) -> None:
-    from bayesdml.storage import model_file
-
     model, table, X = _read_training(arguments, training.choose_estimator)
     if not arguments.keep_rows:
         model._check_settings_need_no_rows()
-    # What may be replaced has been settled, with --force in mind.
-    model_file.write(
-        training.fit_table(model, table, X)._file_document(arguments.keep_rows), arguments.output
-    )
+    document = training.fit_table(model, table, X)._file_document(arguments.keep_rows)
+    model_file.write(document, arguments.output)  # what may be replaced was settled with --force in mind
     _say_notes(model)
     rate = getattr(model, "noise_rate_", 0)
-    noise = f" It takes {rate:.1%} of the {_given(table)} to be wrong." if rate else ""
+    noise = f" It takes {rate:.1%} of the {table.what_is_given} to be wrong." if rate else ""
     say(f"Saved {type(model).__name__} to {arguments.output}.{noise}")
     say(_WITH_ROWS if arguments.keep_rows else _WITHOUT_ROWS)
 
 
 def _query(arguments: Namespace) -> pd.DataFrame:
-    from bayesdml.app import answers
-
     command, options = arguments.command, _options(arguments)
     if command in ("neighbors", "identify"):
         paths = arguments.model, arguments.queries, arguments.gallery
@@ -85,14 +78,10 @@ def _query(arguments: Namespace) -> pd.DataFrame:
 
 
 def _audit(arguments: Namespace) -> pd.DataFrame:
-    from bayesdml.app.audit import audit, choose_auditor
-    from bayesdml.app.corrected import column_to_mend, save_corrected
-    from bayesdml.app.report.page import save_report
-
     auditor, table, X = _read_training(arguments, choose_auditor)
     outputs.check_table_format(arguments.output, len(table))
     if arguments.review is not None:
-        review.check_review(table, arguments.review)
+        check_review(table, arguments.review)
     if arguments.corrected is not None:
         mended = column_to_mend(table, arguments.label and ",".join(arguments.label), arguments.corrected)
     found = audit(auditor, table, X)
@@ -100,13 +89,11 @@ def _audit(arguments: Namespace) -> pd.DataFrame:
     _say_notes(metric)
     say(
         f"Suspects: {found.n_suspects:,} of {len(table):,} rows. The estimated share of wrong "
-        f"{_given(table)} is {metric.noise_rate_:.1%} (90% interval: {lower:.1%} to {upper:.1%})."
+        f"{table.what_is_given} is {metric.noise_rate_:.1%} (90% interval: {lower:.1%} to {upper:.1%})."
     )
     # Files come first: whoever reads standard output may stop early.
     if arguments.review is not None:
-        review.save_review(
-            table, found.suggested, metric.mislabel_proba_, found.review_ranks, arguments.review
-        )
+        save_review(table, found.suggested, metric.mislabel_proba_, found.review_ranks, arguments.review)
         say(f"Wrote {arguments.review}. Type right labels under {DECISION}, then audit or fit that file.")
     if arguments.corrected is not None:
         n_changed = save_corrected(found, mended, arguments.corrected)
@@ -130,9 +117,10 @@ def _options(arguments: Namespace) -> ReadOptions:
 
 
 def _read_training(
-    arguments: Namespace, choose: "Callable[[str | None], Estimator]"
-) -> "tuple[Estimator, Table, EncodedRows]":
-    (types, marker), estimator = training.recipe_reading(arguments.config), choose(arguments.config)
+    arguments: Namespace, choose: Callable[[str | None], Estimator]
+) -> tuple[Estimator, Table, EncodedRows]:
+    estimator = choose(arguments.config)  # once, since it may be a pipe
+    types, marker = training.reading_settings(estimator)
     table = read_labelled(
         arguments.table,
         arguments.label and ",".join(arguments.label),
@@ -146,19 +134,10 @@ def _read_training(
     )
     say(f"Read {table.describe()}.")
     X = table.encoded(wants_raw_values(estimator.get_params()))
-    summary = X.columns.summary()
-    if (
-        summary is not None
-        and not (summary["type"].isin(["number", "amount"]) & (summary["missing"] == 0)).all()
-    ):
-        show_columns(summary)
+    show_columns(X.columns.summary())
     return estimator, table, X
 
 
-def _given(table: Table) -> str:
-    return "labels" if table.crowd is None else "answers"
-
-
-def _say_notes(model: "Estimator") -> None:
+def _say_notes(model: Estimator) -> None:
     for note in training.notes_of(model):
         say(f"bayesdml: note: {note}")

@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from bayesdml._files import check_replaceable
-from bayesdml.app.tables import review
+from bayesdml.app.tables.review import check_decisions
 from bayesdml.app.tables.roles import CHANGE, DECISION
 from bayesdml.features.table.messages import TableLog
-from bayesdml.files import outputs
 from bayesdml.files.formats import sheet_with
+from bayesdml.files.outputs import check_output, check_table_format, same_file
+from bayesdml.storage.model_file import holds
 
 _INPUTS = "table", "config", "answers", "model", "a", "b", "queries", "gallery"
-_FORCE = "replace it with --force"
 # For each command: a column that its result always has, and all those that it may have.
 _RESULTS = {
     "distance": ("row_b", r"(row|id)_[ab]|(squared_)?distance(_lower|_upper|_std)?"),
@@ -36,45 +36,44 @@ _RESULTS = {
 
 def check_outputs(arguments: Namespace) -> None:
     """--force lifts only the last check. Inputs, read-only files and reviewers' decisions always stay."""
-    given = vars(arguments).get
-    output, report, corrected, reviewed = map(given, ("output", "report", "corrected", "review"))
-    outputs.check_outputs([output, report, corrected], map(given, _INPUTS))
-    # A review may replace the table itself, which `check_review` decides once that has been read.
-    others = [name for name in (given("config"), given("answers")) if name != given("table")]
-    outputs.check_outputs([output, report, corrected, reviewed], others)
-    if arguments.command == "fit":
-        outputs.check_not_a_table(arguments.output, "a model", "model.npz")
-    else:
-        outputs.check_table_format(output)
-    if report is not None:
-        outputs.check_not_a_table(report, "a web page", "audit.html")
-    for path in (output, report):
-        review.check_decisions(path, encoding=given("encoding"))
-    if not given("force"):
-        _check_replace_their_like(arguments)
-
-
-def _check_replace_their_like(arguments: Namespace) -> None:
     command, given = arguments.command, vars(arguments).get
-
-    def has_column(name: str, path: Path) -> bool:
-        return sheet_with(name, str(path), given("encoding"), TableLog()) is not None
-
+    taken = {path: "an input" for path in map(given, _INPUTS) if path is not None}
+    # For each option: what tells its earlier output, and what that is.
     kinds: dict[str, tuple[Callable[[Path], bool], str]] = {
         "output": (partial(_is_result, command), f"an earlier result of {command}"),
         "report": (_is_report, "an earlier report"),
-        "corrected": (partial(has_column, CHANGE), "a corrected table"),
-        "review": (partial(has_column, DECISION), "a review"),
+        "corrected": (partial(_has_column, CHANGE, given("encoding")), "a corrected table"),
+        "review": (partial(_has_column, DECISION, given("encoding")), "a review"),
     }
     if command == "fit":
-        from bayesdml.storage.model_file import holds
-
         kinds["output"] = partial(holds, "model"), "a bayesdml model"
     for option, (is_own, kind) in kinds.items():
-        if (path := given(option)) is not None and not outputs.same_file(
-            Path(path), Path(given("table") or "")
-        ):
-            check_replaceable(path, is_own, kind, _FORCE)
+        if (path := given(option)) is None:
+            continue
+        # A review may replace the table itself, which `check_review` decides once that has been read.
+        renews = option == "review" and same_file(path, arguments.table)
+        check_output(path, {} if renews else taken)
+        taken[path] = "another output"
+        if command == "fit":
+            _check_not_a_table(path, "a model", "model.npz")
+        elif option == "report":
+            _check_not_a_table(path, "a web page", "audit.html")
+        else:
+            check_table_format(path)
+        if option in ("output", "report"):
+            check_decisions(path, encoding=given("encoding"))
+        if not arguments.force and not renews:
+            check_replaceable(path, is_own, kind, "replace it with --force")
+
+
+def _check_not_a_table(path: str, kind: str, example: str) -> None:
+    """A table's name here is a slip."""
+    if Path(path).suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".toml"):
+        raise ValueError(f"Cannot write {path}: the output is {kind}. Give it a name such as {example}.")
+
+
+def _has_column(name: str, encoding: str | None, path: Path) -> bool:
+    return sheet_with(name, str(path), encoding, TableLog()) is not None
 
 
 def _is_result(command: str, path: Path) -> bool:

@@ -20,8 +20,7 @@ from bayesdml.fitting.held_out import HeldOut
 from bayesdml.queries.match_learning import learn
 from bayesdml.queries.matching import Matcher
 from bayesdml.storage import model_file, moved, privacy
-from bayesdml.storage.schema.model import Document, Fitted, Saved, from_document, to_document
-from bayesdml.storage.schema.table import Roster
+from bayesdml.storage.schema.model import Document, Fitted, Roster, Saved, from_document, to_document
 
 
 class Matching:

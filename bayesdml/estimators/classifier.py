@@ -20,7 +20,7 @@ from bayesdml.evidence.reading import scored_labels
 from bayesdml.fitting.result import Fit
 from bayesdml.fitting.settings import Settings
 from bayesdml.queries.search import class_probabilities
-from bayesdml.storage.schema.table import Roster
+from bayesdml.storage.schema.model import Roster
 
 
 class BLMNNClassifier(ClassifierMixin, LabelResults, BLMNNSettings):

@@ -17,17 +17,13 @@ from bayesdml.evidence.numbers import Numbers
 from bayesdml.evidence.reading import encode_classes, read_labels
 from bayesdml.evidence.registry import target_of
 from bayesdml.features.columns import Columns, EncodedRows
-from bayesdml.features.table.encoder import (
-    ColumnFitter,
-    TableEncoder,
-    check_typed_names,
-    checked_types,
-    fit_encoder,
-    needs_encoder,
-    wants_raw_values,
-)
+from bayesdml.features.table.codes import standardised
+from bayesdml.features.table.encoder import check_typed_names, checked_types, needs_encoder, wants_raw_values
+from bayesdml.features.table.fitter import Column, ColumnFitter
 from bayesdml.features.table.messages import Places, TableLog
 from bayesdml.features.table.reading import ColumnReader, as_frame, columns_of, is_plain, stacked
+
+_FEW_CELLS = 2**16
 
 
 def read_training(
@@ -52,26 +48,26 @@ def read_training(
     types, frame = checked_types(vars(estimator).get("column_types")), as_frame(X)
     if types and frame is None:
         frame = _frame_of(X, "X")
-    log, readings, encoder, seen, groups = TableLog(), None, None, None, None
     is_numbers = frame is None or len(frame) < 2 or (not types and is_plain(frame))
     rows = _read_numbers(estimator, X, "X", fitting=True) if is_numbers else None
     if frame is not None and not sparse.issparse(rows):
         header, n_flags = list(map(str, frame.columns)), sum(dtype.kind == "b" for dtype in frame.dtypes)
         check_typed_names(types, header)
         classes, labels = _given_labels(estimator, y, answers, len(frame))
-        fitter = ColumnFitter(log, labels, classes, has_matches=similar is not None)
+        fitter = ColumnFitter(TableLog(), labels, classes, has_matches=similar is not None)
         if rows is None or needs_encoder(rows, header, n_flags, fitter, wants_raw_values(vars(estimator))):
             validate_data(estimator, frame, skip_check_array=True)
-            reader = ColumnReader(Places.counting(len(frame)), log)
+            reader = ColumnReader(Places.counting(len(frame)), fitter.log)
             readings = [reader.read_as(column, types.get(column.name)) for column in columns_of(frame)]
-            encoder, rows, seen = fit_encoder(readings, types, fitter)
-            log.check("X")
-            groups = encoder.groups(readings)
+            table = _columns(estimator, X).encoded(readings, types, fitter)
+            fitter.log.check("X")
+            return _completed(estimator, table)
     assert rows is not None
-    names = getattr(estimator, "feature_names_in_", None)
-    columns = Columns(estimator.n_features_in_, names, _column_order(X), encoder)
-    table = EncodedRows(rows, columns.with_ranges(readings or rows), log.about("X"), seen, groups)
-    return _completed(estimator, table)
+    return _completed(estimator, _columns(estimator, X).as_they_stand(rows))
+
+
+def _columns(estimator: BaseEstimator, X: TableLike) -> Columns:
+    return Columns(estimator.n_features_in_, getattr(estimator, "feature_names_in_", None), _column_order(X))
 
 
 def _completed(estimator: BaseEstimator, table: EncodedRows) -> EncodedRows:
@@ -122,6 +118,10 @@ def read_rows(estimator: BaseEstimator, X: TableLike, name: str) -> EncodedRows:
     # scikit-learn's checks take as long as a search of a million rows, so sound input goes around them.
     if type(X) is np.ndarray and columns.are_plain and columns.names is None and _is_sound(X, columns.count):
         return columns.completed(_compared(columns, X, name))
+    curves = None if columns.encoder is None else columns.encoder.curves
+    if curves is not None and (numbers := _few_numbers(X, columns)) is not None:
+        _compared(columns, numbers, name)
+        return EncodedRows(standardised(numbers, *curves).astype(np.float32, order="C"), columns)
     if (vectors := stacked(X)) is not X:
         is_one_column = columns.count == 1 and columns.names is not None
         X = pd.DataFrame({columns.keys[0]: list(vectors)}) if is_one_column else vectors
@@ -133,7 +133,7 @@ def read_rows(estimator: BaseEstimator, X: TableLike, name: str) -> EncodedRows:
     if columns.encoder is None:
         return columns.completed(_compared(columns, _read_numbers(estimator, X, name, fitting=False), name))
     frame = as_frame(X)
-    frame = _frame_of(X, name) if frame is None else _with_ignored_columns(frame, columns.encoder)
+    frame = _frame_of(X, name) if frame is None else _with_ignored_columns(frame, columns.encoder.columns)
     validate_data(estimator, frame, reset=False, skip_check_array=True)
     return _encoded(columns, frame, name)
 
@@ -150,6 +150,15 @@ def adopt_columns(estimator: BaseEstimator, columns: Columns) -> None:
 def _is_sound(X: np.ndarray, width: int) -> bool:
     is_table = X.shape[1:] == (width,) and X.size > 0 and X.dtype in (np.float32, np.float64)
     return is_table and bool(np.isfinite(X).all())
+
+
+def _few_numbers(X: TableLike, columns: Columns) -> np.ndarray | None:
+    """Return a small frame of the fit's columns, if all is finite. Column by column it takes far longer."""
+    names = list(map(str, columns.keys))
+    if not isinstance(X, pd.DataFrame) or X.size > _FEW_CELLS or list(map(str, X.columns.tolist())) != names:
+        return None
+    are_numbers = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes.tolist())
+    return rows if are_numbers and _is_sound(rows := X.to_numpy(dtype=float), columns.count) else None
 
 
 def _read_numbers(estimator: BaseEstimator, X: TableLike, name: str, *, fitting: bool) -> Features:
@@ -204,10 +213,10 @@ def _frame_of(X: TableLike, name: str) -> pd.DataFrame:
     return pd.DataFrame(cells).infer_objects()
 
 
-def _with_ignored_columns(frame: pd.DataFrame, encoder: TableEncoder) -> pd.DataFrame:
+def _with_ignored_columns(frame: pd.DataFrame, columns: tuple[Column, ...]) -> pd.DataFrame:
     """New rows need not have the columns that the fit left out, such as a copy of the label."""
-    absent = [column for column in encoder.columns if column.name not in frame.columns]
-    names = [column.name for column in encoder.columns]
+    absent = [column for column in columns if column.name not in frame.columns]
+    names = [column.name for column in columns]
     if not absent or any(column.code for column in absent) or len(absent) + frame.shape[1] != len(names):
         return frame
     return frame.reindex(columns=names)

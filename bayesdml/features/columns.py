@@ -17,7 +17,8 @@ from bayesdml._types import Features
 from bayesdml.features.incomplete import RowModel
 from bayesdml.features.table.cells import spread_sample
 from bayesdml.features.table.codes import FEWEST_NONZERO
-from bayesdml.features.table.encoder import TableEncoder
+from bayesdml.features.table.encoder import TableEncoder, fit_encoder
+from bayesdml.features.table.fitter import ColumnFitter
 from bayesdml.features.table.messages import Places, TableLog, listed
 from bayesdml.features.table.reading import NUMBERS, Reading
 
@@ -64,12 +65,9 @@ class Ranges:
             width, tiny = high - low, _TINY_SHARE * _quantile(sizes, 0.1)
             found = _rounded(np.array([low / 2 + high / 2, width, tiny]), np.array([width, width, tiny]))
         centre, width, tiny = np.where(is_known & np.isfinite(found).all(axis=0), found, 0)
-        nth = min(_SLIPS, len(rows) - 1)
-        with np.errstate(over="ignore", divide="ignore"):
-            smallest = np.partition(np.where(rows == 0, np.nan, np.abs(rows)).T, nth)[:, nth]
-            furthest = -np.partition(-np.abs(rows - centre).T, nth)[:, nth]
-            limits = np.exp2([np.floor(np.log2(smallest)) - 1, np.ceil(np.log2(furthest))])
-        return cls(centre, width, tiny, np.nan_to_num(limits))
+        # A few columns at a time stay in the cache, which halves the time.
+        parts = [slice(start, start + 16) for start in range(0, len(centre), 16)]
+        return cls(centre, width, tiny, np.hstack([_limits(rows[:, part], centre[part]) for part in parts]))
 
     def is_beyond(self, values: np.ndarray, column: int) -> bool:
         """Whether a batch's whole column, but for zeros and a few slips, is where the fit had no rows."""
@@ -109,6 +107,14 @@ def _rounded(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """To about 2% of the scales, since a quantile may be one row's value."""
     steps = np.ldexp(1 / 64, np.frexp(scales)[1])
     return np.round(values / steps) * steps
+
+
+def _limits(rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    lines, nth = np.ascontiguousarray(rows.T), min(_SLIPS, len(rows) - 1)
+    with np.errstate(over="ignore", divide="ignore"):
+        smallest = np.partition(np.where(lines == 0, np.nan, np.abs(lines)), nth)[:, nth]
+        furthest = -np.partition(-np.abs(lines - centre[:, None]), nth)[:, nth]
+        return np.nan_to_num(np.exp2([np.floor(np.log2(smallest)) - 1, np.ceil(np.log2(furthest))]))
 
 
 def _reach(n_values: int | np.ndarray) -> float | np.ndarray:
@@ -173,13 +179,20 @@ class Columns:
             return range(self.count)
         return [at for at, each in enumerate(self.encoder.columns) if each.notation.holds == NUMBERS]
 
-    def with_ranges(self, training: Features | list[Reading]) -> "Columns":
-        if isinstance(training, list) and self.of_numbers:
-            samples = [spread_sample(training[at].values, _LIMIT_ROWS) for at in self.of_numbers]
-            training = np.column_stack(samples)
-        if not isinstance(training, np.ndarray):
-            return self
-        return replace(self, ranges=Ranges.fit(spread_sample(training, _LIMIT_ROWS)))
+    def as_they_stand(self, rows: Features) -> "EncodedRows":
+        """Return training rows that need no encoder, and these columns with their ranges."""
+        ranges = Ranges.fit(spread_sample(rows, _LIMIT_ROWS)) if isinstance(rows, np.ndarray) else None
+        return EncodedRows(rows, replace(self, ranges=ranges))
+
+    def encoded(
+        self, readings: list[Reading], types: Mapping[str, str], fitter: ColumnFitter
+    ) -> "EncodedRows":
+        """Return a training table's features, and these columns with their encoder and ranges."""
+        encoder, rows, seen = fit_encoder(readings, types, fitter)
+        columns = replace(self, encoder=encoder)
+        if numbers := [spread_sample(readings[at].values, _LIMIT_ROWS) for at in columns.of_numbers]:
+            columns = replace(columns, ranges=Ranges.fit(np.column_stack(numbers)))
+        return EncodedRows(rows, columns, fitter.log.about("X"), seen, encoder.groups(readings))
 
     @cached_property
     def row_model(self) -> RowModel | None:
@@ -239,8 +252,7 @@ class Columns:
             log.append(doubt)
         if self.encoder is None:
             return self.completed(rows)
-        features = self.encoder.encode(readings, places, log)
-        return self.completed(features, self.encoder.seen(readings, len(features), unused))
+        return self.completed(*self.encoder.encode(readings, places, log, unused))
 
     def doubt_about(self, numbers: np.ndarray) -> Finding | None:
         """Name the columns in which new rows lie far outside the fit's. A whole column is a problem."""

@@ -14,8 +14,7 @@ from sklearn.decomposition import PCA
 
 from bayesdml.features.screening import find_extremes
 from bayesdml.features.space import WorkingSpace
-from bayesdml.features.table.categories import FEWEST_SHARING
-from bayesdml.features.table.cells import spread_sample
+from bayesdml.features.table.cells import FEWEST_SHARING, spread_sample
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.symmetric import row_dot
 

@@ -23,39 +23,33 @@ if TYPE_CHECKING:
 def read_npz(archive: zipfile.ZipFile, source: Source) -> Sheet:
     """Read the arrays that are as long as the wanted one."""
     members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-    with naming_damage():
-        declared = {name: _declared(archive, member) for name, member in members.items()}
-    shapes = {name: shape for name, (shape, _) in declared.items() if shape}
+    shapes, dtypes = {}, {}
+    for name, member in members.items():
+        with naming_damage(), archive.open(member) as stream:
+            shapes[name], dtypes[name] = read_array_header(stream)
+    shapes = {name: shape for name, shape in shapes.items() if shape}
     if not shapes:
         raise ValueError("it holds no array with rows. Save one with numpy.savez(file, X=X, y=y).")
     lead = max(shapes, key=lambda name: (source.matches([name, f"{name}_0"]), math.prod(shapes[name])))
-    kept = [name for name, shape in shapes.items() if shape[0] == shapes[lead][0]]
-    if len(kept) < len(members):
-        others = listed([name for name in members if name not in kept])
+    n_rows = shapes[lead][0]
+    kept = [name for name, shape in shapes.items() if shape[0] == n_rows]
+    if others := [name for name in members if name not in kept]:
         source.log.warn(
-            f"left out {others}, as {quoted(lead)} has another number of rows, {shapes[lead][0]:,}."
+            f"left out {listed(others)}, as {quoted(lead)} has another number of rows, {n_rows:,}."
         )
-    limits.check_shape(shapes[lead][0], sum(math.prod(shapes[name][1:]) for name in kept))
-    limits.check_limit(
-        sum(math.prod(shapes[name]) * declared[name][1].itemsize for name in kept),
-        limits.MOST_FILE_BYTES,
-        "bytes",
-    )
+    limits.check_shape(n_rows, sum(math.prod(shapes[name][1:]) for name in kept))
+    n_bytes = sum(math.prod(shapes[name]) * dtypes[name].itemsize for name in kept)
+    limits.check_limit(n_bytes, limits.MOST_FILE_BYTES, "bytes")
     arrays = []
     for name in kept:
-        if declared[name][1].kind not in "biufUSMm":
+        if dtypes[name].kind not in "biufUSMm":
             raise ValueError(
-                f"array {quoted(name)} has dtype {declared[name][1]}, but only numbers, dates and text "
+                f"array {quoted(name)} has dtype {dtypes[name]}, but only numbers, dates and text "
                 "are read. Save it after astype(float) or astype(str)."
             )
         with naming_damage(), archive.open(members[name]) as stream:
             arrays.append(npy.read_array(stream, allow_pickle=False))
     return sheet_of_arrays(kept, arrays)
-
-
-def _declared(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], np.dtype]:
-    with archive.open(member) as stream:
-        return read_array_header(stream)
 
 
 def sheet_of_arrays(names: list[str], arrays: list[np.ndarray]) -> Sheet:
@@ -128,9 +122,8 @@ def _to_numpy(column: "pyarrow.Array", pandas_type: str = "") -> np.ndarray:
             vectors = _to_numpy(column.flatten()).reshape(len(column) - column.null_count, -1)
             if not column.null_count:
                 return vectors
-            cells = np.full(
-                (len(column), vectors.shape[1]), np.nan, float if vectors.dtype.kind in "iuf" else object
-            )
+            dtype = float if vectors.dtype.kind in "iuf" else object
+            cells = np.full((len(column), vectors.shape[1]), np.nan, dtype)
             cells[column.is_valid().to_numpy(zero_copy_only=False)] = vectors
             return cells
     # NumPy's dates reach far beyond Python's. Its integers have no null, and its floats would round ids.
@@ -167,16 +160,12 @@ def _with_texts(column: "pyarrow.Array", texts: np.ndarray) -> "pyarrow.Array":
     import pyarrow as arrow
 
     row_with = {text: row for row, text in enumerate(as_texts(_to_numpy(column)))}
-    rows = np.arange(len(column))
     if new := sorted(set(texts) - {None} - row_with.keys()):
         try:
             added = arrow.array([text or None for text in new], arrow.string()).cast(column.type)
         except arrow.ArrowException:
-            raise ValueError(
-                f"A Parquet column of {column.type} cannot hold {listed(new)}. Write .csv."
-            ) from None
+            found = f"A Parquet column of {column.type} cannot hold {listed(new)}."
+            raise ValueError(f"{found} Write .csv.") from None
         row_with |= {text: row for row, text in enumerate(new, len(column))}
         column = arrow.concat_arrays([column, added])
-    return column.take(
-        [row if text is None else row_with[text] for row, text in zip(rows, texts, strict=True)]
-    )
+    return column.take([row if text is None else row_with[text] for row, text in enumerate(texts)])

@@ -5,7 +5,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -48,14 +48,18 @@ class Splitter:
 
     def records(self, text: Iterable[str]) -> Iterator[Record]:
         lines, number, width = iter(text), 1, 0
-        unread: list[str] = []
-        while raw := unread.pop() if unread else next(lines, ""):
+        unread: list[str] = []  # lines that were taken for a record and were not of it, the last first
+
+        def next_line() -> str:
+            return unread.pop() if unread else next(lines, "")
+
+        while raw := next_line():
             limits.check_limit(len(raw), limits.MOST_LINE_LENGTH, "characters in a line")
             line, n_lines = raw.replace("\0", ""), 1
             if '"' not in line:
                 cells = line.rstrip("\r\n").split(self.separator)
             elif not (cells := self._by_the_rules(line)):
-                taken = self._take_record(raw, lines, unread)
+                taken = self._take_record(raw, next_line)
                 if not self._is_one_record(taken, number, width):
                     self.strays.append(number)
                     unread += taken[:0:-1]
@@ -73,13 +77,9 @@ class Splitter:
         except csv.Error:
             return []
 
-    def _take_record(self, first: str, lines: Iterator[str], unread: list[str]) -> list[str]:
+    def _take_record(self, first: str, next_line: Callable[[], str]) -> list[str]:
         taken, size, is_open = [first], len(first), self._open.fullmatch(first)
-        while (
-            is_open
-            and size <= limits.MOST_LINE_LENGTH
-            and (line := unread.pop() if unread else next(lines, ""))
-        ):
+        while is_open and size <= limits.MOST_LINE_LENGTH and (line := next_line()):
             taken.append(line)
             size, is_open = size + len(line), self._open.fullmatch('"' + line)
         return taken
@@ -104,7 +104,8 @@ def _unquoted(field: str) -> str:
 # The rarer a separator is inside cells, the earlier it comes: that settles ties.
 _SEPARATORS = "\t;|,"
 # Left to choose among all, a detector garbles the few accents in a table of numbers.
-_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1252"
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+_ENCODINGS += ["cp1252"]
 # Old Windows programs end a file with Ctrl-Z, and a table copied from Markdown ends with its fence.
 _ENDINGS = (["\x1a"], ["```"])
 
@@ -142,9 +143,7 @@ def _named(lines: list[int]) -> str:
 
 def _checked_encoding(source: Source, given: str | None) -> str:
     content = source.content.rstrip(b"\x1a")
-    found = chardet.detect(content, include_encodings=_ENCODINGS.split(), max_bytes=len(content) + 1)[
-        "encoding"
-    ]
+    found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
     # A byte-order mark outranks --encoding, which serves every file of a command.
     encoding = found if not given or str(found).lower() in ("utf-8-sig", "utf-16", "utf-32") else given
     if encoding is None:

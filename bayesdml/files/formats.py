@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import warnings
 import zipfile
 from collections.abc import Iterable
@@ -11,8 +12,7 @@ from bayesdml.features.table.messages import TableLog
 from bayesdml.files import limits
 from bayesdml.files.arrays import read_npz, read_parquet
 from bayesdml.files.delimited import read_delimited
-from bayesdml.files.sheet import Header, Sheet, Source, name_key, naming_damage
-from bayesdml.files.xlsx import is_workbook, read_workbook
+from bayesdml.files.sheet import Header, Sheet, Source, name_key, naming_damage, require
 
 _REFUSED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as plain xlsx or as CSV",
@@ -20,6 +20,8 @@ _REFUSED = {
     b"\x1f\x8b": "compressed with gzip. Unpack it first",
     b"%PDF": "a PDF document. Export the table as CSV",
 }
+# A workbook's main part may have any name, so its declared type decides.
+_TYPES, _WORKBOOK = "[Content_Types].xml", re.compile(rb"spreadsheetml\.|ms-excel\.\w+\.macroEnabled\.main")
 
 
 def read_sheet(
@@ -57,8 +59,12 @@ def sheet_with(column: str, path: str, encoding: str | None, log: TableLog) -> S
 def _read_archive(source: Source, sheet: str | None) -> Sheet:
     with naming_damage():
         archive = zipfile.ZipFile(io.BytesIO(source.content))
-        holds_workbook, names = is_workbook(archive), archive.namelist()
-    if holds_workbook:
+        names = archive.namelist()
+        types = archive.open(_TYPES).read(2**22) if _TYPES in names else b""
+    if _WORKBOOK.search(types):
+        require("openpyxl", "Reading xlsx")
+        from bayesdml.files.xlsx import read_workbook
+
         # openpyxl warns of styles and extensions, which hold no data, and of cells that it reads as errors.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             return read_workbook(archive, source, sheet)

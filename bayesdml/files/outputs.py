@@ -4,14 +4,14 @@ import codecs
 import math
 import os
 import re
-from collections.abc import Iterable
-from itertools import chain, islice
+from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 import pandas as pd
 
-from bayesdml._files import check_writable, draft_beside, replacing
+from bayesdml._files import check_writable, draft_beside, is_stream, replacing
 from bayesdml.features.table.messages import quoted
 from bayesdml.files.sheet import require
 
@@ -23,38 +23,22 @@ _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 2**20, 2**14, 2**15 - 1
 
 
-def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
-    """Refuse an output that would replace an input or another output, or that cannot be written."""
-    taken = {name: "an input" for name in inputs if name is not None}
-    for name in outputs:
-        if name is None:
-            continue
-        path = Path(name)
-        if path.is_dir() or name.endswith(os.sep):
-            raise ValueError(f"Cannot write {name!r}: it is a folder. Name a file.")
-        if path.exists() and not path.is_file():  # a pipe or a device holds nothing to lose
-            continue
-        for other, role in taken.items():
-            if same_file(path, Path(other)):
-                raise ValueError(f"Cannot write {name}: it is also {role}. Choose another name.")
-        taken[name] = "another output"
-        folder = path.resolve().parent
-        if not folder.is_dir():
-            raise ValueError(f"Cannot write {name}: its folder does not exist. Create it first.")
-        check_writable(name)
-        # Not by tempfile, which on Windows takes a denial for a clash of names, and tries on and on.
-        with draft_beside(name) as draft:
-            draft.touch(exist_ok=False)
+def check_output(path: str, taken: Mapping[str, str]) -> None:
+    """Refuse one that cannot be written, or that is among the paths which are `taken` for another role."""
+    if is_stream(path):
+        return
+    for other, role in taken.items():
+        if same_file(path, other):
+            raise ValueError(f"Cannot write {path}: it is also {role}. Choose another name.")
+    check_writable(path)
+    # Not by tempfile, which on Windows takes a denial for a clash of names, and tries on and on.
+    with draft_beside(path) as draft:
+        draft.touch(exist_ok=False)
 
 
-def same_file(a: Path, b: Path) -> bool:
-    return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
-
-
-def check_not_a_table(path: str, kind: str, example: str) -> None:
-    """A table's name here is a slip."""
-    if Path(path).suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".toml"):
-        raise ValueError(f"Cannot write {path}: the output is {kind}. Give it a name such as {example}.")
+def same_file(a: str, b: str) -> bool:
+    are_there = os.path.exists(a) and os.path.exists(b)
+    return os.path.samefile(a, b) if are_there else Path(a).resolve() == Path(b).resolve()
 
 
 def check_table_format(path: str | None, n_rows: int = 0, n_columns: int = 0) -> None:
@@ -82,11 +66,9 @@ def save_table(frame: pd.DataFrame, path: str) -> None:
 
 
 def write_csv(frame: pd.DataFrame, file: BinaryIO, separator: str = ",") -> None:
-    """Write UTF-8, a block of rows at a time."""
-    rows = chain([tuple(frame.columns)], frame.itertuples(index=False, name=None))
-    while block := list(islice(rows, 10_000)):
-        lines = (separator.join([csv_field(value, separator) for value in row]) + "\n" for row in block)
-        file.write(encoded("".join(lines), codecs.getincrementalencoder("utf-8")()))
+    encoder = codecs.getincrementalencoder("utf-8")()
+    for row in chain([frame.columns], frame.itertuples(index=False, name=None)):
+        file.write(encoded(separator.join([csv_field(value, separator) for value in row]) + "\n", encoder))
 
 
 def encoded(text: str, encoder: codecs.IncrementalEncoder) -> bytes:

@@ -43,9 +43,7 @@ class Header:
             raise ValueError(
                 f"there is no column {quoted(name)} for {option}. {hint}The columns are {listed(self.names)}."
             )
-        alike = self._positions[name_key(name)]
-        found = [position for position in alike if self.names[position] == name] or alike
-        if len(found) > 1:
+        if len(found := self.select(name, option)) > 1:
             raise ValueError(
                 f"columns {found[0] + 1} and {found[1] + 1} are both named {quoted(name)}. Rename one."
             )
@@ -59,9 +57,7 @@ class Header:
         if "," in pattern:
             return [position for part in pattern.split(",") for position in self.select(part, option)]
         matches = fnmatch.filter(self._positions, name_key(pattern))
-        return [position for match in matches for position in self._positions[match]] or [
-            self.find(pattern, option)
-        ]
+        return [at for match in matches for at in self._positions[match]] or [self.find(pattern, option)]
 
 
 # New cells for a copy of the file: by column position, that column's name and a value for each place.
@@ -136,7 +132,5 @@ def require(module: str, purpose: str) -> ModuleType:
         return import_module(module)
     except ImportError:
         package = module.partition(".")[0]
-        raise ImportError(
-            f"{purpose} needs {package}, which comes with bayesdml's 'tables' extra. "
-            f"Run: pip install {package}"
-        ) from None
+        needs = f"{purpose} needs {package}, which comes with bayesdml's 'tables' extra."
+        raise ImportError(f"{needs} Run: pip install {package}") from None

@@ -7,10 +7,14 @@ import re
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 from xml.etree import ElementTree
 
 import numpy as np
+import openpyxl
+from openpyxl.cell import Cell
+from openpyxl.utils import absolute_coordinate, column_index_from_string, get_column_letter, range_boundaries
+from openpyxl.worksheet.worksheet import Worksheet
 
 from bayesdml._findings import Finding, announce
 from bayesdml.features.table.cells import as_text, key
@@ -18,11 +22,7 @@ from bayesdml.features.table.messages import listed, quoted
 from bayesdml.files import limits
 from bayesdml.files.lines import Line, filled, first_lines, read_grid
 from bayesdml.files.outputs import xlsx_text
-from bayesdml.files.sheet import NewColumns, Sheet, Source, naming_damage, require
-
-if TYPE_CHECKING:
-    from openpyxl.cell import Cell
-    from openpyxl.worksheet.worksheet import Worksheet
+from bayesdml.files.sheet import NewColumns, Sheet, Source, naming_damage
 
 _ROW = re.compile(
     r"<(?P<prefix>(?:\w+:)?)row\b(?P<attributes>[^>]*?)(?:/>|>(?P<inside>.*?)</(?P=prefix)row>)", re.S
@@ -35,16 +35,6 @@ _STYLE = re.compile(r"""\ss=["']\d+["']""")
 _SPANS = re.compile(r"""\sspans=["'][^"']*["']""")
 
 
-def is_workbook(archive: zipfile.ZipFile) -> bool:
-    """The main part may have any name, so its declared type decides."""
-    if "[Content_Types].xml" not in archive.namelist():
-        return False
-    with archive.open("[Content_Types].xml") as stream:
-        return (
-            re.search(rb"spreadsheetml\.|ms-excel\.\w+\.macroEnabled\.main", stream.read(2**22)) is not None
-        )
-
-
 def main_part(archive: zipfile.ZipFile) -> str:
     return [path for kind, path in relations(archive, "").values() if kind.endswith("/officeDocument")][0]  # noqa: RUF015
 
@@ -52,23 +42,18 @@ def main_part(archive: zipfile.ZipFile) -> str:
 def sheet_part(archive: zipfile.ZipFile, title: str) -> str:
     main = main_part(archive)
     sheets = ElementTree.fromstring(archive.read(main)).iterfind("{*}sheets/{*}sheet")
-    links = {
-        sheet.get("name"): link for sheet in sheets for name, link in sheet.items() if name.endswith("}id")
-    }
+    links = {each.get("name"): link for each in sheets for name, link in each.items() if name.endswith("}id")}
     return relations(archive, main)[links[title]][1]
 
 
 def relations(archive: zipfile.ZipFile, part: str) -> dict[str, tuple[str, str]]:
+    """Return the type and the path of each part that this one links to, by the link's id."""
     folder, name = posixpath.split(part)
-    path = posixpath.join(folder, "_rels", f"{name}.rels")
-    links = ElementTree.fromstring(archive.read(path) if path in archive.namelist() else "<none/>")
-    return {
-        link.attrib["Id"]: (
-            link.attrib["Type"],
-            posixpath.normpath(posixpath.join("/", folder, link.attrib["Target"])).lstrip("/"),
-        )
-        for link in links
-    }
+    path, found = posixpath.join(folder, "_rels", f"{name}.rels"), {}
+    for link in ElementTree.fromstring(archive.read(path)) if path in archive.namelist() else ():
+        target = posixpath.normpath(posixpath.join("/", folder, link.attrib["Target"]))
+        found[link.attrib["Id"]] = link.attrib["Type"], target.lstrip("/")
+    return found
 
 
 def copy_with_cells(
@@ -79,8 +64,6 @@ def copy_with_cells(
     copy: BinaryIO,
 ) -> None:
     """Copy a workbook with some parts `edited`. `cells_on` gives a line's new cells in the sheet `part`."""
-    from openpyxl.utils import get_column_letter
-
     number = 0
 
     def with_cells(row: re.Match[str]) -> str:
@@ -108,8 +91,6 @@ def copy_with_cells(
 
 
 def _cells(row: str) -> dict[int, str]:
-    from openpyxl.utils import column_index_from_string
-
     cells, position = {}, -1
     for cell in _CELL.finditer(row):
         reference = _REFERENCE.search(cell["attributes"])
@@ -137,7 +118,6 @@ def widened(
     archive: zipfile.ZipFile, title: str, header_line: int, names: list[str], first_new: int
 ) -> tuple[dict[str, str], list[str]]:
     """Return the parts that change, and the ranges that stop short of the new columns and must stay so."""
-    from openpyxl.utils import absolute_coordinate, get_column_letter, range_boundaries
 
     def wider(cells: str) -> str:
         return re.sub(":[A-Z]+", f":{get_column_letter(len(names))}", cells)
@@ -159,9 +139,8 @@ def widened(
         xml = _RANGE.sub(lambda each: each[1] + wider(each[2]), xml)
         if part == sheet:  # its filter's range also stands among the workbook's names
             old, new = absolute_coordinate(found[2]), absolute_coordinate(wider(found[2]))
-            pattern = (
-                rf"(_FilterDatabase[^>]*>'?{re.escape(html.escape(title, quote=False))}'?!){re.escape(old)}"
-            )
+            name = re.escape(html.escape(title, quote=False))
+            pattern = rf"(_FilterDatabase[^>]*>'?{name}'?!){re.escape(old)}"
             edited[main] = re.sub(pattern, rf"\g<1>{new}", archive.read(main).decode())
         edited[part] = xml if part == sheet else _with_columns(xml, names[right:])
     return edited, left
@@ -218,9 +197,7 @@ def read_workbook(archive: zipfile.ZipFile, source: Source, title: str | None) -
         typed = {at: (name, _like_peers(values, grid, at)) for at, (name, values) in columns.items()}
         cells_on, header_line = grid.placed(typed), min(grid.header_lines)
         names = list((dict(enumerate(grid.names)) | {at: name for at, (name, _) in columns.items()}).values())
-        first_new = min(
-            at for at, (_, values) in columns.items() if at >= len(grid.names) or None not in values
-        )
+        first_new = min(at for at, (_, new) in columns.items() if at >= len(grid.names) or None not in new)
         edited, left = widened(archive, chosen.title, header_line, names, first_new)
         copy_with_cells(archive, edited, part, cells_on, copy)
         if left:
@@ -260,18 +237,15 @@ def _with_escapes_kept(archive: zipfile.ZipFile, source: Source) -> Source:
     return replace(source, content=copy.getvalue())
 
 
-def _worksheets(source: Source, values: bool) -> list["Worksheet"]:
-    openpyxl = require("openpyxl", "Reading xlsx")
+def _worksheets(source: Source, values: bool) -> list[Worksheet]:
     with naming_damage():
-        sheets = openpyxl.load_workbook(
-            io.BytesIO(source.content), read_only=True, data_only=values
-        ).worksheets
-    for sheet in sheets:
+        book = openpyxl.load_workbook(io.BytesIO(source.content), read_only=True, data_only=values)
+    for sheet in book.worksheets:
         sheet.reset_dimensions()  # some programs declare a smaller sheet than they write
-    return sheets
+    return book.worksheets
 
 
-def _choose(sheets: list["Worksheet"], source: Source, title: str | None) -> "Worksheet":
+def _choose(sheets: list[Worksheet], source: Source, title: str | None) -> Worksheet:
     if title is not None:
         chosen = next((sheet for sheet in sheets if key(sheet.title) == key(title)), None)
         if chosen is None:
@@ -288,13 +262,13 @@ def _choose(sheets: list["Worksheet"], source: Source, title: str | None) -> "Wo
     return chosen
 
 
-def _merit(sheet: "Worksheet", source: Source) -> int:
+def _merit(sheet: Worksheet, source: Source) -> int:
     """Return the most wanted names on one of the first lines, or -1 for an empty sheet."""
     head = first_lines(filled(_lines(sheet)), lambda line: len(line[1]))
     return max((source.matches(cells) for _, cells in head), default=-1)
 
 
-def _unsaved_formulas(source: Source, archive: zipfile.ZipFile, sheet: "Worksheet") -> set[tuple[int, int]]:
+def _unsaved_formulas(source: Source, archive: zipfile.ZipFile, sheet: Worksheet) -> set[tuple[int, int]]:
     """Return their lines and positions. Libraries that write formulas do not work them out."""
     twin = next(other for other in _worksheets(source, values=False) if other.title == sheet.title)
     saved = {
@@ -311,7 +285,7 @@ def _unsaved_formulas(source: Source, archive: zipfile.ZipFile, sheet: "Workshee
     return {place for place, cell in saved.items() if cell.value is None and cell.data_type == "n"}
 
 
-def _lines(sheet: "Worksheet", unsaved: Collection[tuple[int, int]] = ()) -> Iterator[Line]:
+def _lines(sheet: Worksheet, unsaved: Collection[tuple[int, int]] = ()) -> Iterator[Line]:
     with naming_damage():
         for number, row in enumerate(sheet.iter_rows(), 1):
             cells = [_UNSAVED if (number, at) in unsaved else _shown(cell) for at, cell in enumerate(row)]
@@ -320,7 +294,7 @@ def _lines(sheet: "Worksheet", unsaved: Collection[tuple[int, int]] = ()) -> Ite
             yield number, cells
 
 
-def _shown(cell: "Cell") -> object:
+def _shown(cell: Cell) -> object:
     value = cell.value
     if isinstance(value, str) and "_x" in value:  # _x000D_ is a carriage return
         value = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), value)

@@ -12,8 +12,7 @@ from bayesdml.features.table.cells import FEWEST_SHARING
 from bayesdml.fitting.result import Fit
 from bayesdml.labels.result import LabelFit
 from bayesdml.queries.relevance import relevance
-from bayesdml.storage.schema.model import Fitted
-from bayesdml.storage.schema.table import Roster
+from bayesdml.storage.schema.model import Fitted, Roster
 
 _NOTES_LEFT_OUT = Finding(
     "note", "The fit's warnings and notes may quote its rows, so only a file saved with rows=True has them."

@@ -325,6 +325,16 @@ def test_a_closed_pipe_ends_quietly(files):
     assert not re.search(rb"Traceback|Broken|bayesdml:", done.stderr)
 
 
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="pipes have no names here")
+def test_a_recipe_from_a_pipe_is_followed(run):
+    reader, writer = os.pipe()
+    with open(reader, "rb"):
+        with open(writer, "w") as recipe:
+            recipe.write('estimator = "LMNN"')
+        run(f"fit {TRAIN} --config /dev/fd/{reader} -o piped.npz")
+    assert isinstance(bayesdml.load("piped.npz"), bayesdml.LMNN)
+
+
 def test_the_manuals_examples_run_and_their_columns_are_documented(run):
     shutil.copytree(ROOT / "models", "models")
     manual = "".join(

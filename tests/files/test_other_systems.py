@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from bayesdml._files import replacing
-from bayesdml.files.outputs import check_outputs
+from bayesdml.files.outputs import check_output
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="it needs signals and forks")
 
@@ -43,7 +43,7 @@ def test_a_folder_that_denies_access_is_tried_once(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(PermissionError, match=r"out\.csv"):
         patch.setattr(os, "open", deny)
-        check_outputs([str(tmp_path / "out.csv")], [])
+        check_output(str(tmp_path / "out.csv"), {})
     assert len(tries) == 1
 
 

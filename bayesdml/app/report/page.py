@@ -5,16 +5,8 @@ from pathlib import Path
 from bayesdml._files import replacing
 from bayesdml._version import __version__
 from bayesdml.app.audit import Audit
+from bayesdml.app.report import summaries
 from bayesdml.app.report.markup import escaped
-from bayesdml.app.report.summaries import (
-    annotators,
-    column_shares,
-    column_table,
-    mix_ups,
-    noise_matrix,
-    rows_to_check,
-    weighty_columns,
-)
 from bayesdml.app.report.suspects import misspellings, row_map, suspects
 from bayesdml.app.tables.table import placeholder_warning
 from bayesdml.features.table.cells import is_placeholder
@@ -105,15 +97,18 @@ def save_report(audit: Audit, path: str, with_values: bool) -> None:
 
 def render(audit: Audit, with_values: bool = False) -> str:
     """Without values the page holds ids, labels and column names, but no feature of any row."""
-    shares = column_shares(audit)
-    shown = weighty_columns(shares) if with_values else []
-    matrix, mixed, checks = noise_matrix(audit), mix_ups(audit), rows_to_check(audit)
-    pairs = [(row_map(audit), column_table(shares))]
-    pairs += (
-        [(matrix + mixed, checks)]
-        if audit.table.crowd is None
-        else [(matrix, mixed), (annotators(audit), checks)]
+    shares = summaries.column_shares(audit)
+    shown = summaries.weighty_columns(shares) if with_values else []
+    matrix, mixed, checks = (
+        summaries.noise_matrix(audit),
+        summaries.mix_ups(audit),
+        summaries.rows_to_check(audit),
     )
+    pairs = [(row_map(audit), summaries.column_table(shares))]
+    if audit.table.crowd is None:
+        pairs += [(matrix + mixed, checks)]
+    else:
+        pairs += [(matrix, mixed), (summaries.annotators(audit), checks)]
     body = "\n".join(
         f'<div class="pair"><section>{a}</section>\n<section>{b}</section></div>' for a, b in pairs
     )
@@ -145,7 +140,7 @@ def _summary(audit: Audit) -> str:
     figures = {
         "Rows": f"{len(audit.table):,}",
         "Classes": f"{len(audit.metric.classes_):,}",
-        f"Estimated wrong {'labels' if crowd is None else 'answers'}": f"{audit.metric.noise_rate_:.1%}",
+        f"Estimated wrong {audit.table.what_is_given}": f"{audit.metric.noise_rate_:.1%}",
         "Its 90% interval": "{:.1%} to {:.1%}".format(*audit.metric.noise_rate_interval_),
         "More likely wrong than right": f"{audit.n_suspects:,}",
     }

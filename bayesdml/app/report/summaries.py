@@ -31,9 +31,8 @@ def noise_matrix(audit: Audit) -> str:
     if len(classes) > _MOST_MATRIX_CLASSES:
         return f"<h2>Noise matrix</h2><p>It is not drawn for more than {_MOST_MATRIX_CLASSES:,} classes.</p>"
     matrix, position = audit.metric.noise_matrix_, {label: at for at, label in enumerate(classes)}
-    confused = [
-        position[label] for pair, _ in _changes(audit).most_common() for label in pair if label in position
-    ]
+    pairs = [pair for pair, _ in _changes(audit).most_common()]
+    confused = [position[label] for pair in pairs for label in pair if label in position]
     shown = list(dict.fromkeys([*confused, *np.argsort(matrix.diagonal()).tolist()]))[:_MOST_CLASSES]
     shown.sort(key=lambda at: _natural(classes[at]))
     part = matrix[np.ix_(shown, shown)]
@@ -47,16 +46,11 @@ def noise_matrix(audit: Audit) -> str:
         for true in shown
         if classes[true] in occurring
     ]
-    heads = [
-        "<th>true &darr; given &rarr;</th>",
-        *(f'<th scope="col">{user_text(classes[at], SHORT_TEXT)}</th>' for at in shown),
-    ]
+    heads = ["<th>true &darr; given &rarr;</th>"]
+    heads += [f'<th scope="col">{user_text(classes[at], SHORT_TEXT)}</th>' for at in shown]
     upright = len(shown) * max(len(classes[at]) for at in shown) > 80
-    note = (
-        f" Shown are the {len(shown)} most confused of {len(classes):,} classes."
-        if len(shown) < len(classes)
-        else ""
-    )
+    note = f" Shown are the {len(shown)} most confused of {len(classes):,} classes."
+    note = note if len(shown) < len(classes) else ""
     return (
         "<h2>Noise matrix</h2>\n<p>For each true class (row), the estimated percentage that was given each "
         f"label (column). Blue is right and orange is wrong; a dot is under 0.5%.{note}</p>\n"
@@ -118,12 +112,8 @@ def _usual_slip(audit: Audit, name: str) -> str:
 
 
 def rows_to_check(audit: Audit) -> str:
-    chosen, ids, inferred = (
-        audit.metric.suggest_review(_MOST_CHECKS),
-        audit.table.ids,
-        audit.metric.inferred_labels_,
-    )
-    if not len(chosen):
+    ids, inferred = audit.table.ids, audit.metric.inferred_labels_
+    if not len(chosen := audit.metric.suggest_review(_MOST_CHECKS)):
         return ""
     rows = [
         f'<td class="number">{row}</td>'
@@ -152,7 +142,6 @@ def _answers(audit: Audit, row: int | np.integer) -> str:
     return ", ".join([*shown, "&hellip;"] if len(counts) > len(shown) else shown) or "<i>none</i>"
 
 
-# Class means of this many rows rank the columns well. A kernel must map them again for every column.
 _MOST_COLUMNS = 20
 # Values are compared on enough columns to know a row by, and no more than fit across a laptop's screen.
 _COMPARED_COLUMNS, _LEAST_SHARE = (3, 6), 0.01

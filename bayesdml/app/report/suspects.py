@@ -18,9 +18,8 @@ def misspellings(audit: Audit) -> str:
     """One line for each spelling. Row by row, they would crowd out the suspects that need a look."""
     rows = pd.Series(np.flatnonzero(audit.is_misspelt & (audit.metric.mislabel_proba_ > 0.5)))
     lines = []
-    for spelling, own in sorted(rows.groupby(audit.given[rows]), key=lambda group: -len(group[1]))[
-        :MOST_ROWS
-    ]:
+    spellings = sorted(rows.groupby(audit.given[rows]), key=lambda group: -len(group[1]))
+    for spelling, own in spellings[:MOST_ROWS]:
         meant = pd.Series(audit.metric.inferred_labels_[own]).value_counts().index
         names = [_name(audit, row) for row in own[:_OPEN_ROWS]]
         if len(own) > _OPEN_ROWS:
@@ -67,11 +66,9 @@ def suspects(audit: Audit, columns: list[str]) -> str:
     heads = [ROW_HEAD] if ids is None else [ROW_HEAD, "<th>Id</th>"]
     heads += ["<th>Given label</th>", "<th>Suggested label</th>", '<th class="number">Chance wrong</th>']
     heads += ["<th>Nearest rows</th>"]
-    hint = " To compare their values here, add --report-values."
-    if columns:
-        hint = (
-            " Values are compared on the columns that matter most; a class's usual one is its median or mode."
-        )
+    hint = " Values are compared on the columns that matter most; a class's usual one is its median or mode."
+    if not columns:
+        hint = " To compare their values here, add --report-values."
     return (
         f"<h2>Suspects</h2>\n<p>{_extent(n_suspects, len(shown), besides)} Beside each are its nearest rows "
         "under the learned metric, with their given labels and distances. A neighbour may back the "
@@ -104,11 +101,7 @@ def _typical(column: pd.Series) -> object:
 
 def _cell(value: object) -> str:
     if isinstance(value, float) and not np.isnan(value):
-        return (
-            f'<td class="number">{value:,.0f}</td>'
-            if 1e4 <= abs(value) < 1e15
-            else f'<td class="number">{value:.5g}</td>'
-        )
+        return f'<td class="number">{value:{",.0f" if 1e4 <= abs(value) < 1e15 else ".5g"}}</td>'
     return f"<td>{user_text(text, 2 * SHORT_TEXT) if (text := as_text(value)) else '<i>blank</i>'}</td>"
 
 

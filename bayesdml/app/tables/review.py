@@ -24,10 +24,10 @@ _READ_ALIKE = re.compile(r"-?\d+|true|false", re.I)
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
-def check_decisions(path: str | None, kept: Sheet | None = None, encoding: str | None = None) -> None:
+def check_decisions(path: str, kept: Sheet | None = None, encoding: str | None = None) -> None:
     """Refuse to replace decisions other than those `kept`."""
     log = TableLog()
-    if path is None or (sheet := sheet_with(DECISION, path, encoding, log)) is None:
+    if (sheet := sheet_with(DECISION, path, encoding, log)) is None:
         return
     lost = _decisions(sheet) - (set() if kept is None else _decisions(kept))
     if lost or log.about(path, "problem"):
@@ -43,20 +43,24 @@ def _decisions(sheet: Sheet) -> set[tuple[int, str]]:
     return {(row, text) for at in columns for row, text in enumerate(as_texts(sheet.column(at))) if text}
 
 
-def check_review(table: Table, path: str) -> None:
-    file, target = table.file, Path(path)
-    if DECISION not in file.header and (taken := [name for name in COLUMNS if name in file.header]):
+def check_room(table: Table, names: Sequence[str], path: str) -> None:
+    """Refuse unless the table can be written there with these columns added or renewed."""
+    file = table.file
+    if taken := [name for name in names if name in file.header and file.header.find(name) not in file.added]:
         raise ValueError(
             f"Cannot write {path}: the table has a column {listed(taken)} of its own. Rename it."
         )
-    check_table_format(path, len(file.row_of), len(file.sheet.names) + len(COLUMNS))
-    if same_file(target, Path(file.name)):
-        if DECISION not in file.header or target.suffix.lower() not in file.sheet.suffixes:
-            raise ValueError(f"Cannot write {path}: it is also an input. Choose another name.")
-        if os.stat(path).st_mtime_ns != file.saved_at:
-            raise ValueError(f"Cannot write {path}: it was saved while the command ran. Run it again.")
-    else:
+    check_table_format(path, len(file.row_of), len(file.sheet.names) + len(names))
+    if not same_file(path, file.name):
         check_decisions(path, file.sheet, file.options.encoding)
+    elif DECISION not in file.header or Path(path).suffix.lower() not in file.sheet.suffixes:
+        raise ValueError(f"Cannot write {path}: it is also an input. Choose another name.")
+    elif os.stat(path).st_mtime_ns != file.saved_at:
+        raise ValueError(f"Cannot write {path}: it was saved while the command ran. Run it again.")
+
+
+def check_review(table: Table, path: str) -> None:
+    check_room(table, COLUMNS, path)
 
 
 def save_review(table: Table, suggested: np.ndarray, proba: np.ndarray, ranks: np.ndarray, path: str) -> None:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesdml.features.table.cells import as_text, as_texts, is_placeholder, key, loose_key
 from bayesdml.features.table.messages import Places, TableLog, listed, quoted
-from bayesdml.features.table.parsing import readings
+from bayesdml.features.table.parsing import is_number, readings
 from bayesdml.features.table.reading import DATES, WORDS, ColumnReader, FrameColumn, Notation, Reading
 from bayesdml.files.formats import read_sheet
 from bayesdml.files.sheet import Header, Rows, Sheet, name_key
@@ -50,10 +50,6 @@ def data_rows(sheet: Sheet, positions: Sequence[int], label: int | None, log: Ta
     return slice(start, stop)
 
 
-def _is_number(cell: object) -> bool:
-    return bool(np.isfinite(readings(cell)).any())
-
-
 def _count_header_rows(sheet: Sheet, head: Rows, positions: Sequence[int]) -> int:
     """Count the rows of units or of a survey's questions that stand between the names and the data."""
     count = 0
@@ -61,7 +57,7 @@ def _count_header_rows(sheet: Sheet, head: Rows, positions: Sequence[int]) -> in
         words = {column: text for column, text in enumerate(map(as_text, row)) if not is_placeholder(text)}
         if any(map(_QUALTRICS.match, words.values())):
             return at + 1
-        if at == count and not any(map(_is_number, words.values())):
+        if at == count and not any(map(is_number, words.values())):
             count += _are_headings(words, sheet, at + 1, positions)
     return count
 
@@ -80,7 +76,7 @@ def _are_headings(words: Mapping[int, str], sheet: Sheet, start: int, positions:
         if text in counts or (text[0].isdigit() and len(text.split()) < 3):  # such as a date or a code
             return False
         commonest = counts.index[:_JUDGED_CELLS]
-        is_above_numbers |= column in positions and 2 * sum(map(_is_number, commonest)) > len(commonest)
+        is_above_numbers |= column in positions and 2 * sum(map(is_number, commonest)) > len(commonest)
         n_questions += len(counts) > 1 and counts.min() > 1
     return is_above_numbers or n_questions >= _FEWEST_QUESTIONS
 
@@ -88,7 +84,7 @@ def _are_headings(words: Mapping[int, str], sheet: Sheet, start: int, positions:
 def _adds_up(sheet: Sheet, positions: Sequence[int], start: int, stop: int) -> bool:
     """Require a sum beside the word, since either alone may be data."""
     for cells in (sheet.column(at)[start:stop] for at in positions):
-        if len(cells) >= 3 and _is_number(cells[-1]):
+        if len(cells) >= 3 and is_number(cells[-1]):
             values = np.nan_to_num([readings(cell) for cell in cells], posinf=0, neginf=0)
             if (np.isclose(values[-1], values[:-1].sum(axis=0), rtol=1e-3, atol=0) & (values[-1] != 0)).any():
                 return True
@@ -100,23 +96,8 @@ SUGGESTION, PROBABILITY, RANK, DECISION = COLUMNS
 # What a corrected table adds. The last is there only beside several annotators.
 CORRECTIONS = AS_GIVEN, CHANGE, CONSENSUS = "label_as_given", "label_change", "corrected_label"
 # What people type for "I agree", without saying whether with the label or with the suggestion.
-_NODS = {
-    "y",
-    "n",
-    "x",
-    "yes",
-    "no",
-    "ok",
-    "okay",
-    "true",
-    "false",
-    "keep",
-    "accept",
-    "reject",
-    "correct",
-    "wrong",
-}
-_NODS |= {"right", "same", "agree", "done", "checked", "\u2713", "\u2714"}
+_NODS = {"y", "n", "x", "yes", "no", "ok", "okay", "true", "false", "keep", "accept", "reject", "correct"}
+_NODS |= {"wrong", "right", "same", "agree", "done", "checked", "\u2713", "\u2714"}
 # difflib's ratio for one slip in a word of five letters.
 _SLIP = 0.8
 
@@ -132,15 +113,10 @@ def read_decisions(texts: np.ndarray, labels: np.ndarray, places: Places, log: T
         decided[text] = spelled if spelled in counts else classes.get(loose_key(text), text)
         if decided[text] in counts:
             continue
-        where = (
-            f"{DECISION} is {quoted(text)} on {places.name(texts == text)}, which is no label in the table."
-        )
-        close = (
-            []
-            if any(map(str.isdigit, text))
-            else difflib.get_close_matches(loose_key(text), classes, 1, _SLIP)
-        )
-        if close:
+        where = places.name(texts == text)
+        where = f"{DECISION} is {quoted(text)} on {where}, which is no label in the table."
+        close = difflib.get_close_matches(loose_key(text), classes, 1, _SLIP)
+        if close and not any(map(str.isdigit, text)):
             log.refuse(f"{where} Did you mean {quoted(classes[close[0]])}? If not, give one row that label.")
         elif loose_key(text) in _NODS or is_placeholder(text):
             log.refuse(f"{where} Write the right label ({listed(counts.index.tolist())}), or nothing.")
@@ -169,6 +145,10 @@ class ReadOptions:
     types: Sequence[tuple[str, str]] = ()
     unlabeled: str | None = None
 
+    @property
+    def marker(self) -> str:
+        return "auto" if self.unlabeled is None else self.unlabeled
+
 
 @dataclass(eq=False)
 class OpenTable:
@@ -180,12 +160,12 @@ class OpenTable:
 
     name: str
     sheet: Sheet
-    header: Header
     options: ReadOptions
     log: TableLog
     saved_at: int
 
     def __post_init__(self) -> None:
+        self.header = Header(self.sheet.names)
         self.rows: slice | np.ndarray = slice(None)
         self.row_of = np.arange(len(self.sheet.places.numbers))
 
@@ -218,9 +198,8 @@ class OpenTable:
         return {at for at, name in enumerate(self.header.names) if name_key(name) in keys}
 
     def find_types(self) -> dict[int, str]:
-        return {
-            at: kind for names, kind in self.options.types for at in self._select(names, "--column-types")
-        }
+        types = self.options.types
+        return {at: kind for names, kind in types for at in self._select(names, "--column-types")}
 
     def ignored(self) -> set[int]:
         return {at for pattern in self.options.ignore for at in self._select(pattern, "--ignore")}
@@ -335,10 +314,12 @@ class OpenTable:
         reader = ColumnReader(self.places, self.log).in_file(
             numeric, self.options.decimal, sheet.usual_decimal
         )
-        columns = (
-            (at, FrameColumn(names[at], sheet.column(at)[self.rows], sheet.levels.get(at))) for at in known
-        )
-        return {at: reader.read(column, known[at]) for at, column in columns}
+        return {
+            at: reader.read(
+                FrameColumn(names[at], sheet.column(at)[self.rows], sheet.levels.get(at)), notation
+            )
+            for at, notation in known.items()
+        }
 
 
 @contextmanager
@@ -348,5 +329,5 @@ def open_table(path: FilePath, wanted: Sequence[str | None], options: ReadOption
     with log.going_on():
         saved_at = os.stat(name).st_mtime_ns
         sheet = read_sheet(name, filter(None, wanted), log, options.sheet, options.encoding)
-        yield OpenTable(name, sheet, Header(sheet.names), options, log, saved_at)
+        yield OpenTable(name, sheet, options, log, saved_at)
     log.report(name)

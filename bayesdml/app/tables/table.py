@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,10 @@ from bayesdml.evidence.reading import describe_gaps, is_marked, spelling
 from bayesdml.evidence.registry import target_of
 from bayesdml.features.columns import Columns, EncodedRows
 from bayesdml.features.table.cells import as_texts, is_placeholder, key, spread_sample
-from bayesdml.features.table.encoder import ColumnFitter, fit_encoder, needs_encoder
+from bayesdml.features.table.encoder import needs_encoder
+from bayesdml.features.table.fitter import ColumnFitter
 from bayesdml.features.table.messages import Places, TableLog, counted, listed, quoted
-from bayesdml.features.table.parsing import readings
+from bayesdml.features.table.parsing import is_number
 from bayesdml.features.table.reading import NUMBERS, Notation, Reading
 
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?")
@@ -49,9 +50,8 @@ def check_classes(labels: np.ndarray, log: TableLog) -> None:
     for label in classes:
         spellings[_LOOSE_END.sub("", key(label))].append(label)
     # The fit joins those that differ only in case or spacing.
-    if alike := [
-        label for group in spellings.values() if len(set(map(spelling, group))) > 1 for label in group
-    ]:
+    groups = [group for group in spellings.values() if len(set(map(spelling, group))) > 1]
+    if alike := [label for group in groups for label in group]:
         log.warn(f"the labels {listed(alike)} count as different classes. Spell them alike if they are not.")
     if missing := [label for label in classes if is_placeholder(label)]:
         log.warn(placeholder_warning(missing))
@@ -83,7 +83,7 @@ def read_trusted(texts: np.ndarray, labels: np.ndarray, places: Places, log: Tab
     return trusted
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Table:
     """The features by their positions in the `file`, and per row its id and label as text, or "".
 
@@ -93,7 +93,7 @@ class Table:
     """
 
     file: OpenTable
-    readings: Mapping[int, Reading]
+    readings: dict[int, Reading]
     id_column: str | None = None
     ids: np.ndarray | None = None
     labels: np.ndarray | None = None
@@ -124,6 +124,10 @@ class Table:
         masks = [mask for mask in (self.trusted, self.decided) if mask is not None]
         return np.any(masks, axis=0) if masks else None
 
+    @property
+    def what_is_given(self) -> str:
+        return "labels" if self.crowd is None else "answers"
+
     def describe(self) -> str:
         names, parts = [each.name for each in self.readings.values()], [f"{len(self):,} rows"]
         if self.groups is not None:
@@ -143,25 +147,23 @@ class Table:
     def encoded(self, is_raw: bool = False) -> EncodedRows:
         """Fit the encoding of a training table, and warn of its doubtful columns."""
         assert self.labels is not None
-        readings, log, encoder, seen = list(self.readings.values()), TableLog(), None, None
+        readings, log = list(self.readings.values()), TableLog()
         labels, classes = pd.factorize(np.where(self.labels == "", np.array(None), self.labels), sort=True)
         if self.targets is not None:
             labels = Numbers.read(len(self), None, None, y=self.targets).classes_of_rows()
             classes = np.arange(labels.max() + 1)
         fitter, names = ColumnFitter(log, labels, classes), [each.name for each in readings]
-        rows, n_flags = None, sum(each.is_boolean for each in readings)
-        if not self.types and all(
-            each.notation.holds == NUMBERS and not np.isnan(each.values).any() for each in readings
-        ):
-            rows = np.column_stack([each.values for each in readings])
-        if rows is None or needs_encoder(rows, names, n_flags, fitter, is_raw):
-            encoder, rows, seen = fit_encoder(readings, self.types, fitter)
-        log.report(self.file.name)
-        groups = None if encoder is None else encoder.groups(readings)
-        columns = Columns(len(names), np.array(names, dtype=object), None, encoder)
-        return EncodedRows(
-            rows, columns.with_ranges(readings if encoder else rows), log.about("X"), seen, groups
+        columns, n_flags = (
+            Columns(len(names), np.array(names, object)),
+            sum(each.is_boolean for each in readings),
         )
+        if not self.types and all(each.notation.holds == NUMBERS for each in readings):
+            rows = np.column_stack([each.values for each in readings])
+            if not np.isnan(rows).any() and not needs_encoder(rows, names, n_flags, fitter, is_raw):
+                return columns.as_they_stand(rows)
+        found = columns.encoded(readings, self.types, fitter)
+        log.report(self.file.name)
+        return found
 
 
 def read_labelled(
@@ -189,10 +191,9 @@ def read_labelled(
         if clashing := [option for option in found if found[option] in labels]:
             log.refuse(f"--label and {clashing[0]} must each name a different column.")
         taken = {*file.ignored(), *labels, *found.values(), *(at for at in types if types[at] == "ignore")}
-        if roles.DECISION in header:
-            if header.find(roles.DECISION) not in taken:
-                found["decision"] = header.find(roles.DECISION)
-            taken |= {header.find(name) for name in roles.COLUMNS if name in header}
+        if roles.DECISION in header and header.find(roles.DECISION) not in taken:
+            found["decision"] = header.find(roles.DECISION)
+        taken |= file.added
         if idle := [header.names[at] for at in types if at in taken and types[at] != "ignore"]:
             log.refuse(f"{listed(idle)} is no feature, so --column-types cannot give it a type.")
         own = [] if answers is None else crowds.own_columns(file, answer_columns, found.get("--id"), labels)
@@ -201,31 +202,36 @@ def read_labelled(
             features = file.merge_lines(found["--id"], features)
         known = {at: Notation.of_type(types.get(at)) for at in features}
         is_alone = len(labels) == 1 and answers is None
-        measured = labels if is_alone and _may_be_continuous(file.sheet.column(labels[0]), target) else []
-        read = known | dict.fromkeys(measured, Notation(NUMBERS))
-        table = _read_table(file, read, found.get("--id"), next(iter(labels), None))
-        targets = table.readings[labels[0]].values if measured else None
-        table = replace(table, readings={at: table.readings[at] for at in known})
+        if is_measured := is_alone and _may_be_continuous(file.sheet.column(labels[0]), target):
+            known[labels[0]] = Notation(NUMBERS)
+        table = _read_table(file, known, found.get("--id"), next(iter(labels), None))
+        targets = table.readings.pop(labels[0]).values if is_measured else None
         texts = {role: file.texts(at) for role, at in found.items() if role != "--id"}
-        given = {header.names[at]: types[at] for at in known if at in types}
-        table = replace(table, types=given, groups=texts.get("--groups", _repeating(table.ids)))
+        table.types = {header.names[at]: types[at] for at in features if at in types}
+        table.groups = texts.pop("--groups", _repeating(table.ids))
         columns = {header.names[at]: file.labels(at) for at in labels}
         if is_alone:
-            table = replace(table, labels=columns.popitem()[1])
+            given = table.labels = columns.popitem()[1]
             if targets is not None and target_of(targets, target) == "continuous":
-                return _with_targets(table, targets, texts, keep_unlabeled)
-            if target == "auto" and table.labels is not None and _are_numbers(table.labels):
-                doubt_whole_numbers(table.labels[table.labels != ""], log, _WHICH_TARGET)
-            return _with_labels(table, texts, keep_unlabeled)
-        if (label and not columns) or (options.id and table.ids is None):
-            return table
-        parts = [crowds.answers_of(np.arange(len(table)), name, cells) for name, cells in columns.items()]
-        if answers is not None:
-            log.check(file.name)  # its rows must be right before answers are matched to them
-            parts.append(crowds.read_answers(answers, answer_columns, file, table.id_column, table.ids))
-        crowd = crowds.tidied(pd.concat(parts, ignore_index=True), _marker(options), log)
-        table = replace(table, labels=crowds.commonest(crowd, len(table)), crowd=crowd)
-        return _with_labels(table, texts, keep_unlabeled)
+                if texts:
+                    log.refuse("a continuous target cannot be trusted or reviewed. Leave those columns out.")
+                table.targets = np.where(given == "", np.nan, targets)
+                if not keep_unlabeled:
+                    warn_of_gaps(given, np.isnan(table.targets), file.places, log)
+                return table
+            if target == "auto" and all(is_number(text) or is_placeholder(text) for text in pd.unique(given)):
+                doubt_whole_numbers(given[given != ""], log, _WHICH_TARGET)
+        elif (label and not columns) or (options.id and table.ids is None):
+            return table  # the log has the reason to refuse it
+        else:
+            parts = [crowds.answers_of(np.arange(len(table)), name, cells) for name, cells in columns.items()]
+            if answers is not None:
+                log.check(file.name)  # its rows must be right before answers are matched to them
+                parts.append(crowds.read_answers(answers, answer_columns, file, table.id_column, table.ids))
+            table.crowd = crowds.tidied(pd.concat(parts, ignore_index=True), options.marker, log)
+            given = crowds.commonest(table.crowd, len(table))
+        _set_labels(table, given, texts, keep_unlabeled)
+        return table
 
 
 def _may_be_continuous(cells: np.ndarray, target: str) -> bool:
@@ -233,22 +239,7 @@ def _may_be_continuous(cells: np.ndarray, target: str) -> bool:
     if target != "auto":
         return target == "continuous"
     texts = [text for text in as_texts(spread_sample(cells, _JUDGED_LABELS)) if not is_placeholder(text)]
-    n_numbers = sum(np.isfinite(readings(text)).any() for text in texts)
-    return int(n_numbers) > 0.9 * len(texts) and any(map(_DECIMALS.search, texts))
-
-
-def _are_numbers(labels: np.ndarray) -> bool:
-    return all(np.isfinite(readings(text)).any() for text in pd.unique(labels) if not is_placeholder(text))
-
-
-def _with_targets(table: Table, targets: np.ndarray, texts: dict[str, np.ndarray], keep: bool) -> Table:
-    assert table.labels is not None
-    if texts.keys() - {"--groups"}:
-        table.file.log.refuse("a continuous target cannot be trusted or reviewed. Leave those columns out.")
-    targets = np.where(table.labels == "", np.nan, targets)
-    if not keep:
-        warn_of_gaps(table.labels, np.isnan(targets), table.file.places, table.file.log)
-    return replace(table, targets=targets)
+    return sum(map(is_number, texts)) > 0.9 * len(texts) and any(map(_DECIMALS.search, texts))
 
 
 def _repeating(ids: np.ndarray | None) -> np.ndarray | None:
@@ -259,34 +250,27 @@ def _repeating(ids: np.ndarray | None) -> np.ndarray | None:
     return ids if len(counts) >= _FEW and 2 * counts[counts > 1].sum() > len(ids) else None
 
 
-def _marker(options: ReadOptions) -> str:
-    return "auto" if options.unlabeled is None else options.unlabeled
-
-
-def _with_labels(table: Table, texts: dict[str, np.ndarray], keep_unlabeled: bool) -> Table:
-    assert table.labels is not None
-    labels, crowd, places, log = table.labels, table.crowd, table.file.places, table.file.log
-    given, trusted, decided = labels, None, None
-    if crowd is None:
-        labels = np.where(is_marked(labels, _marker(table.file.options)), "", labels)
+def _set_labels(table: Table, given: np.ndarray, texts: dict[str, np.ndarray], keep_unlabeled: bool) -> None:
+    """`texts` has the table's decisions and its --trusted column, if it has those."""
+    crowd, places, log = table.crowd, table.file.places, table.file.log
+    labels = np.where(is_marked(given, table.file.options.marker), "", given) if crowd is None else given
     in_use = labels if crowd is None else crowd["label"].to_numpy()
     if "decision" in texts:
         chosen = roles.read_decisions(texts["decision"], in_use, places, log)
-        decided = chosen != ""
-        labels = np.where(decided, chosen, labels)
+        table.decided, labels = chosen != "", np.where(chosen != "", chosen, labels)
+    table.labels = labels
     with log.going_on():
         check_classes(labels if crowd is None else in_use, log)
     if not keep_unlabeled:
         warn_of_gaps(given, labels == "", places, log)
     if "--trusted" in texts:
-        trusted = read_trusted(texts["--trusted"], labels, places, log)
-        open_to_doubt = trusted if decided is None else trusted & ~decided
+        table.trusted = read_trusted(texts["--trusted"], labels, places, log)
+        open_to_doubt = table.trusted if table.decided is None else table.trusted & ~table.decided
         if crowd is not None and (split := open_to_doubt & crowds.is_split(crowd, len(table))).any():
             log.refuse(
                 f"{places.name(split)} is trusted, but its answers differ. Write its right label in a column "
                 f"{roles.DECISION}, or unmark it."
             )
-    return replace(table, labels=labels, trusted=trusted, decided=decided)
 
 
 def read_queries(
@@ -326,8 +310,8 @@ def read_queries(
         constant = [each.name for each in encoder.columns if each.constant] if encoder and names else []
         unused = {name: file.texts(file.header.find(name)) for name in constant if name in file.header}
         if "--label" in found:
-            table = replace(table, labels=(labels := file.texts(found["--label"])))
-            if (blank := labels == "").any():
+            table.labels = file.texts(found["--label"])
+            if (blank := table.labels == "").any():
                 file.log.refuse(
                     f"the label is blank on {file.places.name(blank)}. Name those rows' identities, or "
                     "delete them."
@@ -340,6 +324,6 @@ def read_queries(
 
 def _read_table(file: OpenTable, known: dict[int, Notation], id_at: int | None, label: int | None) -> Table:
     table = Table(file, file.read(known, label))
-    return (
-        table if id_at is None else replace(table, id_column=file.header.names[id_at], ids=file.texts(id_at))
-    )
+    if id_at is not None:
+        table.id_column, table.ids = file.header.names[id_at], file.texts(id_at)
+    return table

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -86,10 +86,9 @@ class NumberCode(Code):
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         missing = np.isnan(values)
-        bent = _bend(np.where(missing, self.fill, values), self.origin, self.knee)
-        with np.errstate(over="ignore"):
-            scaled = (bent - self.centre) / self.spread
-        return np.column_stack([scaled.clip(-_FARTHEST, _FARTHEST), missing][: len(self.parts)])
+        filled = np.where(missing, self.fill, values)
+        scaled = standardised(filled, self.origin, self.knee, self.centre, self.spread)
+        return np.column_stack([scaled, missing][: len(self.parts)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,9 +137,18 @@ def _unless_rare(values: np.ndarray, value: float) -> float:
     return float(value / 2 + (others[np.abs(others - value).argmin()] / 2 if len(others) else 0))
 
 
-def _bend(values: np.ndarray, origin: float, knee: float | None) -> np.ndarray:
+def standardised(values: np.ndarray, origin: Any, knee: Any, centre: Any, spread: Any) -> np.ndarray:
+    """The map of a `NumberCode`. Given arrays, with NaN for no knee, it maps many columns at once."""
     with np.errstate(over="ignore"):
-        return values - origin if knee is None else np.arcsinh(((values - origin) / knee).clip(-_HUGE, _HUGE))
+        return ((_bend(values, origin, knee) - centre) / spread).clip(-_FARTHEST, _FARTHEST)
+
+
+def _bend(values: np.ndarray, origin: Any, knee: Any) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        line = values - origin
+        if knee is None:
+            return line
+        return np.where(np.isnan(knee), line, np.arcsinh((line / knee).clip(-_HUGE, _HUGE)))
 
 
 def _best_curve(ordered: np.ndarray, median: float, is_forced: bool) -> tuple[float, float | None]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesdml.features.table import giveaways
 from bayesdml.features.table.cells import MARK
-from bayesdml.features.table.codes import VectorCode, deviation
+from bayesdml.features.table.codes import NumberCode, VectorCode, deviation
 from bayesdml.features.table.fitter import Column, ColumnFitter, codes_as_words, is_missing
 from bayesdml.features.table.messages import Places, TableLog, listed, quoted
 from bayesdml.features.table.reading import NUMBERS, TYPES, Reading
@@ -47,10 +47,6 @@ class TableEncoder:
         return [column.name + part for column in self.columns if column.code for part in column.code.parts]
 
     @property
-    def used(self) -> list[Column]:
-        return [column for column in self.columns if column.code]
-
-    @property
     def is_giveaway(self) -> np.ndarray:
         """Mark the features of the columns that labels must be judged without."""
         leaks = [column.leak for column in self.columns]
@@ -68,30 +64,36 @@ class TableEncoder:
         coarsest = min(ids, key=lambda values: len(pd.unique(values)))
         return np.where(is_missing(coarsest), np.array(None), coarsest)
 
-    def encode(self, readings: Sequence[Reading], places: Places, log: TableLog) -> np.ndarray:
-        """Return float32 features (n, width), from a reading of each column that is used."""
-        features, start = np.empty((len(places.numbers), len(self.sources)), dtype=np.float32), 0
-        for column, reading in zip(self.used, readings, strict=True):
-            assert column.code is not None
+    def encode(
+        self, readings: Sequence[Reading], places: Places, log: TableLog, unused: Mapping[str, np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return float32 features (n, width), and a mask (n, columns) of the cells that the fit can place.
+
+        There is a reading for each column that is used, and `unused` has the cells of constant ones.
+        """
+        features = np.empty((len(places.numbers), len(self.sources)), dtype=np.float32)
+        seen, start, used = np.ones((len(features), len(self.columns)), dtype=bool), 0, iter(readings)
+        for at, column in enumerate(self.columns):
+            if column.name in unused:
+                seen[:, at] = column.agrees(unused[column.name])
+            if column.code is None:
+                continue
+            reading = next(used)
             features[:, start : start + column.width] = column.code.encode(reading.values)
-            start += column.width
+            seen[:, at], start = ~column.code.blanks(reading.values), start + column.width
             if (new := column.code.surprises(reading.values) & ~reading.dirty).any():
                 log.warn(
                     f"column {quoted(column.name)} has values that the fit did not learn, so it says nothing "
                     f"about {places.name(new, reading.values)}."
                 )
-        return features
+        return features, seen
 
-    def seen(self, readings: Sequence[Reading], n_rows: int, unused: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Mark (n, columns) the cells that the fit has a place for. `unused` has constant columns' cells."""
-        seen = np.ones((n_rows, len(self.columns)), dtype=bool)
-        codes = [(at, column.code) for at, column in enumerate(self.columns) if column.code]
-        for (at, code), reading in zip(codes, readings, strict=True):
-            seen[:, at] = ~code.blanks(reading.values)
-        for at, column in enumerate(self.columns):
-            if column.name in unused:
-                seen[:, at] = column.agrees(unused[column.name])
-        return seen
+    @cached_property
+    def curves(self) -> np.ndarray | None:
+        """What `standardised` takes (4, columns), if each column is a number that becomes one feature."""
+        codes = [each.code for each in self.columns if isinstance(each.code, NumberCode) and each.width == 1]
+        curves = np.array([(code.origin, code.knee, code.centre, code.spread) for code in codes], dtype=float)
+        return curves.T if len(codes) == len(self.columns) else None
 
 
 def fit_encoder(
@@ -115,8 +117,8 @@ def fit_encoder(
             else each
             for each in columns
         )
-    encoder, n_rows = TableEncoder(columns), len(readings[0].values)
-    return encoder, encoder.encode(used, Places.counting(n_rows), TableLog()), encoder.seen(used, n_rows, {})
+    encoder = TableEncoder(columns)
+    return encoder, *encoder.encode(used, Places.counting(len(readings[0].values)), TableLog(), {})
 
 
 def wants_raw_values(settings: Mapping[str, object]) -> bool:

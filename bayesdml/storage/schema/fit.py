@@ -1,6 +1,5 @@
 """How a Bayesian fit is saved: its settings, problem, posterior and labels."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -164,30 +163,33 @@ _REPORT = Record(
 def posterior(side: str) -> OneOf:
     """Return the field for a distribution over matrices with this named side."""
     matrix, packed, each_draw = floats(side, side), f"packed {side}", floats("chains", "draws")
-    reported = partial(Record, report=_REPORT)
-    with_sites = partial(reported, hyperparameters=Maybe(Named(Field())))
+    sites = Maybe(Named(Field()))
+    of_draws = {"weights": Maybe(each_draw), "report": _REPORT, "hyperparameters": sites}
     return OneOf(
         Posterior,
-        point=with_sites(PointEstimate, mean=matrix),
-        gaussian=reported(
-            DenseGaussian, mean=matrix, factor=floats(packed, "_"), scale=Maybe(floats(packed))
+        point=Record(PointEstimate, mean=matrix, report=_REPORT, hyperparameters=sites),
+        gaussian=Record(
+            DenseGaussian,
+            mean=matrix,
+            factor=floats(packed, "_"),
+            scale=Maybe(floats(packed)),
+            report=_REPORT,
         ),
-        entrywise=with_sites(
+        entrywise=Record(
             StructuredGaussian,
             mean=matrix,
             entry_variance=matrix,
             diagonal_factor=floats(side, "_"),
             shift=Maybe(matrix),
             basis=Maybe(matrix),
+            hyperparameters=sites,
+            report=_REPORT,
         ),
-        draws=with_sites(Draws, packed=floats("chains", "draws", packed), weights=Maybe(each_draw)),
-        factors=with_sites(
-            FactorDraws,
-            factors=floats("chains", "draws", "_", side),
-            isotropy=each_draw,
-            weights=Maybe(each_draw),
+        draws=Record(Draws, packed=floats("chains", "draws", packed), **of_draws),
+        factors=Record(
+            FactorDraws, factors=floats("chains", "draws", "_", side), isotropy=each_draw, **of_draws
         ),
-        downdated=reported(
+        downdated=Record(
             DowndatedPrior,
             mean=matrix,
             prior_variance=Plain(float),
@@ -195,6 +197,7 @@ def posterior(side: str) -> OneOf:
             triplets=positions("terms", "3", below="visited rows").at("indices"),
             mass=floats("terms"),
             inverse_b=floats("terms"),
+            report=_REPORT,
         ),
     )
 
