@@ -96,7 +96,7 @@ class Estimator(BaseEstimator):
         before = dict(vars(self))
         try:
             self.__dict__ = {name: value for name, value in before.items() if not name.endswith("_")}
-            self._matching_ = Matching()
+            self._roster_, self._matching_ = Roster(), Matching()
             yield
         except BaseException:
             self.__dict__ = before
