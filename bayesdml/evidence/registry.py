@@ -14,12 +14,12 @@ from bayesdml.evidence.judgements import (
     PairJudgements,
     QuadrupletJudgements,
     Rankings,
-    Ratings,
     TripletJudgements,
 )
 from bayesdml.evidence.labels import Labels
 from bayesdml.evidence.matches import Matches
 from bayesdml.evidence.numbers import Numbers, doubt_whole_numbers, is_continuous
+from bayesdml.evidence.ratings import Ratings
 from bayesdml.evidence.reading import as_tuples, find_names
 from bayesdml.features.table.cells import as_text
 from bayesdml.features.table.messages import TableLog
