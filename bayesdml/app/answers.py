@@ -42,7 +42,7 @@ def prediction_table(model: Estimator, table: Table, rows: EncodedRows) -> pd.Da
     classifier = as_classifier(model)
     best, proba = classifier._likeliest(rows)
     answers = {"predicted_label": classifier.classes_[best], "predicted_proba": proba}
-    return pd.DataFrame(row_names(table) | answers)
+    return pd.DataFrame(table.row_names | answers)
 
 
 def can_classify(model: Estimator) -> bool:
@@ -70,11 +70,7 @@ def as_classifier(model: Estimator) -> BLMNNClassifier:
 def embedding_table(model: Estimator, table: Table, rows: EncodedRows) -> pd.DataFrame:
     """Return the rows in the learned space, where distance is Euclidean."""
     mapped = metric_of(model).transform(rows)
-    return pd.DataFrame(row_names(table) | {f"component_{at}": axis for at, axis in enumerate(mapped.T)})
-
-
-def row_names(table: Table) -> dict[str, np.ndarray]:
-    return {"row": np.arange(len(table))} | ({} if table.ids is None else {"id": table.ids})
+    return pd.DataFrame(table.row_names | {f"component_{at}": axis for at, axis in enumerate(mapped.T)})
 
 
 def distance_table(model: Estimator, first: Queries, second: Queries, probability: float) -> pd.DataFrame:
@@ -88,7 +84,7 @@ def distance_table(model: Estimator, first: Queries, second: Queries, probabilit
     columns: dict[str, np.ndarray] = {}
     for side, table in (("a", a), ("b", b)):
         rows = np.arange(max(len(a), len(b))) % len(table)
-        columns |= {f"{name}_{side}": values[rows] for name, values in row_names(table).items()}
+        columns |= {f"{name}_{side}": values[rows] for name, values in table.row_names.items()}
     A, B = A[columns["row_a"]], B[columns["row_b"]]
     if has_posterior(metric):
         squared = metric.predict_distance(A, B)
@@ -171,7 +167,7 @@ def identity_table(
     gallery = (enrolled or _training_rows(model, "identify without --gallery")).gallery
     judge = as_classifier(model) if enrolled is None and can_classify(model) else gallery
     found = judge.identify(queries[1], stranger_rate=stranger_rate)
-    return pd.concat([pd.DataFrame(row_names(queries[0])), found.reset_index(drop=True)], axis=1)
+    return pd.concat([pd.DataFrame(queries[0].row_names), found.reset_index(drop=True)], axis=1)
 
 
 def neighbour_table(
@@ -184,7 +180,7 @@ def neighbour_table(
         raise ValueError(f"-k {k} exceeds the {len(gallery):,} {gallery._rows_name}. Ask for fewer.")
     distances, found = gallery.kneighbors(Q, k)
     rows, neighbours = np.repeat(np.arange(len(table)), k), found.ravel()
-    columns = {name: values[rows] for name, values in row_names(table).items()}
+    columns = {name: values[rows] for name, values in table.row_names.items()}
     if model is not metric and enrolled is None:
         columns["predicted_label"] = model.predict(Q)[rows]
     columns |= {"rank": np.tile(np.arange(1, k + 1), len(table)), "neighbor_row": neighbours}

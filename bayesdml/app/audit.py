@@ -1,6 +1,6 @@
 """Ranking a table's rows by how likely their labels are to be wrong, and mending them in a copy of it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import cast
 
@@ -21,41 +21,21 @@ from bayesdml.features.table.giveaways import is_named_as_id
 _SUREST = 0.99  # rounding must not claim certainty
 
 
-@dataclass(frozen=True, eq=False)
 class Audit:
-    table: Table
-    X: EncodedRows
-    metric: BLMNN
+    """For each row, its `given` label and its `suggested` one. `order` lists them, most suspect first."""
 
-    @property
-    def given(self) -> np.ndarray:
-        assert self.metric._roster_.labels is not None
-        return self.metric._roster_.labels
-
-    @property
-    def order(self) -> np.ndarray:
-        """All rows, most suspect first."""
-        return np.argsort(-self.metric.mislabel_proba_, kind="stable")
-
-    @property
-    def n_suspects(self) -> int:
-        return int((self.metric.mislabel_proba_ > 0.5).sum())
-
-    @cached_property
-    def is_misspelt(self) -> np.ndarray:
-        """The label model takes a misspelt label for no class at all, so no row has any chance of it."""
-        chances = np.asarray(self.metric.label_proba_.sum(axis=0)).ravel()
-        return pd.Series(self.given).isin(self.metric.classes_[chances == 0]).to_numpy()
-
-    @cached_property
-    def suggested(self) -> np.ndarray:
-        """Each row's likeliest label. A suspect gets one even where the fit is too unsure to change it."""
-        likeliest = self.metric.classes_[np.ravel(self.metric.label_proba_.argmax(axis=1))]
-        return np.where(self.metric.mislabel_proba_ > 0.5, likeliest, self.metric.inferred_labels_)
-
-    @cached_property
-    def suggested_proba(self) -> np.ndarray:
-        return sparse.csr_array(self.metric.label_proba_).max(axis=1).toarray().ravel()
+    def __init__(self, table: Table, X: EncodedRows, metric: BLMNN) -> None:
+        assert metric._roster_.labels is not None
+        self.table, self.X, self.metric, self.given = table, X, metric, metric._roster_.labels
+        self.order = np.argsort(-metric.mislabel_proba_, kind="stable")
+        is_suspect, proba = metric.mislabel_proba_ > 0.5, sparse.csr_array(metric.label_proba_)
+        self.n_suspects = int(is_suspect.sum())
+        # A suspect gets its likeliest label even where the fit is too unsure to change it.
+        likeliest = metric.classes_[np.ravel(metric.label_proba_.argmax(axis=1))]
+        self.suggested = np.where(is_suspect, likeliest, metric.inferred_labels_)
+        self.suggested_proba = proba.max(axis=1).toarray().ravel()
+        # The label model takes a misspelt label for no class at all, so no row has any chance of it.
+        self.is_misspelt = pd.Series(self.given).isin(metric.classes_[proba.sum(axis=0) == 0]).to_numpy()
 
     @cached_property
     def review_ranks(self) -> np.ndarray:
@@ -64,9 +44,7 @@ class Audit:
         return np.argsort(np.r_[first, np.setdiff1d(np.arange(len(self.table)), first)]) + 1
 
     def ranking(self) -> pd.DataFrame:
-        ids = {} if self.table.ids is None else {"id": self.table.ids}
-        columns = {"row": np.arange(len(self.table)), **ids, "given_label": self.given}
-        columns["suggested_label"] = self.suggested
+        columns = self.table.row_names | {"given_label": self.given, "suggested_label": self.suggested}
         columns["mislabel_proba"] = self.metric.mislabel_proba_
         if self.table.crowd is not None:
             columns |= {"suggested_proba": self.suggested_proba, "review_rank": self.review_ranks}

@@ -21,7 +21,7 @@ from bayesdml.features.columns import EncodedRows
 from bayesdml.features.table.encoder import wants_raw_values
 from bayesdml.features.table.messages import counted
 from bayesdml.files import outputs
-from bayesdml.storage import model_file
+from bayesdml.storage import model_file, privacy
 
 _WITH_ROWS = "It holds the rows, ids and labels, so treat it as a copy of the table."
 _WITHOUT_ROWS = (
@@ -52,6 +52,8 @@ def _fit(arguments: Namespace) -> None:
     model, table, X = _read_training(arguments, training.choose_estimator)
     if not arguments.keep_rows:
         model._check_settings_need_no_rows()
+        if model.get_params().get("kernel") == "rbf":  # or the fit would be lost when it is saved
+            raise privacy.refusal("its kernel's landmarks would be training rows")
     document = training.fit_table(model, table, X)._file_document(arguments.keep_rows)
     model_file.write(document, arguments.output)  # what may be replaced was settled with --force in mind
     _say_notes(model)

@@ -38,6 +38,8 @@ def test_fit_says_what_its_file_can_do_and_queries_name_the_remedy(run):
         assert "--keep-rows" in run(f"{command} m.npz t.csv", 1).splitlines()[-1]
     Path("r.toml").write_text('estimator = "BLMNNClassifier"')
     assert "--keep-rows" in run(f"fit {TRAIN} --config r.toml -o m.npz", 1)
+    Path("r.toml").write_text('[params]\nkernel = "rbf"')
+    assert "landmarks would be" in run(f"fit {TRAIN} --config r.toml -o m.npz", 1)
     assert "copy of the table" in run(f"fit {TRAIN} -o m.npz --keep-rows").splitlines()[-1]
 
 

@@ -125,6 +125,11 @@ class Table:
         return np.any(masks, axis=0) if masks else None
 
     @property
+    def row_names(self) -> dict[str, np.ndarray]:
+        """The columns that name its rows in a result."""
+        return {"row": np.arange(len(self))} | ({} if self.ids is None else {"id": self.ids})
+
+    @property
     def what_is_given(self) -> str:
         return "labels" if self.crowd is None else "answers"
 
@@ -153,10 +158,8 @@ class Table:
             labels = Numbers.read(len(self), None, None, y=self.targets).classes_of_rows()
             classes = np.arange(labels.max() + 1)
         fitter, names = ColumnFitter(log, labels, classes), [each.name for each in readings]
-        columns, n_flags = (
-            Columns(len(names), np.array(names, object)),
-            sum(each.is_boolean for each in readings),
-        )
+        columns = Columns(len(names), np.array(names, dtype=object))
+        n_flags = sum(each.is_boolean for each in readings)
         if not self.types and all(each.notation.holds == NUMBERS for each in readings):
             rows = np.column_stack([each.values for each in readings])
             if not np.isnan(rows).any() and not needs_encoder(rows, names, n_flags, fitter, is_raw):
