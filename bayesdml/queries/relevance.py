@@ -50,7 +50,8 @@ def relevance(fit: Fit, columns: Columns) -> np.ndarray:
         rows, loadings = rows[:, fit.space.linear_axes], loadings_of(linear.axes)
     else:
         loadings = loadings_of(fit.space.projection)[:, : rows.shape[1]]
-    seen, narrow = (each.astype(devices.float_type(rows)) for each in (seen, rows))
+    narrow: np.ndarray = rows.astype(devices.float_type(rows))
+    seen = seen.astype(narrow.dtype)
 
     def parts(draw: tuple[np.ndarray, np.random.Generator]) -> np.ndarray:
         metric, pulled = draw[0].T @ draw[0], pulls(seen, draw[1])
