@@ -16,7 +16,7 @@ from benchmarks.matching import PLDA, RATE, Split, all_pairs, calibrated_peer
 
 SETS, N_SPLITS, ROWS_PER_CLASS = ("banking77", "clinc150", "abt_buy"), 3, 20
 SCORED_PAIRS = 5000  # the closest, and as many of the rest
-KERNELS = {"BLMNN": None, "BLMNN, angular": "angular"}
+KERNELS = {"`BLMNN()`": "auto", "`kernel=None`": None}
 
 
 def unseen_split(folder: Path, name: str, seed: int) -> Split:
