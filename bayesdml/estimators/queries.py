@@ -220,6 +220,7 @@ class PosteriorQueries(MetricLearner):
         Parameters
         ----------
         n_questions : int
+            At most 2,000.
         person : a name in `people_`, or None
             Choose for learning about this person. None chooses for the study.
         random_state : int, generator or None

@@ -44,13 +44,11 @@ def number_of(fit: Fit, person: object) -> int:
     return int(number)
 
 
-def dimensions_of(draws: Draws) -> np.ndarray:
-    """Return the factors (chain, draw, rank, D), whose rows people weigh."""
-    return draws.factors if isinstance(draws, FactorDraws) else (draws.hyperparameters or {})["dimensions"]
-
-
-def with_stranger(draws: Draws, rng: np.random.Generator) -> Draws:
-    """Add a last person, who in each draw is another member of that draw's population."""
+def _population_draws(fit: Fit) -> Draws:
+    """To any people add a last one, who in each draw is another member of that draw's population."""
+    draws, rng = equal_draws(fit), np.random.default_rng(fit.seed)
+    if not fit.problem.model.n_people:
+        return draws
     count = math.prod(draws.shape)
     draws = draws.at(np.arange(count * max(_FEWEST_STRANGERS // count, 1)) % count)
     sites = dict(draws.hyperparameters or {})
@@ -101,8 +99,8 @@ def prob_chosen(fit: Fit, rows: Sequence[GaussianRows], person: object = None) -
     if read := fit.problem.model.likelihood.covariates_read:
         raise UnavailableError(f"prob_chosen has no {read[0]!r} for your likelihood. Use prob_closer.")
     n_draws = 1 if all(each.are_complete for each in rows) else _COMPLETIONS
-    rng = np.random.default_rng(fit.seed)
-    for block in blocks(len(result), 2 * n_draws * rows[0].means.shape[1]):
+    rng, draws = np.random.default_rng(fit.seed), _population_draws(fit)
+    for block in blocks(len(result), len(rows) * n_draws * rows[0].means.shape[1]):
         Q, *options = (
             each[np.arange(block.start, block.stop) % len(each)].draws(n_draws, rng) for each in rows
         )
@@ -111,21 +109,24 @@ def prob_chosen(fit: Fit, rows: Sequence[GaussianRows], person: object = None) -
         ends = 1 + which.reshape(len(options), -1).T
         pairs, count = np.stack([np.zeros_like(ends), ends], axis=2), len(ends)
         trials = Trials(pairs, np.zeros((count, 1), int), np.ones(count), {PERSON: np.full(count, number)})
-        chances = np.exp(log_chances(fit, np.pad(offsets, ((1, 0), (0, 0))), trials))
+        chances = np.exp(log_chances(fit, np.pad(offsets, ((1, 0), (0, 0))), trials, draws=draws))
         result[block] = chances.reshape(n_draws, -1).mean(axis=0)
     return result
 
 
 def log_chances(
-    fit: Fit, rows: np.ndarray, trials: Trials, likelihood: Likelihood | None = None
+    fit: Fit,
+    rows: np.ndarray,
+    trials: Trials,
+    likelihood: Likelihood | None = None,
+    draws: Draws | None = None,
 ) -> np.ndarray:
     """Return the log posterior mean (t,) of each answer's probability, for working rows (n, K).
 
     A trial without a person is answered by someone new, from the same population.
     """
-    likelihood, draws = likelihood or likelihood_for(fit, trials), equal_draws(fit)
+    likelihood, draws = likelihood or likelihood_for(fit, trials), draws or _population_draws(fit)
     if n_people := fit.problem.model.n_people:
-        draws = with_stranger(draws, np.random.default_rng(fit.seed))
         trials = trials._replace(
             covariates={PERSON: np.full(len(trials.pairs), n_people)} | trials.covariates
         )
@@ -203,11 +204,12 @@ def under_draws(
     for first in range(0, n_draws, step):
         some = draws.at(np.arange(first, min(first + step, n_draws)))
         table = some.between(rows, pairs)
-        for block in blocks(len(table), which.size * trials.answers.shape[1]):
+        for block in blocks(len(table), which.size):
             sites = {name: site[0, block] for name, site in (some.hyperparameters or {}).items()}
             distances = table[block][:, which] / np.reshape(sites.get("temperature", 1), (-1, 1, 1))
             seen = with_traits(trials, sites) if PERSON in trials.covariates else trials
             if PERSON in trials.covariates and "person_weights" in sites:
-                each = zip(dimensions_of(some)[0, block], sites["person_weights"], strict=True)
+                factors = some.factors[0, block] if isinstance(some, FactorDraws) else sites["dimensions"]
+                each = zip(factors, sites["person_weights"], strict=True)
                 distances += [weighted_distances(rows @ factor.T, w - 1, trials) for factor, w in each]
             yield slice(first + block.start, first + block.stop), (distances, seen, sites)

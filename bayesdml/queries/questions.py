@@ -6,23 +6,23 @@ from scipy.special import entr
 from bayesdml._findings import UnavailableError
 from bayesdml.fitting.result import Fit
 from bayesdml.numerics.comparisons import PERSON, Trials
-from bayesdml.queries.answers import (
-    first_chances,
-    likelihood_for,
-    number_of,
-    thinned,
-    under_draws,
-)
+from bayesdml.queries.answers import first_chances, likelihood_for, number_of, thinned, under_draws
 from bayesdml.queries.distances import Predictive, equal_draws
 
 _DRAWS = 400
 # Questions times their possible answers, among which a batch is chosen: 64 MB under all the draws.
 _CANDIDATE_ANSWERS, _LEAST_CHOICE = 40_000, 4
+_MOST_QUESTIONS = 2000  # each is weighed against all the candidates, so this many take half a minute
 
 
 def suggest_questions(fit: Fit, n: int, person: object, rng: np.random.Generator) -> np.ndarray:
     if fit.study is None or (layout := fit.study.layout) is None:
         raise UnavailableError("suggest_questions needs a fit on judgements, whose form the questions take.")
+    if n > _MOST_QUESTIONS:
+        raise ValueError(
+            f"suggest_questions chooses at most {_MOST_QUESTIONS:,} questions at a time; got {n:,}. "
+            "Put one batch, refit with its answers, and ask again."
+        )
     n_rows, width = len(fit.training_rows("suggest_questions")), int(layout.max()) + 1
     if n_rows < width:
         raise ValueError(f"A question takes {width} different rows, but X had {n_rows}. Refit with more.")

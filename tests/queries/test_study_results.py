@@ -3,6 +3,7 @@
 import copy
 import pickle
 from dataclasses import replace
+from unittest.mock import Mock
 
 import jax
 import matplotlib
@@ -22,6 +23,7 @@ from bayesdml.diagnostics import check_coverage, plot_answers, plot_items
 from bayesdml.inference import MAP, NUTS, SVI, Importance, Laplace
 from bayesdml.posterior.base import FactorDraws
 from bayesdml.queries.answers import under_draws
+from bayesdml.queries.distances import equal_draws
 from bayesdml.queries.questions import greedy_batch
 
 matplotlib.use("Agg")
@@ -106,6 +108,20 @@ def test_questions_have_the_form_of_the_evidence_and_do_not_repeat(kind, width):
     assert asked.shape == (30, width) and np.diff(np.sort(asked)).all()
     n_fixed = int(kind in ("triplets", "rankings"))
     assert len({(*row[:n_fixed], *sorted(row[n_fixed:])) for row in asked.tolist()}) == 30
+
+
+def test_too_many_questions_are_refused_with_the_limit():
+    with pytest.raises(ValueError, match="at most 2,000 questions at a time"):
+        given_draws("triplets").suggest_questions(2001)
+
+
+def test_prob_chosen_takes_its_draws_once_and_gives_the_same_in_blocks(monkeypatch):
+    model, rows = given_draws("triplets"), X[TRIPLETS.T]
+    whole, spy = model.prob_chosen(*rows), Mock(wraps=equal_draws)
+    monkeypatch.setattr("bayesdml.queries.answers.equal_draws", spy)
+    monkeypatch.setattr("bayesdml.numerics.blocks._BLOCK_ELEMENTS", 1000)
+    np.testing.assert_allclose(model.prob_chosen(*rows), whole)
+    assert spy.call_count == 1
 
 
 def test_compare_inference_and_check_coverage_cut_every_argument_alike():
