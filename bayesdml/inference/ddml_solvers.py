@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, sparse
+from scipy.sparse import csgraph
 
 from bayesdml._types import Array, Features
 from bayesdml.models.base import VARIANCE_FLOOR
@@ -22,20 +23,14 @@ from bayesdml.numerics import devices
 from bayesdml.numerics.comparisons import squared_distances
 
 
-def incidence(pairs: np.ndarray, n_rows: int) -> sparse.csr_array:
-    """Return the sparse B (m, n) for which B @ Z holds each pair's difference."""
-    signs = np.tile([1.0, -1.0], len(pairs))
-    return sparse.csr_array((signs, pairs.flatten(), 2 * np.arange(len(pairs) + 1)), (len(pairs), n_rows))
-
-
 def laplacian(pairs: np.ndarray, n_rows: int) -> sparse.csr_array:
     """Return the sparse L (n, n) for which Z.T @ L @ Z is the mean outer product of the differences."""
-    B = incidence(pairs, n_rows)
-    return sparse.csr_array(B.T @ B / len(pairs))
+    links = sparse.csr_array((np.full(len(pairs), 1 / len(pairs)), tuple(pairs.T)), (n_rows, n_rows))
+    return sparse.csr_array(csgraph.laplacian(links + links.T))
 
 
 def laplacian_product(pairs: np.ndarray, Z: np.ndarray) -> np.ndarray:
-    """Return B.T @ B @ Z (n, k) for pairs that are used once, when building the matrix would not pay."""
+    """Return len(pairs) L @ Z (n, k) for pairs that are used once, when building L would not pay."""
     links = sparse.coo_array((np.ones(len(pairs)), (pairs[:, 0], pairs[:, 1])), (len(Z), len(Z)))
     degrees = np.bincount(pairs.ravel(), minlength=len(Z))
     return degrees[:, None] * Z - (links @ Z).reshape(Z.shape) - (links.T @ Z).reshape(Z.shape)
