@@ -55,20 +55,25 @@ def mixing(values: np.ndarray) -> tuple[float, float]:
 
 
 def chain_report(
-    values: np.ndarray, stats: dict[str, np.ndarray], remedy: str, problems: tuple[str, ...] = ()
+    values: np.ndarray, stats: dict[str, np.ndarray], remedy: str, divergence_remedy: str = ""
 ) -> Report:
     """Judge chains by the worst of their values (chain, draw, n). `stats` holds at least "lp"."""
     r_hat, ess = mixing(values)
-    diagnostics = {"r_hat": r_hat, "ess": ess}
+    diagnostics, problems = {"r_hat": r_hat, "ess": ess}, mixing_problems(r_hat, ess, remedy)
     if "diverging" in stats:
         diagnostics["divergences"] = float(stats["diverging"].sum())
+    if count := diagnostics.get("divergences"):
+        problems += (
+            f"{count:.0f} of {stats['diverging'].size} draws diverged, so the chains may miss part of the "
+            f"posterior. {divergence_remedy}",
+        )
     return Report(
         n_iter=values.shape[1],
         trace=stats["lp"].mean(axis=0),
         trace_name="log posterior, mean over chains",
         diagnostics=diagnostics,
         sample_stats=stats,
-        problems=(*mixing_problems(r_hat, ess, remedy), *problems),
+        problems=problems,
     )
 
 

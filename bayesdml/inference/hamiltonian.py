@@ -1,6 +1,6 @@
 """Short Hamiltonian chains that turn draws of a Gaussian approximation into draws of the posterior.
 
-Unlike NUTS, every transition costs the same, so the chains run side by side and the time is known beforehand.
+Unlike in NUTS, a path's length is set beforehand, so the compiled part is one plain loop of leapfrog steps.
 """
 
 from collections.abc import Callable
@@ -13,39 +13,32 @@ from scipy.special import gammainc, gammaincinv, ndtr, ndtri
 from bayesdml._findings import progress_bar
 from bayesdml._types import Key
 from bayesdml.inference.convergence import DISPERSION, chain_report, watched_values
-from bayesdml.inference.latent import (
-    SIDE_BY_SIDE,
-    Potential,
-    as_draws,
-    distinct,
-    latent_of,
-    mean_field,
-    potential_of,
-)
+from bayesdml.inference.latent import Potential, as_draws, distinct, latent_of, mean_field, potential_of
 from bayesdml.inference.problem import Problem
 from bayesdml.numerics.devices import generator_from_key
 from bayesdml.posterior.base import ChainEnds, Draws
 
-CHAINS, DRAWS = SIDE_BY_SIDE, 200  # kept of each chain, however long it runs
+CHAINS, DRAWS = 4, 200  # kept of each chain, however long it runs
 # Where a gradient costs more than this many comparisons, chains that have mixed after fewer draws stop there.
-_COSTLY_WORK, _FEWER_DRAWS, _MORE_DRAWS = 3000, 80, 30
-# Tuned steps are about a fifth of a standard deviation, so these cross the posterior once. Draws take paths
-# of twice that length, which gave five times the effective sample size.
-_LEAPFROGS, _FIRST_STEP = 12, 0.1
-_TARGET_ACCEPTANCE = 0.8
-_DIVERGENT_ENERGY = 1000  # as in Stan and NumPyro
-_RELAXATION, _FAR = -0.95, 5  # only a chain that has just started is that many deviations out
-_NEARLY_MIXED = 1.15  # an R-hat below which the draws so far are worth keeping
+_COSTLY_WORK, _FEWER_DRAWS = 3000, 80
+# Chains that have not mixed run on, until a chain's steps times comparisons reach the first figure: about
+# two minutes of one core in all. However costly or cheap a step is, the limit lies between the other two.
+_MOST_WORK, _LEAST_STEPS, _MOST_STEPS = 9e8, 15_000, 150_000
+# Tuned steps are about a fifth of a standard deviation, so the warm-up's paths cross the posterior once.
+# The first draws take twice that, which gave five times the effective sample size. Beyond the longest,
+# paths turn back, and more of them do better.
+_WARMUP_PATH, _FIRST_PATH, _LONGEST_PATH = 12, 24, 48
 # Transitions in each stage of the warm-up. The scales are measured anew after all but the last.
 _WARMUP: tuple[int, ...] = (20, 30, 15)
-# Chains that have not mixed run on, with twice the effort each time, while a gradient's comparisons times
-# that effort stay below this: about a minute of one core. However costly, they get one such round.
-_LEAST_EFFORT, _MOST_EFFORT, _MOST_WORK = 4, 32, 240_000
-_LONGEST_PATH = 4  # times the first, beyond which paths turn back, and more of them do better
+_FIRST_STEP, _TARGET_ACCEPTANCE = 0.1, 0.8
+_DIVERGENT_ENERGY = 1000  # as in Stan and NumPyro
+# A path whose energy errs by more than this is run again, with steps that are this many times as short.
+_ROUGH_ENERGY, _FINER, _MOST_RETRIES = 5, 3, 2
+_RELAXATION, _FAR = -0.95, 5  # only a chain that has just started is that many deviations out
 
 
 class _State(NamedTuple):
-    """Each is (chain, ...), or (chain, transition, ...) for a run."""
+    """Each is (chain, ...), or (chain, draw, ...) for a run. An `is_rough` one took a second try."""
 
     z: np.ndarray
     potential: np.ndarray
@@ -53,6 +46,37 @@ class _State(NamedTuple):
     energy: np.ndarray
     acceptance: np.ndarray
     diverging: np.ndarray
+    is_rough: np.ndarray
+
+    @property
+    def n_draws(self) -> int:
+        return self.z.shape[1]
+
+    @property
+    def first_acceptance(self) -> float:
+        """The mean over first tries, which is what the step size is tuned by."""
+        return float(np.mean(self.acceptance * ~self.is_rough))
+
+    def at(self, draws: np.ndarray) -> "_State":
+        """Keep these draws, each with any divergence up to the next."""
+        kept = _State(*(part[:, draws] for part in self))
+        return kept._replace(diverging=np.logical_or.reduceat(self.diverging, draws, axis=1))
+
+
+class _Point(NamedTuple):
+    """Some chains in phase space."""
+
+    z: np.ndarray
+    momentum: np.ndarray
+    gradient: np.ndarray
+    potential: np.ndarray
+
+    @property
+    def energy(self) -> np.ndarray:
+        return self.potential + (self.momentum**2).sum(axis=1) / 2
+
+    def take(self, chosen: np.ndarray) -> "_Point":
+        return _Point(*(part[chosen] for part in self))
 
 
 @dataclass
@@ -63,22 +87,27 @@ class _Chains:
     state: _State
     scales: np.ndarray
     step: float = _FIRST_STEP
+    n_steps: float = 0  # that a chain has taken
 
-    def run(self, n: int, effort: int = 1, is_tuning: bool = False, longest: int = _LONGEST_PATH) -> _State:
-        """Return n states, each of which costs `effort` times the usual."""
-        states, length = [], min(effort, longest)
+    def run(self, n: int, spacing: int, is_tuning: bool = False) -> _State:
+        """Return n states that lie this many leapfrog steps apart."""
+        states, length = [], min(spacing, _LONGEST_PATH)
         for index in range(n):
             diverged = np.zeros(CHAINS, bool)
-            for _ in range(effort // length):
-                self.state = self._transition(length * _LEAPFROGS)
+            for _ in range(spacing // length):
+                self.state = self._transition(length)
                 diverged |= self.state.diverging
             if is_tuning:
-                # A harmonic mean shortens the step for a chain that is stuck, though the others move.
-                shared = 1 / (1 / (self.state.acceptance + 0.5)).mean() - 0.5
-                self.step *= np.exp((shared - _TARGET_ACCEPTANCE) * 0.5 / (1 + index / 15))
+                excess = self.state.first_acceptance - _TARGET_ACCEPTANCE
+                self.step *= np.exp(excess * 0.5 / (1 + index / 15))
             states.append(self.state._replace(diverging=diverged))
             self.tick()
         return _State(*(np.stack(part, axis=1) for part in zip(*states, strict=True)))
+
+    def retune(self, latest: _State) -> None:
+        """Set the step from a whole round. In a Gaussian, the share of rejections grows as its square."""
+        factor = np.sqrt((1 - _TARGET_ACCEPTANCE) / (1 - latest.first_acceptance + 1e-9)).clip(0.5, 2)
+        self.step *= 0.5 if latest.diverging.any() else factor
 
     def _new_momentum(self) -> np.ndarray:
         """Draw its direction afresh, and overrelax its kinetic energy, which leaves the normal unchanged.
@@ -94,20 +123,41 @@ class _Chains:
 
     @np.errstate(all="ignore")  # a trajectory that diverges is rejected
     def _transition(self, n_steps: int) -> _State:
-        now = self.state
-        momentum, (jitter, chance) = self._new_momentum(), self.rng.random((2, len(now.z)))
-        energy = now.potential + (momentum**2).sum(axis=1) / 2
-        # A trajectory of fixed length can return to its start, and one step size cannot suit a whole funnel.
+        now, momentum, (jitter, chance) = self.state, self._new_momentum(), self.rng.random((2, CHAINS))
+        start = _Point(now.z, momentum, now.gradient, now.potential)
+        # A trajectory of fixed length can return to its start.
         step_size = self.step * (0.3 + jitter[:, None]) * self.scales
-        z, momentum, gradient, potential = self.potential.leapfrog(
-            now.z, momentum, now.gradient, step_size, n_steps
-        )
-        new_energy = potential + (momentum**2).sum(axis=1) / 2
-        error = new_energy - energy
-        acceptance = np.where(np.isfinite(error), np.exp(-np.maximum(error, 0)), 0)
-        pairs = zip((z, potential, gradient, new_energy), (*now[:3], energy), strict=True)
-        kept = (np.where(chance < acceptance, new.T, old.T).T for new, old in pairs)
-        return _State._make((*kept, acceptance, ~(error < _DIVERGENT_ENERGY)))
+        end, n_rough = self._smooth_path(start, step_size, n_steps, _MOST_RETRIES)
+        n_retries = np.minimum(n_rough, _MOST_RETRIES)
+        error, is_reversible = end.energy - start.energy, np.ones(CHAINS, bool)
+        for count in np.unique(n_retries[n_retries > 0]):  # the way back must need as many
+            at = n_retries == count
+            n_rough = self._smooth_path(end.take(at), -step_size[at], n_steps, count - 1)[1]
+            is_reversible[at] = n_rough == count
+        acceptance = np.where(np.isfinite(error) & is_reversible, np.exp(-np.maximum(error, 0)), 0)
+        pairs = zip(end, start, strict=True)
+        kept = _Point(*(np.where(chance < acceptance, new.T, old.T).T for new, old in pairs))
+        diverging, is_rough = ~(error < _DIVERGENT_ENERGY), n_retries > 0
+        return _State(kept.z, kept.potential, kept.gradient, kept.energy, acceptance, diverging, is_rough)
+
+    def _smooth_path(
+        self, start: _Point, step_size: np.ndarray, n_steps: int, retries: int
+    ) -> tuple[_Point, np.ndarray]:
+        """Return the ends of the last tries, and how many tries (chain,) were rough.
+
+        One step size cannot suit a whole funnel, so a rough path is run again (delayed rejection).
+        """
+        self.n_steps += n_steps * len(start.z) / CHAINS
+        end = _Point(*self.potential.leapfrog(*start[:3], step_size, n_steps))
+        at = ~(np.abs(end.energy - start.energy) < _ROUGH_ENERGY)
+        n_rough = at.astype(int)
+        if retries and at.any():
+            finer_steps = step_size[at] / _FINER
+            finer, more = self._smooth_path(start.take(at), finer_steps, n_steps * _FINER, retries - 1)
+            n_rough[at] += more
+            for part, better in zip(end, finer, strict=True):
+                part[at] = better
+        return end, n_rough
 
 
 def corrected_draws(problem: Problem, key: Key) -> Draws:
@@ -116,25 +166,19 @@ def corrected_draws(problem: Problem, key: Key) -> Draws:
         progress_bar("Hamiltonian chains", None, problem.progress) as bar,
     ):
         chains = _warmed_up(problem, potential, generator_from_key(key), bar.update)
-        effort, work = 2, _work(problem)
-        states = chains.run(_FEWER_DRAWS if work > _COSTLY_WORK else DRAWS, effort)
-        while states.z.shape[1] < DRAWS:
-            if not (draws := _judged(problem, states, chains)).report.problems:
-                return draws
-            states = _joined(states, chains.run(_MORE_DRAWS, effort))
-        most_effort = min(_MOST_EFFORT, max(_MOST_WORK / work, _LEAST_EFFORT))
-        while (draws := _judged(problem, states, chains)).report.problems and 2 * effort <= most_effort:
-            effort, is_rough = 2 * effort, states.diverging.any()
-            if draws.report.diagnostics["r_hat"] < _NEARLY_MIXED and not is_rough:
-                # A learned scale moves with the energy, which only a new momentum changes: so more paths.
-                thinned = _State(*(part[:, 1::2] for part in states))
-                states = _joined(thinned, chains.run(DRAWS // 2, effort, longest=2))
-                continue
-            # What has run so far serves as a longer warm-up.
+        spacing, work = _FIRST_PATH, _work(problem)
+        most_steps = np.clip(_MOST_WORK / work, _LEAST_STEPS, _MOST_STEPS)
+        states = latest = chains.run(_FEWER_DRAWS if work > _COSTLY_WORK else DRAWS, spacing)
+        while (draws := _judged(problem, states, chains)).report.problems and chains.n_steps < most_steps:
             chains.scales = _rescaled(chains.scales, states)
-            chains.run(_WARMUP[-1], is_tuning=True)
-            chains.step /= 1 + is_rough
-            states = chains.run(DRAWS, effort)
+            chains.retune(latest)
+            if states.diverging.any():  # what has run so far then serves as a longer warm-up
+                states = latest = chains.run(states.n_draws, spacing)
+                continue
+            if states.n_draws >= 2 * DRAWS:  # and otherwise its first quarter does
+                states, spacing = states.at(np.arange(states.n_draws // 4, states.n_draws, 2)), 2 * spacing
+            latest = chains.run(states.n_draws // 3, spacing)
+            states = _State(*(np.concatenate(parts, axis=1) for parts in zip(states, latest, strict=True)))
     return draws
 
 
@@ -148,17 +192,14 @@ def _warmed_up(
     else:
         z, scales = ends.vectors, ends.steps / _FIRST_STEP
     values, gradient = potential(z)
-    state = _State(z, values, gradient, values + z.shape[1] / 2, np.ones(CHAINS), np.zeros(CHAINS, bool))
+    never = np.zeros(CHAINS, bool)
+    state = _State(z, values, gradient, values + z.shape[1] / 2, np.ones(CHAINS), never, never)
     chains = _Chains(potential, rng, tick, state, scales)
     for stage, n in enumerate(stages, 1):
-        states = chains.run(n, is_tuning=True)
+        states = chains.run(n, _WARMUP_PATH, is_tuning=True)
         if stage < len(stages):
             chains.scales = _rescaled(chains.scales, states)
     return chains
-
-
-def _joined(first: _State, second: _State) -> _State:
-    return _State(*(np.concatenate(parts, axis=1) for parts in zip(first, second, strict=True)))
 
 
 def _work(problem: Problem) -> float:
@@ -181,17 +222,13 @@ def _rescaled(scales: np.ndarray, states: _State) -> np.ndarray:
 
 
 def _judged(problem: Problem, states: _State, chains: _Chains) -> Draws:
+    states = states.at(np.linspace(0, states.n_draws - 1, min(states.n_draws, DRAWS)).astype(int))
     draws = as_draws(problem, states.z)
     stats = {"lp": -states.potential, "acceptance_rate": states.acceptance, "diverging": states.diverging}
     stats["energy"] = states.energy
     remedy = "Use inference='nuts', which takes longer paths, or lower max_dims."
-    diverged: tuple[str, ...] = ()
-    if states.diverging.any():
-        diverged = (
-            f"{states.diverging.sum()} of {states.diverging.size} draws diverged, so the chains may miss "
-            "part of the posterior. Use inference=NUTS(target_accept_prob=0.95).",
-        )
-    report = chain_report(watched_values(problem, draws), stats, remedy, diverged)
+    finer = "Use inference=NUTS(target_accept_prob=0.95)."
+    report = chain_report(watched_values(problem, draws), stats, remedy, finer)
     return replace(
         draws, report=replace(report, _ends=ChainEnds(chains.state.z, chains.step * chains.scales))
     )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import jax
@@ -36,7 +36,6 @@ _DRAWS_PER_CALL = 50  # one size, so one compilation
 _FEW_ROWS = 64  # small tables grow by this step, since a model may multiply every row with every other
 Result = TypeVar("Result")
 Sites = dict[str, jax.Array]
-SIDE_BY_SIDE = 4  # vectors to a call, which are the chains of a sampler or the particles of a step
 
 
 def per_problem(function: Callable[[Problem], Result]) -> Callable[[Problem], Result]:
@@ -67,9 +66,12 @@ def on_device(problem: Problem, comparisons: Comparisons | None = None) -> Model
     Comparisons are repeated and share their weight, since weightless ones would waste a subsample's places.
     """
     real, comparisons = jnp.result_type(float), comparisons or distinct(problem)
-    count = len(comparisons.weights)
-    is_padded = problem.model.likelihood.ignores_order and not comparisons.is_pooled
-    order = np.arange(devices.padded_rows(count) if is_padded else count) % count
+    size = count = len(comparisons.weights)
+    if problem.model.likelihood.ignores_order and not comparisons.is_pooled:
+        # A long ranking costs as much as many short ones, so the picks are what is rounded up.
+        n_picks = 1 if is_grouped(comparisons) else problem.trials.answers.shape[1]
+        size = devices.padded_rows(count * n_picks) // n_picks
+    order = np.arange(size) % count
     shared = comparisons._replace(weights=(comparisons.weights.T / np.bincount(order)).T)
     repeated = jax.tree.map(
         lambda part: part[order].astype(real if part.dtype.kind == "f" else part.dtype), shared
@@ -135,7 +137,7 @@ class Potential:
     Compiling takes longer than a small fit runs, so the optimisers and the sampler loop in NumPy around this.
     """
 
-    compiled: Callable[[np.ndarray, int, ModelArgs], jax.Array]
+    trajectory: Callable[[ModelArgs, np.ndarray, int], jax.Array]
     args: ModelArgs
     dtype: type
 
@@ -149,37 +151,43 @@ class Potential:
     ) -> tuple[np.ndarray, ...]:
         """Return the positions, momenta, gradients and potentials after these steps."""
         starts: np.ndarray = np.stack([z, momentum, gradient, step_size], axis=1, dtype=self.dtype)
-        filled: np.ndarray = np.resize(starts, (-(-len(z) // SIDE_BY_SIDE), SIDE_BY_SIDE, *starts.shape[1:]))
-        ends = np.concatenate([self.compiled(some, n_steps, self.args) for some in filled], dtype=float)
-        return *np.split(ends[: len(z), :-1], 3, axis=1), ends[: len(z), -1]
+        device = jax.default_device.value
+
+        def run(start: np.ndarray) -> np.ndarray:
+            with devices.precision(self.dtype), jax.default_device(device):  # each thread has its own
+                return np.asarray(self.trajectory(self.args, start, n_steps), float)
+
+        # One after another is twice as fast as vmap, whose gathers are strided.
+        ends = np.array(devices.in_parallel(run, list(starts), enabled=n_steps > 1))
+        return *np.split(ends[:, :-1], 3, axis=1), ends[:, -1]
 
 
 @contextmanager
 def potential_of(problem: Problem, is_exact: bool = False) -> Iterator[Potential]:
     """`is_exact` insists on float64."""
-    compiled = _compiled_leapfrog(latent_of(problem))
-    dtype = np.float64 if is_exact else devices.float_type(problem.rows)
+    latent, dtype = latent_of(problem), np.float64 if is_exact else devices.float_type(problem.rows)
     with devices.precision(dtype):
-        yield Potential(compiled, on_device(problem), dtype)
+        yield Potential(_compiled_trajectory(latent), on_device(problem), dtype)
 
 
 @lru_cache(maxsize=32)
-def _compiled_leapfrog(latent: Latent) -> Callable[[np.ndarray, int, ModelArgs], jax.Array]:
-    def trajectory(n_steps: int, args: ModelArgs, start: jax.Array) -> jax.Array:
-        step_size = start[3]
+def _compiled_trajectory(latent: Latent) -> Callable[[ModelArgs, np.ndarray, int], jax.Array]:
+    """As a static argument the model would be hashed at each call, which takes longer than a gradient."""
+    return jax.jit(alone(partial(_trajectory, latent)))
 
-        def step(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-            z, momentum, gradient, _potential = state
-            momentum = momentum - step_size / 2 * gradient  # half a step in momentum
-            z = z + step_size * momentum  # a full step in position
-            potential, gradient = jax.value_and_grad(latent.potential)(z, args)
-            momentum = momentum - step_size / 2 * gradient  # the other half
-            return z, momentum, gradient, potential[None]
 
-        return jnp.concatenate(jax.lax.fori_loop(0, n_steps, step, (*start[:3], start[0, :1])))
+def _trajectory(latent: Latent, args: ModelArgs, start: jax.Array, n_steps: int) -> jax.Array:
+    step_size = start[3]
 
-    # One after another is twice as fast as vmap, whose gathers are strided.
-    return jax.jit(alone(lambda starts, n, args: jax.lax.map(partial(trajectory, n, args), starts)))
+    def step(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        z, momentum, gradient, _potential = state
+        momentum = momentum - step_size / 2 * gradient  # half a step in momentum
+        z = z + step_size * momentum  # a full step in position
+        potential, gradient = jax.value_and_grad(latent.potential)(z, args)
+        momentum = momentum - step_size / 2 * gradient  # the other half
+        return z, momentum, gradient, potential[None]
+
+    return jnp.concatenate(jax.lax.fori_loop(0, n_steps, step, (*start[:3], start[0, :1])))
 
 
 def _forward(model: Model, args: ModelArgs, key: Key) -> tuple[Sites, jax.Array]:
@@ -205,43 +213,39 @@ def _forward(model: Model, args: ModelArgs, key: Key) -> tuple[Sites, jax.Array]
     return sites, log_weight
 
 
-def _forward_vector(latent: Latent, args: ModelArgs, key: Key) -> tuple[jax.Array, jax.Array]:
+def _forward_vector(latent: Latent, args: ModelArgs, seed: jax.Array) -> tuple[jax.Array, jax.Array]:
+    key = jax.random.key(seed, impl="unsafe_rbg")  # it compiles in half the time of the usual generator
     sites, log_weight = _forward(latent.model, args, key)
     return jnp.concatenate([sites[name].ravel() for name, _ in latent.shapes]), log_weight
 
 
-def _unweighted_vector(latent: Latent, args: ModelArgs, key: Key) -> jax.Array:
-    return _forward_vector(latent, args, key)[0]
+def _over_inputs(function: Callable[..., object], reads_evidence: bool) -> Callable[..., Any]:
+    """From a function of (latent, args, one input), make one of a problem and many inputs."""
+
+    def mapped(latent: Latent, args: ModelArgs, inputs: jax.Array) -> object:
+        return jax.lax.map(partial(function, latent, args), inputs)
+
+    # Without the likelihood there is so little to run that optimising it would take longer.
+    options = None if reads_evidence else {"xla_backend_optimization_level": 0}
+    compiled = jax.jit(alone(mapped), static_argnums=0, compiler_options=options)
+
+    def each(problem: Problem, inputs: np.ndarray) -> Any:
+        latent, parts = latent_of(problem), []
+        with devices.precision(np.float64):
+            args = on_device(problem)
+            for first in range(0, len(inputs), _DRAWS_PER_CALL):
+                some = inputs.take(first + np.arange(_DRAWS_PER_CALL), axis=0, mode="clip")
+                parts.append(jax.device_get(compiled(latent, args, some)))
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(inputs)], *parts)
+
+    return each
 
 
-def _log_density(latent: Latent, args: ModelArgs, z: jax.Array) -> jax.Array:
-    return -latent.potential(z, args)
-
-
-def _results(latent: Latent, args: ModelArgs, z: jax.Array) -> tuple[Metric, Sites]:
-    return latent.results(latent.constrained(z, args), args)
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-@alone
-def _map(function: Callable[..., object], latent: Latent, args: ModelArgs, inputs: jax.Array) -> object:
-    return jax.lax.map(partial(function, latent, args), inputs)
-
-
-def _each(function: Callable[..., object], problem: Problem, inputs: Array) -> list[np.ndarray]:
-    """Return the leaves of the function's results, stacked over the inputs."""
-    latent, parts = latent_of(problem), []
-    with devices.precision(np.float64):
-        args = on_device(problem)
-        for first in range(0, len(inputs), _DRAWS_PER_CALL):
-            some = inputs[np.minimum(first + np.arange(_DRAWS_PER_CALL), len(inputs) - 1)]
-            parts.append(jax.tree.map(np.asarray, _map(function, latent, args, some)))
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(inputs)], *parts)
-
-
-def log_density(problem: Problem, z: np.ndarray) -> np.ndarray:
-    """Return the log joint density (n,) of vectors (n, size)."""
-    return np.asarray(_each(_log_density, problem, z))
+# From vectors (n, size) to their log joint density (n,), and to `Latent.results`.
+log_density = _over_inputs(lambda latent, args, z: -latent.potential(z, args), True)
+_results = _over_inputs(lambda latent, args, z: latent.results(latent.constrained(z, args), args), False)
+_unweighted = _over_inputs(lambda *given: _forward_vector(*given)[0], False)
+_weighted = _over_inputs(_forward_vector, True)
 
 
 def log_priors(problem: Problem, chains: Draws) -> dict[str, np.ndarray]:
@@ -268,20 +272,19 @@ def _log_prob(site: dict) -> jax.Array:
 
 def forward_draws(problem: Problem, n: int, key: Key) -> np.ndarray:
     """Return vectors (n, size) from the latent sites' own distributions, whatever factors weigh them."""
-    return np.asarray(_each(_unweighted_vector, problem, jax.random.split(key, n)))
+    return _unweighted(problem, devices.generator_from_key(key).integers(2**63, size=n))
 
 
 def weighted_forward_draws(problem: Problem, n: int, key: Key) -> tuple[np.ndarray, np.ndarray]:
     """As `forward_draws`, with the log weights (n,) that make them draws of the posterior."""
-    z, log_weights = _each(_forward_vector, problem, jax.random.split(key, n))
-    return z, log_weights
+    return _weighted(problem, devices.generator_from_key(key).integers(2**63, size=n))
 
 
 def as_draws(problem: Problem, z: np.ndarray, weights: np.ndarray | None = None) -> Draws:
     """Return the posterior whose draws are the vectors (chain, draw, size)."""
     if problem.model.is_conjugate:
         return Draws(z, weights)
-    return draws_of(_each(_results, problem, z.reshape(-1, z.shape[2])), z.shape[:2], weights)
+    return draws_of(_results(problem, z.reshape(-1, z.shape[2])), z.shape[:2], weights)
 
 
 def draws_of(results: object, shape: tuple[int, ...], weights: np.ndarray | None) -> Draws:
@@ -321,6 +324,7 @@ def inspect_prior(problem: Problem) -> tuple[bool, bool]:
 _STEPS, _FIRST_STEP, _MEMORIES = 400, 0.15, np.array([0.9, 0.99])[:, None, None]
 _FINEST_FLOAT32_TOL = 1e-5  # below it, a line search would give up on rounding noise
 _PRIOR_DRAWS = 50  # enough for a rough centre and width
+_PARTICLES = 4
 # The search starts close to the prior's centre, but off it, since a factor of zeros is a saddle.
 _START_OFFSET, _START_WIDTH = 0.3, 0.1
 # Along a flat or falling direction, the Gaussian is at most ten times as wide as the mean-field one.
@@ -330,8 +334,7 @@ _LEAST_CURVATURE = 0.01
 @per_problem
 def mean_field(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and standard deviation, each (size,), of the best Gaussian with independent numbers."""
-    key = jax.random.key(0, impl="unsafe_rbg")  # it compiles in half the time, and a rough guess will do
-    low, centre, high = np.quantile(forward_draws(problem, _PRIOR_DRAWS, key), [0.16, 0.5, 0.84], axis=0)
+    low, centre, high = np.quantile(_unweighted(problem, np.arange(_PRIOR_DRAWS)), [0.16, 0.5, 0.84], axis=0)
     width = (high - low) / 2
     with potential_of(problem) as potential, np.errstate(all="ignore"):
         mean, log_std = _fit_mean_field(potential, centre, width)
@@ -349,7 +352,7 @@ def _fit_mean_field(potential: Potential, centre: np.ndarray, width: np.ndarray)
     q = np.stack([_START_OFFSET * rng.standard_normal(size), np.full(size, np.log(_START_WIDTH))])
     moments = np.zeros((2, *q.shape))
     for step in range(_STEPS):
-        half = np.exp(q[1]) * rng.standard_normal((SIDE_BY_SIDE // 2, size))
+        half = np.exp(q[1]) * rng.standard_normal((_PARTICLES // 2, size))
         offsets = np.vstack([half, -half])  # opposite draws cancel most of each other's noise
         slope = width * potential(centre + width * (q[0] + offsets))[1]
         gradient = np.stack([slope.mean(axis=0), (slope * offsets).mean(axis=0) - 1])

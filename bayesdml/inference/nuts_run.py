@@ -91,8 +91,9 @@ def sample(options: Options, problem: Problem, key: Key) -> Draws:
     remedy = f"Run longer, as in inference=NUTS(num_warmup=1000, num_samples={4 * max(n_samples, 250)})."
     if np.mean(stats["tree_depth"] >= depth) > 0.1:
         remedy = f"Many draws stopped at max_tree_depth={depth}, so raise that. {remedy}"
-    diverged = _divergences(stats["diverging"], target, augmented)
-    return replace(draws, report=chain_report(watched_values(problem, draws), stats, remedy, diverged))
+    other = "use model='integrated', which has the same posterior" if augmented else "raise num_warmup"
+    finer = f"Use inference=NUTS(target_accept_prob={1 - (1 - target) / 4:.6g}), or {other}."
+    return replace(draws, report=chain_report(watched_values(problem, draws), stats, remedy, finer))
 
 
 def _tuned(state: HMCState, n_done: int, target: float) -> HMCState:
@@ -158,13 +159,3 @@ def _record(state: HMCState, whitening: Whitening) -> dict[str, np.ndarray]:
         "n_steps": np.array(state.num_steps),
         "step_size": np.array(state.adapt_state.step_size),
     }
-
-
-def _divergences(diverging: np.ndarray, target: float, augmented: bool) -> tuple[str, ...]:
-    if not diverging.any():
-        return ()
-    other = "use model='integrated', which has the same posterior" if augmented else "raise num_warmup"
-    return (
-        f"{diverging.sum()} of {diverging.size} NUTS draws diverged, so the chains may miss part of the "
-        f"posterior. Use inference=NUTS(target_accept_prob={1 - (1 - target) / 4:.6g}), or {other}.",
-    )

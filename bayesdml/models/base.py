@@ -22,11 +22,21 @@ USUAL_THRESHOLD, THRESHOLD_LOG_SD = 3.0, 1.5
 Sites: TypeAlias = Mapping[str, np.ndarray]
 
 
-def sample_threshold() -> Array:
+def sample_positive(name: str, median: float, log_sd: float, *shape: int) -> Array:
     import numpyro
 
-    prior = numpyro.distributions.LogNormal(np.log(USUAL_THRESHOLD), THRESHOLD_LOG_SD)
-    return numpyro.sample("threshold", prior)
+    prior = numpyro.distributions.LogNormal(np.log(median), log_sd)
+    return numpyro.sample(name, prior.expand(shape).to_event())
+
+
+def sample_normal(name: str, *shape: int, sd: "Array | float" = 1.0) -> Array:
+    import numpyro
+
+    return numpyro.sample(name, numpyro.distributions.Normal(0, sd).expand(shape).to_event())
+
+
+def sample_threshold(name: str = "threshold") -> Array:
+    return sample_positive(name, USUAL_THRESHOLD, THRESHOLD_LOG_SD)
 
 
 class ModelPart(BaseEstimator):
@@ -67,8 +77,8 @@ class Prior(ModelPart):
     def __call__(self, rows: Array, mean: Array, variance: float) -> Array:
         raise NotImplementedError
 
-    def metric(self, rows: Array, mean: Array, variance: float) -> Metric:
-        """Draw the matrix, or the factor that stands for it."""
+    def metric(self, rows: Array, mean: Array, variance: float, n_answers: Array) -> Metric:
+        """Draw the matrix, or its factor. The count of answers may shape the sites, but not the result."""
         return self(rows, mean, variance)
 
     def factor(self, rows: Array, mean: Array) -> Array:

@@ -10,15 +10,7 @@ from scipy.special import log_expit
 from bayesdml._checks import check_number
 from bayesdml._findings import UnavailableError
 from bayesdml._types import Array
-from bayesdml.models.base import (
-    THRESHOLD_LOG_SD,
-    USUAL_THRESHOLD,
-    Likelihood,
-    Sites,
-    TwoWay,
-    near_and_far,
-    sample_threshold,
-)
+from bayesdml.models.base import Likelihood, Sites, TwoWay, near_and_far, sample_positive, sample_threshold
 from bayesdml.models.people import with_odds
 from bayesdml.numerics.comparisons import CHOSEN, Outcomes, Pools, Trials
 
@@ -187,11 +179,10 @@ class KernelRegression(Likelihood):
     def of_pools(self, distances: Array, outcomes: Outcomes) -> Array:
         """Return each row's log likelihood (p, a), from (p, a, a)."""
         import jax
-        import numpyro
         import numpyro.distributions as dist
 
         # A threshold's prior suits it too: 19 times in 20 the scale is then between 0.13 and 2.5.
-        precision = numpyro.sample("precision", dist.LogNormal(np.log(USUAL_THRESHOLD), THRESHOLD_LOG_SD))
+        precision = sample_threshold("precision")
         shares = jax.nn.softmax(jax.numpy.where(outcomes.is_neighbour, -distances, -1e30))
         expected = (shares * outcomes.values[:, None]).sum(axis=2)
         return dist.StudentT(TARGET_FREEDOM, expected, precision**-0.5).log_prob(outcomes.values)
@@ -250,18 +241,21 @@ class PlackettLuce(WithLapses):
         return np.asarray(self._of_picks(distances, trials, self.lapses(trials, sites)))
 
     def _of_picks(self, distances: Array, trials: Trials, lapses: "Array | float") -> Array:
-        # The axes are (..., pick, option, trial), as XLA does not vectorise along a short last one.
-        xp, picks = distances.__array_namespace__(), trials.answers.mT
-        steps = np.arange(picks.shape[-2])[:, None, None]
-        is_picked = np.arange(distances.shape[-1])[:, None] == picks[..., None, :]
-        picked_at = xp.where(is_picked, steps, len(steps)).min(axis=-3, keepdims=True)
-        is_left = (picked_at >= steps) & (trials.pairs[..., 0].T >= 0)
-        logits = xp.where(is_left, -distances.mT[..., None, :, :], _NEVER)
-        logits = logits - _constant(logits.max(axis=-2, keepdims=True))
-        attentive = xp.where(is_picked, logits, 0).sum(axis=-2) - xp.log(xp.exp(logits).sum(axis=-2))
+        # The axes are (..., pick or option, trial), as XLA does not vectorise along a short last one.
+        xp, picks, is_offered = (
+            distances.__array_namespace__(),
+            trials.answers.mT,
+            trials.pairs[..., 0].T >= 0,
+        )
+        logits = xp.where(is_offered, -distances.mT, _NEVER)
+        picked = xp.where(picks < 0, _NEVER, logits[..., picks, np.arange(len(trials.pairs))])
+        is_picked = (np.arange(len(is_offered))[:, None] == picks[..., None, :]).any(axis=-3)
+        # A pick is made among itself, the later ones, and the options that are never picked.
+        later = xp.flip(xp.logaddexp.accumulate(xp.flip(picked, -2), axis=picked.ndim - 2), -2)
+        attentive = picked - xp.logaddexp(later, _log_sum(xp.where(is_picked, _NEVER, logits)))
+        n_left = xp.maximum(is_offered.sum(axis=0) - np.arange(picks.shape[-2])[:, None], 1)
         lapses = xp.expand_dims(lapses, axis=-2) if np.ndim(lapses) else lapses
-        logs = self.with_guesses(attentive, lapses, xp.maximum(is_left.sum(axis=-2), 1))
-        logs = xp.where((is_picked & is_left).any(axis=-2), logs, _NEVER)
+        logs = xp.where(picked > _NEVER, self.with_guesses(attentive, lapses, n_left), _NEVER)
         return xp.where(picks < 0, 0, logs).sum(axis=-2)
 
     def draw_answers(self, distances: Array, trials: Trials) -> None:
@@ -283,13 +277,11 @@ class PlackettLuce(WithLapses):
         numpyro.deterministic("answer", jnp.where(trials.answers < 0, -1, picks.T))
 
 
-def _constant(shift: Array) -> Array:
-    """A shift cancels in the softmax, so JAX is spared its gradient."""
-    if isinstance(shift, np.ndarray):
-        return shift
-    import jax
-
-    return jax.lax.stop_gradient(shift)
+def _log_sum(logits: Array) -> Array:
+    """Return the log of the options' total (..., 1, t), in NumPy or JAX."""
+    xp = logits.__array_namespace__()
+    shift = xp.floor(logits.max(axis=-2, keepdims=True))  # it cancels, and a step has no gradient to work out
+    return shift + xp.log(xp.exp(logits - shift).sum(axis=-2, keepdims=True))
 
 
 _USUAL_WIDTH, _GAP_LOG_SD = 8.0, 1.0  # the first guess at the whole scale, in log odds: two usual distances
@@ -314,12 +306,8 @@ class Ordinal(WithLapses):
         return np.arange(self.n_levels)[:, None]
 
     def of_trials(self, distances: Array, trials: Trials) -> Array:
-        import jax.numpy as jnp
-        import numpyro
-
-        prior = numpyro.distributions.LogNormal(np.log(_USUAL_WIDTH / self.n_levels), _GAP_LOG_SD)
-        count = self.n_levels - 2
-        gaps = numpyro.sample("gaps", prior.expand([count]).to_event()) if count else jnp.zeros(0)
+        count, usual = self.n_levels - 2, _USUAL_WIDTH / self.n_levels
+        gaps = sample_positive("gaps", usual, _GAP_LOG_SD, count) if count else np.zeros(0)
         return self._of_levels(distances, trials, sample_threshold(), gaps, self.lapses(trials))
 
     def under_draws(self, distances: np.ndarray, trials: Trials, sites: Sites) -> np.ndarray:

@@ -89,7 +89,8 @@ class Model:
 
         with jax.default_matmul_precision("highest"):
             rows = jax.tree.map(jnp.asarray, rows)
-            result = metric = self.prior.metric(rows, jnp.asarray(prior_mean), prior_variance)
+            count = comparisons.weights.sum()
+            result = metric = self.prior.metric(rows, jnp.asarray(prior_mean), prior_variance, count)
             if self.has_temperature(comparisons):
                 scaled, length = _on_sphere(metric := as_matrix(metric), rows)
                 result = metric * numpyro.deterministic("temperature", 1 / length)
@@ -99,6 +100,8 @@ class Model:
                 rows, batch = batch_of(rows, comparisons.as_observed(self.on_pairs, jnp), chosen)
             if self.n_people:
                 metric, batch = self._as_people_see_them(metric, batch)
+                if isinstance(metric, Factored):
+                    result = metric._replace(weights=None)
             if observed:
                 values = batch.weights * batch.log_likelihood(metric, rows, self.likelihood)
                 with plate:
@@ -121,7 +124,12 @@ class Model:
 
     def _as_people_see_them(self, metric: Metric, trials: Trials) -> tuple[Metric, Trials]:
         if isinstance(metric, Factored):
-            metric = metric._replace(weights=sample_trait("weights", self.n_people, len(metric.factor)))
+            weights = sample_trait("weights", self.n_people, len(metric.factor))
+            # The prior is put on the middle of these people, whom their answers pin. The population's
+            # metric differs from theirs by chance, which no longer forms a ridge with the factor.
+            xp = weights.__array_namespace__()
+            middle = xp.exp(xp.log(weights).mean(axis=0))
+            metric = metric._replace(factor=metric.factor / middle[:, None] ** 0.5, weights=weights)
         sites = {f"person_{trait}": sample_trait(trait, self.n_people) for trait in self.likelihood.traits}
         return metric, with_traits(trials, sites)
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from bayesdml._types import Array
+from bayesdml.models.base import sample_normal, sample_positive
 from bayesdml.numerics.comparisons import PERSON, Trials
 
 # The median of each trait's spread: on a dimension's weight, on the odds of a lapse, and on the middle and
@@ -18,10 +17,9 @@ def sample_trait(trait: str, *shape: int) -> Array:
     """Return each person's factor (people, ...), which is 1 for the typical person."""
     import jax.numpy as jnp
     import numpyro
-    import numpyro.distributions as dist
 
-    spread = numpyro.sample(f"{trait}_spread", dist.LogNormal(np.log(SPREADS[trait]), _SPREAD_LOG_SD))
-    scores = numpyro.sample(f"{trait}_score", dist.Normal().expand(shape).to_event())
+    spread = sample_positive(f"{trait}_spread", SPREADS[trait], _SPREAD_LOG_SD)
+    scores = sample_normal(f"{trait}_score", *shape)
     return numpyro.deterministic(f"person_{trait}", jnp.exp(spread * scores))
 
 

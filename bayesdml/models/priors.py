@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesdml._checks import check_choice, check_flag, check_integer, check_number
 from bayesdml._types import Array
-from bayesdml.models.base import Prior, Sites
+from bayesdml.models.base import Prior, Sites, sample_normal, sample_positive
 from bayesdml.numerics.symmetric import Factored, Metric, as_matrix, pack, packed_size, unpack
 
 # The median of `NearMean`'s spread, and the standard deviation of its logarithm.
@@ -19,18 +19,11 @@ _USUAL_RANK = 20
 SCALE_LOG_SD = 1.5
 # Beside a scale of 1. So vague that it can vanish, as it must to cover a metric that is truly of low rank.
 _USUAL_ISOTROPY, _ISOTROPY_LOG_SD = 0.02, 3.0
+_CENTRING = 8  # it changes how fast chains mix, and not the prior
 
 
-def sample_scale(name: str = "scale", median: float = 1.0, log_sd: float = SCALE_LOG_SD) -> Array:
-    import numpyro
-
-    return numpyro.sample(name, numpyro.distributions.LogNormal(np.log(median), log_sd))
-
-
-def sample_normal(name: str, *shape: int) -> Array:
-    import numpyro
-
-    return numpyro.sample(name, numpyro.distributions.Normal().expand(shape).to_event())
+def sample_scale(log_sd: float = SCALE_LOG_SD) -> Array:
+    return sample_positive("scale", 1.0, log_sd)
 
 
 class Gaussian(Prior):
@@ -76,7 +69,7 @@ class Gaussian(Prior):
             return unpack(numpyro.sample("gamma", entries.to_event(1)))
         size = packed_size(len(mean))
         unit = ((mean**2).sum() / size) ** 0.5
-        deviation = sample_scale("spread", log_sd=1.0) * unit * unpack(sample_normal("deviation", size))
+        deviation = sample_positive("spread", 1.0, 1.0) * unit * unpack(sample_normal("deviation", size))
         return sample_scale() * (mean + deviation)
 
 
@@ -96,7 +89,7 @@ class NearMean(Prior):
     def __call__(self, rows: Array, mean: Array, variance: float) -> Array:
         import jax.numpy as jnp
 
-        spread = self.spread or sample_scale("spread", USUAL_SPREAD, SPREAD_LOG_SD)
+        spread = self.spread or sample_positive("spread", USUAL_SPREAD, SPREAD_LOG_SD)
         turn = np.eye(len(mean)) + spread * unpack(sample_normal("deviation", packed_size(len(mean))))
         values, vectors = jnp.linalg.eigh(mean)
         root = (vectors * jnp.sqrt(jnp.maximum(values, 0))) @ turn
@@ -178,9 +171,9 @@ class LowRank(Prior):
     def __call__(self, rows: Array, mean: Array, variance: float) -> Array:
         return as_matrix(self._factored(rows, mean))
 
-    def metric(self, rows: Array, mean: Array, variance: float) -> Metric:
+    def metric(self, rows: Array, mean: Array, variance: float, n_answers: Array) -> Metric:
         is_own = type(self).__call__ is LowRank.__call__
-        return self._factored(rows, mean) if is_own else self(rows, mean, variance)
+        return self._factored(rows, mean, n_answers) if is_own else self(rows, mean, variance)
 
     def factor(self, rows: Array, mean: Array) -> Array:
         """Draw L (k, D), where the matrix is L' L."""
@@ -188,22 +181,26 @@ class LowRank(Prior):
         xp = factor.__array_namespace__()
         return factor if isotropy is None else xp.concat([factor, isotropy**0.5 * xp.eye(len(mean))])
 
-    def _factored(self, rows: Array, mean: Array) -> Factored:
+    def _factored(self, rows: Array, mean: Array, n_answers: "Array | float" = 0.0) -> Factored:
         import jax
 
         n_dims = len(mean)
         rank, unit = min(self.rank or _USUAL_RANK, n_dims), mean.trace() / n_dims
-        factor = sample_normal("factor", rank, n_dims)
-        add_diversity(factor, rows, self.diversity, self.measure)
         # At the median some five directions count; one in twenty priors has one, and as many have all twenty.
-        decay = sample_scale("decay", 0.2, 1.0) if rank > 1 else 0.0
+        decay = sample_positive("decay", 0.2, 1.0) if rank > 1 else 0.0
         # Halved as logarithms, since the root of a weight that has underflowed has no gradient.
-        lengths = jax.numpy.exp(jax.nn.log_softmax(-((decay * (np.arange(rank) + 0.5)) ** 3)) / 2)
-        factor = (unit * sample_scale()) ** 0.5 * lengths[:, None] * factor
+        shares = jax.numpy.exp(jax.nn.log_softmax(-((decay * (np.arange(rank) + 0.5)) ** 3)) / 2)
+        lengths = sample_scale() ** 0.5 * shares[:, None]
+        # Partial centring: the site of a row that the answers pin grows with the row's length, so that the
+        # length can change under it. Such a row has a weight above about (D / n_answers)^(1/2).
+        widths = (1 + _CENTRING * n_answers / n_dims * lengths**4) ** 0.25
+        factor = sample_normal("factor", rank, n_dims, sd=widths) / widths
+        add_diversity(factor, rows, self.diversity, self.measure)
+        factor = unit**0.5 * lengths * factor
         if not self.isotropic:
             return Factored(factor)
         # A scale of its own, and not a share of the other: the evidence often pins one and not the other.
-        return Factored(factor, unit * sample_scale("isotropy", _USUAL_ISOTROPY, _ISOTROPY_LOG_SD))
+        return Factored(factor, unit * sample_positive("isotropy", _USUAL_ISOTROPY, _ISOTROPY_LOG_SD))
 
 
 class Projection(Prior):
@@ -217,7 +214,7 @@ class Projection(Prior):
         self.measure = measure
         self.precision = precision
 
-    def metric(self, rows: Array, mean: Array, variance: float) -> Factored:
+    def metric(self, rows: Array, mean: Array, variance: float, n_answers: Array) -> Factored:
         import jax.numpy as jnp
         import numpyro
         import numpyro.distributions as dist

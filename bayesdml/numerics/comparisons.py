@@ -376,7 +376,10 @@ def _between(mapped: Array, rows: Array, first: Array, second: Array) -> Array:
     """Return the distances between the rows at two broadcast arrays of positions, given mapped = rows A."""
     norms = (mapped * rows).sum(axis=1)
     if len(rows) ** 2 <= _PRODUCTS_PER_GATHER * second.size:
-        table = norms[:, None] + norms - 2 * mapped @ rows.T
+        # With the norms as two more columns, one product makes the table and nothing else passes over it.
+        xp = mapped.__array_namespace__()
+        ends = xp.stack([norms, xp.ones_like(norms)], axis=1)
+        table = xp.hstack([-2 * mapped, ends]) @ xp.hstack([rows, ends[:, ::-1]]).T
         return table.ravel()[(first * len(rows) + second).ravel()].reshape(second.shape)
     return norms[first] + norms[second] - 2 * (mapped[first] * rows[second]).sum(axis=-1)
 
@@ -386,10 +389,8 @@ def weighted_distances(points: Array, weights: Array, trials: Trials) -> Array:
     (first, second), person, n = trials.pairs.T, trials.covariates[PERSON], len(points)
     if n**2 * len(weights) > _CELLS_PER_GATHER * first.size:
         return ((points[first] - points[second]) ** 2 * weights[person]).sum(axis=-1).T
-    xp, (starts, ends) = points.__array_namespace__(), np.triu_indices(n)
-    table = weights @ ((points[starts] - points[ends]) ** 2).T
-    low, high = xp.minimum(first, second), xp.maximum(first, second)
-    cells = person * len(starts) + low * n - low * (low + 1) // 2 + high
+    table = weights @ ((points.T[:, :, None] - points.T[:, None]) ** 2).reshape(-1, n**2)
+    cells = (person * n + first) * n + second
     return table.ravel()[cells.ravel()].reshape(first.shape).T
 
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from judged import TRIPLETS, X, answers, chance, default_fit, distances, gaps_of, problem_of
+from numpyro import handlers
 from numpyro.infer.util import log_density
 from scipy.special import log_softmax
 from toys import blobs
@@ -48,7 +49,7 @@ def with_closure(near, far):
 
 
 @pytest.mark.parametrize("likelihood", [with_covariate, with_closure])
-@pytest.mark.filterwarnings("ignore:Importance sampling rests")
+@pytest.mark.filterwarnings("ignore:Importance sampling rests", "ignore:The metric predicts the judgements")
 def test_a_users_likelihood_meets_each_answer_with_its_own_value(likelihood, tmp_path):
     covariates = {"sureness": SURENESS} if likelihood is with_covariate else None
     model = BLMNN(Importance(num_samples=50), likelihood=likelihood)
@@ -159,9 +160,21 @@ def test_a_low_rank_fit_keeps_factors_and_has_the_density_of_its_matrix():
     problem, sites = model.problem_, {"scale": 2.0, "decay": 0.5, "isotropy": 0.3, "lapse_rate": 0.2}
     sites["factor"] = np.random.default_rng(0).normal(size=(3, 3))
     trace = log_density(problem.model, problem.model_args, {}, sites)[1]
+    sites["factor"] = sites["factor"] / np.sqrt(trace["factor"]["fn"].variance)  # standard, as on the card
     projection = model.posterior_.projection
     gaps = gaps_of({"triplets": TRIPLETS}, projection.T @ card_matrix(problem, sites) @ projection)
     np.testing.assert_allclose(trace["answer"]["fn"].log_factor, np.log(chance(gaps, 0.2)), atol=1e-3)
+
+
+def test_the_count_of_answers_changes_the_low_rank_priors_site_and_not_the_prior():
+    def draw(n_answers):
+        with handlers.trace() as trace:
+            metric = handlers.seed(LowRank().metric, 0)(X, np.eye(3), 1.0, n_answers)
+        return metric.factor, trace["factor"]["value"]
+
+    (plain, plain_site), (centred, centred_site) = map(jax.jit(draw), (0.0, 5000.0))
+    np.testing.assert_allclose(centred, plain, rtol=1e-5)
+    assert np.linalg.norm(centred_site) > 2 * np.linalg.norm(plain_site)
 
 
 def card_matrix(problem, sites):

@@ -4,16 +4,20 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from exact_posterior import NUTS_WARMUP, PROBES, features, grid, linear_form, log_joint, tiny_problem
 from numpyro.diagnostics import effective_sample_size
 from scipy import stats
 
 from bayesdml import _checks
-from bayesdml.inference import NUTS, Gibbs, Importance, Problem, convergence, gibbs
+from bayesdml.inference import NUTS, Gibbs, Importance, Problem, convergence, gibbs, hamiltonian, latent
 from bayesdml.inference.conjugate import Conjugate
 from bayesdml.inference.convergence import pareto_k
 from bayesdml.models import Triplets
+from bayesdml.models.model import Model
+from bayesdml.models.registry import UserLikelihood, UserPrior
 
 KEY = jax.random.key(0)
 
@@ -114,6 +118,23 @@ def test_sums_over_edges_equal_sums_over_triplets():
     np.testing.assert_allclose(first, c[present] @ x)
     np.testing.assert_allclose(second, (x.T * c[present]) @ x)
     np.testing.assert_allclose(group.margin_variances(factor)[present], ((x @ factor) ** 2).sum(axis=1))
+
+
+def test_chains_whose_step_is_too_long_for_a_funnels_neck_still_draw_it_exactly():
+    def funnel(n_dims):
+        width = numpyro.sample("width", dist.LogNormal())
+        return numpyro.sample("x", dist.Normal(0, width)) * np.eye(n_dims)
+
+    problem = replace(
+        tiny_problem(), model=Model(UserPrior(funnel), UserLikelihood(lambda a, b: 0 * (a - b)))
+    )
+    with latent.potential_of(problem) as potential:
+        chains = hamiltonian._warmed_up(problem, potential, np.random.default_rng(0), lambda: None)
+        chains.scales, chains.step = np.ones(2), 0.8
+        states = chains.run(1500, 6)
+    assert states.is_rough.mean() > 0.1 and states.diverging.mean() < 0.01
+    for values, expected in ((logs := states.z[..., 0], 0), (logs**2, 1), (logs < -1, stats.norm.cdf(-1))):
+        assert abs(values.mean() - expected) < 4 * values.std() / effective_sample_size(1.0 * values) ** 0.5
 
 
 def test_divergences_are_reported_with_a_remedy():
