@@ -69,7 +69,7 @@ def regression(X: np.ndarray, triplets: np.ndarray) -> Chances:
     flipped = np.arange(len(triplets)) % 2 == 1  # it wants two classes
     shown = np.where(flipped[:, None], triplets[:, [0, 2, 1]], triplets)
     model = LogisticRegression(fit_intercept=False, max_iter=2000)
-    search = GridSearchCV(model, {"C": np.logspace(-1, 3, 9)}, scoring="neg_log_loss", cv=GroupKFold(5))
+    search = GridSearchCV(model, {"alpha": np.logspace(1, -3, 9)}, scoring="neg_log_loss", cv=GroupKFold(5))
     search.fit(features(shown), ~flipped, groups=questions(triplets))
     return lambda triplets: search.predict_proba(features(triplets))[:, 1]
 

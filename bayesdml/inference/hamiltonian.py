@@ -23,7 +23,7 @@ CHAINS, DRAWS = 4, 200  # kept of each chain, however long it runs
 _COSTLY_WORK, _FEWER_DRAWS = 3000, 80
 # Chains that have not mixed run on, until a chain's steps times comparisons reach the first figure: about
 # two minutes of one core in all. However costly or cheap a step is, the limit lies between the other two.
-_MOST_WORK, _LEAST_STEPS, _MOST_STEPS = 9e8, 15_000, 150_000
+_MOST_WORK, _LEAST_STEPS, _MOST_STEPS = 7e8, 15_000, 150_000
 # Tuned steps are about a fifth of a standard deviation, so the warm-up's paths cross the posterior once.
 # The first draws take twice that, which gave five times the effective sample size. Beyond the longest,
 # paths turn back, and more of them do better.

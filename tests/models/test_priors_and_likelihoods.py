@@ -116,7 +116,7 @@ def test_truths_that_the_model_simulates_have_uniform_ranks_in_their_posteriors(
 @pytest.mark.parametrize("name", ["low_rank", "own"])
 @pytest.mark.slow
 def test_the_default_backend_agrees_with_importance_sampling(name):
-    chains, exact = Laplace()(few_answers(name), KEY), Importance(num_samples=8000)(few_answers(name), KEY)
+    chains, exact = Laplace()(few_answers(name), KEY), Importance(num_samples=24_000)(few_answers(name), KEY)
     assert chains.report.problems == exact.report.problems == ()
     for power in (1, 2):
         values, expected = probe(chains.packed) ** power, exact.weights[0] @ probe(exact.packed[0]) ** power
