@@ -13,9 +13,9 @@ from scipy.special import betaincinv
 
 from bayesdml.evidence.labels import Answers
 from bayesdml.labels.em import LabelPosterior, as_beliefs, given_no_empty_class, infer
-from bayesdml.labels.learners import VOTERS
+from bayesdml.labels.learners import VOTERS, Inputs
 from bayesdml.labels.noise import Annotators
-from bayesdml.labels.stacking import Rows, normalised
+from bayesdml.labels.stacking import normalised
 from bayesdml.models.base import SKILL_PSEUDO_COUNTS
 from bayesdml.numerics import neighbours
 from bayesdml.numerics.blocks import blocks
@@ -129,7 +129,7 @@ _MOST_IN_GROUP = 0.6  # of a class's labels; the few outside such a group may al
 
 
 def audit(
-    rows: Rows, answers: Answers, checked: np.ndarray, fixed_rate: float | None, seed: int, progress: bool
+    inputs: Inputs, answers: Answers, checked: np.ndarray, fixed_rate: float | None, seed: int, progress: bool
 ) -> tuple[sparse.csr_array, TrueClasses]:
     """Return distinct rows' probabilities (n, C), less those of classes off a short list, and their source.
 
@@ -144,11 +144,11 @@ def audit(
     answers = answers.where((known == checked)[answers.rows])
 
     judged, unlabelled = np.flatnonzero(labels >= 0), np.flatnonzero(labels < 0)
-    own_rows, own_answers = rows.at(judged), answers.of_rows(judged)
-    if own_rows.groups is not None:
-        own_rows = own_rows._replace(groups=_held_out_groups(own_rows.groups, labels[judged]))
+    own, own_answers = inputs.at(judged) if len(unlabelled) else inputs, answers.of_rows(judged)
+    if own.groups is not None:
+        own = own._replace(groups=_held_out_groups(own.groups, labels[judged]))
     rng, power, quantiles = np.random.default_rng([seed, 1]), 1.0, np.zeros(1)
-    found = infer(own_rows, own_answers, known[judged], fixed_rate, rng, progress)
+    found = infer(own, own_answers, known[judged], fixed_rate, rng, progress)
     if answers.annotators.any():
         power = len(judged) / (len(judged) + _MISLED_ROWS * answers.n_classes)
         found = replace(found, prior=normalised(found.prior**power))
@@ -160,8 +160,8 @@ def audit(
     truth = TrueClasses(replace(found, predictor=softened), own_answers, known[judged], quantiles)
     parts = [as_beliefs(found.candidates, truth.proba(), answers.n_classes, keep_rest=True)]
     if len(unlabelled):
-        others, predictor = rows.inputs.at(unlabelled), replace(softened, beliefs=parts[0])
-        voters = neighbours.nearest_to(others.rows, own_rows.inputs.rows, min(VOTERS, len(judged)))[1]
+        others, predictor = inputs.at(unlabelled), replace(softened, beliefs=parts[0])
+        voters = neighbours.nearest_to(others.rows, own.rows, min(VOTERS, len(judged)))[1]
         for block in blocks(len(unlabelled), max(answers.n_classes, 256)):
             some = others.at(block)
             proba = predictor.predict(some.X, some.rows, [voters[block]])

@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
+from scipy.linalg import block_diag
 from scipy.special import erf, logit, softmax
 
 from bayesdml.labels.noise import Channel, Noise
-from bayesdml.labels.stacking import USUAL_WEIGHTS, Scores
+from bayesdml.labels.stacking import USUAL_WEIGHTS, Scores, coarseness
 from bayesdml.numerics.symmetric import row_dot
 
-# Of each weight's prior. It is weaker among trees, since on a skewed table the others may be of no use.
-_PRECISION, _PRECISION_WITH_TREES = 40.0, 5.0
+# Of each weight's prior, for each rival class up to a limit. Among few classes, or on a skewed table that
+# suits trees, some learners may be of no use.
+_PRECISION, _MOST_RIVALS = 5.0, 8
 # Of their common factor, which may well be 0.3 or 1.7, and of the class shares' weight, which follows it.
 _SCALE_PRECISION = 4.0
 # Between two classes. Among many, free intercepts would learn the annotators' liking for some of them.
@@ -25,66 +27,52 @@ _MOST_STEPS, _SETTLED = 12, 0.02  # Newton steps, and the gain in nats that ends
 
 
 class Stack(NamedTuple):
-    """p(class | row). Its `parameters` are those that pool the scores, followed by the overlap g.
+    """p(class | row), by the `parameters` that pool the scores.
 
-    A class that the features often miss is nowhere pure. So of the rows that look like a class which is
-    `missed` (n, c) at a rate m, a share of g m^2 / (C - 1)^3 is of each other class. That fades among many
-    classes, where the learners' floors do the same, and more of it would hide errors between unlike classes.
+    `signal` is the probability that the features say anything. The rest of the prior is the classes' shares.
     """
 
     scores: Scores
-    missed: np.ndarray
+    signal: float
     parameters: np.ndarray
 
     @classmethod
-    def of(cls, scores: Scores, parameters: np.ndarray | None) -> "Stack":
-        if parameters is None:
-            width = scores.offset.shape[1]
-            intercepts = np.zeros(width if width <= _MOST_INTERCEPTS else 0)
-            parameters = np.r_[USUAL_WEIGHTS[len(scores.values)], intercepts, 0.5]
-        proba, classes = scores.pooled(parameters[:-1]).ravel(), scores.candidates.ravel() + 1
-        missed = 1 - np.bincount(classes, proba**2) / (np.bincount(classes, proba) + 1e-9)
-        return cls(scores, missed[scores.candidates + 1], parameters)
-
-    def _strays(self) -> np.ndarray:
-        return self.missed**2 / max(self.scores.candidates.max(), 1) ** 3
+    def usual(cls, scores: Scores, signal: float) -> "Stack":
+        """Return the stack at its prior's mean."""
+        weights, width = signal * USUAL_WEIGHTS[len(scores.values)], scores.candidates.shape[1]
+        weights[0] += 1 - signal
+        return cls(scores, signal, np.r_[weights, np.zeros(width if width <= _MOST_INTERCEPTS else 0)])
 
     def prior(self) -> np.ndarray:
-        proba = self.scores.pooled(self.parameters[:-1])
-        return proba + self.parameters[-1] * _exchanged(self._strays() * proba)
+        return self.scores.pooled(self.parameters)
 
     def fitted(self, likelihood: np.ndarray, any_scale: bool = False) -> tuple["Stack", float]:
         """Return the likeliest parameters and the log evidence, given the answers' likelihood (n, c).
 
         With `any_scale` the weights may shrink or grow together. In EM that would pass noise off as overlap.
         """
-        scores, size, n_weights = self.scores, len(self.parameters), len(self.scores.values)
-        mean = np.r_[USUAL_WEIGHTS[n_weights], np.zeros(size - n_weights)]
-        variances = np.full(size, _INTERCEPT_VARIANCE / max(likelihood.shape[1] - 1, 1) ** 2)
-        variances[:n_weights] = 1 / (_PRECISION_WITH_TREES if n_weights == 6 else _PRECISION)
-        covariance = np.diag(variances)
+        scores, mean = self.scores, Stack.usual(self.scores, self.signal).parameters
+        size, usual, n_rivals = len(mean), USUAL_WEIGHTS[len(scores.values)], max(likelihood.shape[1] - 1, 1)
+        of_weights = np.eye(len(usual)) / _PRECISION / (1 if len(usual) == 6 else min(n_rivals, _MOST_RIVALS))
         if any_scale:
-            covariance += (np.outer(mean, mean) + np.diag(np.arange(size) == 0)) / _SCALE_PRECISION
-        mean[-1], covariance[-1, -1] = 1 / 2, 1 / 12  # as of a uniform g
+            of_weights += (np.outer(usual, usual) + np.diag(np.arange(len(usual)) == 0)) / _SCALE_PRECISION
+        of_intercepts = np.eye(size - len(usual)) * _INTERCEPT_VARIANCE / n_rivals**2
+        precision = np.linalg.inv(block_diag(self.signal**2 * of_weights, of_intercepts))
         least, most = np.full(size, -np.inf), np.full(size, np.inf)
         # Only the class shares may weigh less than 0. Above 1 they would leak a row's own label.
-        least[1:n_weights], least[-1], most[[0, -1]] = 0, 0, 1
-        precision, some = np.linalg.inv(covariance), slice(None, None, -(-len(likelihood) // _FITTED_ROWS))
-        per_overlap = self._strays() * _exchanged(likelihood)
+        least[1 : len(usual)], most[0] = 0, 1
 
-        def evaluate(parameters: np.ndarray, rows: slice) -> tuple[float, np.ndarray, np.ndarray]:
-            prior = scores.pooled(parameters[:-1], rows)
-            evidence = row_dot(prior, likelihood[rows] + parameters[-1] * per_overlap[rows]) + 1e-300
+        def evaluate(parameters: np.ndarray, rows: slice) -> tuple[float, np.ndarray]:
+            """Return the log joint, and its slope by each of the rows' logits."""
+            prior = scores.pooled(parameters, rows)
+            evidence = row_dot(prior, likelihood[rows]) + 1e-300
             value = np.log(evidence).sum() - (parameters - mean) @ precision @ (parameters - mean) / 2
-            return float(value), prior, prior / evidence[:, None]
+            return float(value), prior * (likelihood[rows] / evidence[:, None] - 1)
 
-        parameters, (value, prior, ratio) = self.parameters, evaluate(self.parameters, some)
+        some = slice(None, None, -(-len(likelihood) // _FITTED_ROWS))
+        parameters, (value, shift) = self.parameters, evaluate(self.parameters, some)
         for _ in range(_MOST_STEPS):
-            shift = ratio * (likelihood[some] + parameters[-1] * per_overlap[some]) - prior
-            of_weights = np.einsum("enc,nc->en", scores.values[:, some], shift)
-            slopes = np.vstack(
-                [of_weights, shift.T[: size - n_weights - 1], row_dot(ratio, per_overlap[some])]
-            )
+            slopes = np.vstack([np.einsum("enc,nc->en", scores.values[:, some], shift), shift.T])[:size]
             gradient = slopes.sum(axis=1) - precision @ (parameters - mean)
             curvature = slopes @ slopes.T + precision  # the rows' slopes estimate it
             free, step = np.where(gradient > 0, parameters < most, parameters > least), np.zeros(size)
@@ -94,7 +82,7 @@ class Stack(NamedTuple):
             for length in (1, 0.3, 0.1):
                 trial = np.clip(parameters + length * step, least, most)
                 if (found := evaluate(trial, some))[0] > value:
-                    parameters, (value, prior, ratio) = trial, found
+                    parameters, (value, shift) = trial, found
                     break
             else:
                 break
@@ -102,26 +90,13 @@ class Stack(NamedTuple):
             value = evaluate(parameters, slice(None))[0]
         return self._replace(parameters=parameters), value - np.linalg.slogdet(curvature)[1] / 2
 
-    def log_anchor_prior(self) -> float:
-        """Real features nearly rule a class out somewhere, so doubt on the easiest rows speaks for noise.
 
-        Among many classes the answers show that by themselves.
-        """
-        proba = self.scores.pooled(self.parameters[:-1], slice(None, None, -(-len(self.missed) // 1000)))
-        n_others, doubts = max(proba.shape[1] - 1, 1), np.sort(proba.min(axis=1))[: 1 + len(proba) // 5]
-        return -_ANCHOR_POWER / n_others * float(np.log(n_others * doubts.mean() + _ANCHOR_FLOOR))
-
-
-def _exchanged(amounts: np.ndarray) -> np.ndarray:
-    """Return each entry's gain (n, c) if it gives its amount to each of the others in its row."""
-    return amounts @ np.ones((amounts.shape[1], 1)) - amounts.shape[1] * amounts
-
-
-# The development tables chose these. Doubt d on the easiest rows has a prior of (d + 0.02)^-4. The rate, over
-# the one at which labels say nothing, is half-normal. A label changes only if it would at a low quantile.
-_ANCHOR_FLOOR, _ANCHOR_POWER, _RATE_SD, _LOW_QUANTILE = 0.02, 4.0, 0.2, 0.2
-# Weak features have no anchors. The evidence alone keeps this share, so that prior makes no suspect sure.
-_UNANCHORED = 0.2
+# The development tables chose these. The rate, over the one at which labels say nothing, is half-normal. A
+# label changes only if it would at a low quantile.
+_RATE_SD, _LOW_QUANTILE = 0.2, 0.1
+# Most features nearly rule a class out somewhere: doubt d on the easiest rows has a prior of (d + 0.02)^-4.
+# Among many classes the answers show that by themselves. Weak features have no such anchors, at this chance.
+_ANCHOR_FLOOR, _ANCHOR_POWER, _UNANCHORED = 0.02, 4.0, 0.4
 # Free confusions also mend the stack's misfit, which grows with the rows. So each of their errors costs these
 # nats, times the cube of the rate at which its class is missed, and twice that if it has a choice of class.
 _MISFIT = 0.9
@@ -142,29 +117,22 @@ class Draw(NamedTuple):
     share: float
 
 
-class Average(NamedTuple):
-    """Draws of the noise, the probability that the classes' errors are unlike, and `caution`.
+def averaged(channel: Channel, stack: Stack, alike: Noise, unlike: Noise) -> tuple[list[Draw], float, float]:
+    """Each kind of noise has a third of the prior, and none means a slip or so in all. EM gave the other two.
 
-    That is the odds of an error at a low quantile, by the evidence alone, over the draws' mean odds.
-    """
-
-    draws: list[Draw]
-    unlike: float = 1.0
-    caution: float = 1.0
-
-
-def averaged(channel: Channel, stack: Stack, alike: Noise, unlike: Noise, signal: float) -> Average:
-    """Each kind of noise has a third of the prior, and none means a slip or so in all.
-
-    `alike` and `unlike` are from EM, at one rate. `signal` is the probability that the features say anything.
+    Return draws, the probability that the noise is unlike, and `LabelPosterior.caution`.
     """
     answers, rate, prior, best = channel.answers, alike.rate, stack.prior(), -np.inf
     n_answers, most = max(answers.weights.sum(), 1), max(0.95 * (1 - 1 / answers.n_classes), 0.1, rate)
+    n_others, some = max(prior.shape[1] - 1, 1), slice(None, None, -(-len(prior) // 1000))
     # On the scale of angles a share has the same standard error everywhere.
     low, high = np.arcsin(np.sqrt([1 / (n_answers + 20), most]))
     rivals = np.sort(np.where(stack.scores.candidates < 0, 0, prior), axis=1)[:, -1 - _RIVALS : -1]
     reach = _OVERLAP_REACH * np.hypot(rivals.sum(axis=1).mean(), np.sqrt(rate / n_answers))
-    misfit = answers.weights @ row_dot((prior * stack.missed**3)[answers.rows], unlike.error) / rate
+    classes = stack.scores.candidates.ravel() + 1
+    missed = 1 - np.bincount(classes, prior.ravel() ** 2) / (np.bincount(classes, prior.ravel()) + 1e-9)
+    misfits = prior * missed[classes].reshape(prior.shape) ** 3
+    misfit = answers.weights @ row_dot(misfits[answers.rows], unlike.error) / rate
 
     def odds_at(angle: float) -> float:
         return float(np.exp(logit(np.sin(angle) ** 2) - logit(rate)))
@@ -174,7 +142,9 @@ def averaged(channel: Channel, stack: Stack, alike: Noise, unlike: Noise, signal
         (likelihood, scale), own_rate = channel.likelihood(noise, odds_at(angle)), np.sin(angle) ** 2
         found, value = stack._replace(parameters=start).fitted(channel.lenient(likelihood, prior), True)
         value += scale - cost * own_rate - (max(rate - own_rate, 0) / reach) ** 2 / 2
-        return np.r_[value + signal * found.log_anchor_prior(), value, found.parameters]
+        doubts = np.sort(found.scores.pooled(found.parameters, some).min(axis=1))
+        doubt = n_others * doubts[: 1 + len(doubts) // 5].mean() + _ANCHOR_FLOOR * coarseness(len(prior))
+        return np.r_[value - stack.signal * _ANCHOR_POWER / n_others * np.log(doubt), value, found.parameters]
 
     kinds, centre = [], max(np.arcsin(np.sqrt(rate)), low)
     for noise, cost in ((unlike, _MISFIT * min(answers.n_classes - 1, 2) * misfit), (alike, 0.0)):
@@ -201,5 +171,4 @@ def averaged(channel: Channel, stack: Stack, alike: Noise, unlike: Noise, signal
         chosen = np.searchsorted(np.cumsum(posterior), levels)
         draws += [Draw(odds_at(angles[at]), noise, found[at, 2:], share) for at in chosen]
     least = np.quantile(angles, _LOW_QUANTILE, method="inverted_cdf", weights=by_evidence)
-    caution = odds_at(least) / sum(draw.share * draw.odds for draw in draws)
-    return Average(draws, shares[0], min(caution, 1))
+    return draws, shares[0], min(odds_at(least) / sum(draw.share * draw.odds for draw in draws), 1)

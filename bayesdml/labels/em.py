@@ -1,7 +1,6 @@
 """The posterior over the class that each row appears to have. The model's card states it in full."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -9,12 +8,12 @@ from scipy import sparse
 from bayesdml._findings import progress_bar
 from bayesdml.evidence.labels import Answers
 from bayesdml.labels import stacking
-from bayesdml.labels.averaging import Average, Draw, Stack, averaged
-from bayesdml.labels.noise import RATE_ERRORS, Channel, Noise, Strengths
-from bayesdml.labels.stacking import ClassPredictor, Rows, Scores, Signal, normalised
+from bayesdml.labels.averaging import Draw, Stack, averaged
+from bayesdml.labels.learners import Inputs
+from bayesdml.labels.noise import RATE_ERRORS, Channel, Strengths
+from bayesdml.labels.stacking import ClassPredictor, Scores, normalised
 
-_ROUNDS = 2  # of fitting the stack and the noise, after the first
-_WEIGHT_STEPS, _EM_STEPS = 2, 3  # within a round, which starts from the last one's
+_WEIGHT_STEPS, _EM_STEPS = 3, 2  # within a round, whose weights start from the last one's
 _ALIKE = 1e9  # pseudo-counts that leave the classes no errors of their own
 _NEGLIGIBLE_BELIEF = 1e-3  # of a row's largest; dropping them keeps many classes sparse
 
@@ -28,6 +27,7 @@ class LabelPosterior:
     wrong : (k, n_answers), the probability that each answer is wrong, under each draw of the noise
     shares : (k,), the probabilities of those draws
     caution : the factor, up to 1, by which the odds of an error may well be lower
+    is_unrelated : whether to warn that the features seem to say nothing of the labels
     """
 
     candidates: np.ndarray
@@ -38,20 +38,28 @@ class LabelPosterior:
     caution: float
     strengths: Strengths
     predictor: ClassPredictor
-    signal: Signal
+    is_unrelated: bool
 
 
-class _Round(NamedTuple):
-    """What EM was given, and what it reached."""
+class _Round:
+    """EM on one set of scores, which fits the stack and the noise in turn."""
 
-    channel: Channel
-    stack: Stack
-    noise: Noise
-    posterior: np.ndarray
+    def __init__(self, channel: Channel, stack: Stack, strengths: Strengths, from_known: bool) -> None:
+        self.channel, self.stack, self.prior = channel, stack, stack.prior()
+        self.noise = channel.known_noise() if from_known else channel.first_noise(self.prior)
+        self.likelihood = channel.likelihood(self.noise)[0]
+        for _ in range(_WEIGHT_STEPS):
+            self.stack = self.stack.fitted(channel.lenient(self.likelihood, self.prior))[0]
+            self.prior = self.stack.prior()
+            for _ in range(_EM_STEPS):
+                self.posterior = normalised(self.prior * self.likelihood)
+                self.noise = channel.noise(self.posterior, strengths)
+                self.likelihood = channel.likelihood(self.noise)[0]
+        self.log_evidence = channel.log_evidence(self.noise, self.prior)
 
 
 def infer(
-    rows: Rows,
+    inputs: Inputs,
     answers: Answers,
     known: np.ndarray,
     fixed_rate: float | None,
@@ -61,69 +69,57 @@ def infer(
     """Every row has an answer, or a class in `known` (n,), which is -1 for the others."""
     answered = answers.tally + 1e9 * Answers.of_labels(known, answers.n_classes).tally
     beliefs = sparse.csr_array(sparse.diags_array(1 / answered.sum(axis=1)) @ answered)
-    given, shares = np.where(known < 0, answers.majority, known), beliefs.mean(axis=0) + 1e-9
+    given = np.where(known < 0, answers.majority, known)
     strengths, one_each = Strengths(), _one_each(answers, rng)
 
     def believed(candidates: np.ndarray, posterior: np.ndarray) -> sparse.csr_array:
         return as_beliefs(candidates, given_no_empty_class(posterior, candidates, given), answers.n_classes)
 
-    def shrunk(scores: Scores) -> Scores:
-        return scores.shrunk(signal.probability, shares)
+    def started(stack: Stack, from_known: bool = False) -> _Round:
+        channel = Channel(one_each, stack.scores.candidates, known, fixed_rate)
+        return _Round(channel, stack, strengths, from_known)
 
-    def started(scores: Scores, parameters: np.ndarray | None = None, from_known: bool = False) -> _Round:
-        channel = Channel(one_each, scores.candidates, known, fixed_rate)
-        stack = Stack.of(shrunk(scores), parameters)
-        noise = channel.known_noise() if from_known else channel.first_noise(stack.prior())
-        return _em_round(channel, stack, noise, strengths)
-
-    with progress_bar("labels", _ROUNDS + 2, progress) as bar:
-        learners = stacking.OutOfFold(rows, beliefs, rng)
+    with progress_bar("labels", 3, progress) as bar:
+        learners = stacking.OutOfFold(inputs, beliefs, rng)
         scores = learners.scores(beliefs, answered)
-        signal = stacking.signal_of(scores.values[1:], scores.candidates == given[:, None], given)
+        signal, is_unrelated = stacking.signal_of(scores.values[1:], scores.candidates, given)
         bar.update()
-        last = started(scores)
+        em = started(Stack.usual(scores, signal))
         # From the votes, EM cannot undo an error that most people share. Checked rows give another start.
         if (known[answers.rows] >= 0).any():
-            counted = believed(scores.candidates, last.channel.likelihood(last.channel.known_noise())[0])
-            rival = started(learners.scores(counted, answered), from_known=True)
-            own, other = (each.channel.log_evidence(each.noise, each.stack.prior()) for each in (last, rival))
-            if other > own:
-                last, beliefs = rival, counted
-        for number in range(_ROUNDS):
-            bar.update()
-            channel, stack, noise, posterior = last
-            strengths = channel.best_strengths(stack.prior(), posterior, strengths)
-            scores, parameters = stack.scores, stack.parameters
-            if not learners.is_dense:  # a label seldom leaks back to its row there, so no folds are nested
-                beliefs = believed(scores.candidates, posterior)
-                del last, channel, stack, scores, noise, posterior  # they are a third of a large fit's memory
-                last = started(learners.scores(beliefs, answered), parameters)
-                continue
-            if number == 0:
-                nested = beliefs, parameters[:-1], channel.likelihood(noise)[0], rows.groups, rng
-                scores = stacking.nested_scores(lambda each: shrunk(learners.dense_scores(each)), *nested)
-            last = _em_round(channel, Stack.of(scores, parameters), noise, strengths)
+            counted = believed(scores.candidates, em.channel.likelihood(em.channel.known_noise())[0])
+            rival = started(Stack.usual(learners.scores(counted, answered), signal), from_known=True)
+            if rival.log_evidence > em.log_evidence:
+                em, beliefs = rival, counted
+        bar.update()
+        for _ in range(1 if learners.is_dense else 2):
+            strengths = em.channel.best_strengths(em.prior, em.posterior, strengths)
+            parameters = em.stack.parameters
+            if learners.is_dense:
+                scores = learners.nested_scores(beliefs.toarray(), parameters, em.likelihood, rng)
+            else:  # a label seldom leaks back to its row there, so no folds are nested
+                beliefs = believed(em.stack.scores.candidates, em.posterior)
+                del em, scores  # they are a third of a large fit's memory
+                scores = learners.scores(beliefs, answered)
+            em = started(Stack(scores, signal, parameters))
 
-    channel, stack, noise, posterior = last
-    scores, average = stack.scores, Average([Draw(1.0, noise, stack.parameters, 1.0)])
+    draws, unlike, caution = [Draw(1.0, em.noise, em.stack.parameters, 1.0)], 1.0, 1.0
     if fixed_rate is None and len(answers):
-        alike = channel.noise(posterior, strengths._replace(pooled=_ALIKE, rate_errors=_ALIKE))
-        average = averaged(channel, stack, alike, noise, signal.probability)
+        alike = em.channel.noise(em.posterior, strengths._replace(pooled=_ALIKE, rate_errors=_ALIKE))
+        draws, unlike, caution = averaged(em.channel, em.stack, alike, em.noise)
     # The classes' rates vary only if the noise is unlike, and a strength is the inverse of a variance.
-    strengths = strengths._replace(rate_errors=RATE_ERRORS / (average.unlike + 1 / _ALIKE))
-    parameters = np.sum([draw.share * draw.parameters for draw in average.draws], axis=0)
-    weights, intercepts = np.split(parameters[:-1], [len(scores.values)])
+    strengths = strengths._replace(rate_errors=RATE_ERRORS / (unlike + 1 / _ALIKE))
+    parameters = np.sum([draw.share * draw.parameters for draw in draws], axis=0)
+    weights, intercepts = np.split(parameters, [len(scores.values)])
+    offset = np.pad(intercepts, (0, answers.n_classes - len(intercepts)))
     channel = Channel(answers, scores.candidates, known, fixed_rate)
     if learners.is_dense:  # the weights are settled, so a leak can no longer sway them
-        beliefs = believed(scores.candidates, _over_draws(channel, stack, average.draws)[1])
-        final = shrunk(learners.scores(beliefs, answered))
+        beliefs = believed(scores.candidates, _over_draws(channel, scores, draws)[1])
+        final = learners.scores(beliefs, answered)
         earned = stacking.earned_sharpness(weights, scores.values, final.values)
-        stack, weights = stack._replace(scores=final._replace(values=earned * final.values)), earned * weights
-    offset = (1 - signal.probability) * np.log(shares)
-    offset[: len(intercepts)] += intercepts
-    predictor = learners.predictor(beliefs, signal.probability * weights, offset)
-    found = _over_draws(channel, stack, average.draws)
-    return LabelPosterior(scores.candidates, *found, average.caution, strengths, predictor, signal)
+        scores, weights = final._replace(values=earned * final.values), earned * weights
+    found, predictor = _over_draws(channel, scores, draws), learners.predictor(beliefs, weights, offset)
+    return LabelPosterior(scores.candidates, *found, caution, strengths, predictor, is_unrelated)
 
 
 def _one_each(answers: Answers, rng: np.random.Generator) -> Answers:
@@ -136,26 +132,13 @@ def _one_each(answers: Answers, rng: np.random.Generator) -> Answers:
     return replace(answers, weights=1.0 * np.bincount(order[first], minlength=len(answers)))
 
 
-def _em_round(channel: Channel, stack: Stack, noise: Noise, strengths: Strengths) -> _Round:
-    """Fit the stack and the noise in turn."""
-    prior, likelihood = stack.prior(), channel.likelihood(noise)[0]
-    for _ in range(_WEIGHT_STEPS):
-        stack = stack.fitted(channel.lenient(likelihood, prior))[0]
-        prior = stack.prior()
-        for _ in range(_EM_STEPS):
-            posterior = normalised(prior * likelihood)
-            noise = channel.noise(posterior, strengths)
-            likelihood = channel.likelihood(noise)[0]
-    return _Round(channel, stack, noise, posterior)
-
-
 def _over_draws(
-    channel: Channel, stack: Stack, draws: list[Draw]
+    channel: Channel, scores: Scores, draws: list[Draw]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return `prior`, `posterior`, `wrong` and `shares`, as in `LabelPosterior`."""
-    prior, posterior, wrong = np.zeros(stack.missed.shape), np.zeros(stack.missed.shape), []
+    prior, posterior, wrong = np.zeros(scores.candidates.shape), np.zeros(scores.candidates.shape), []
     for odds, noise, parameters, share in draws:
-        one_prior, logs = stack._replace(parameters=parameters).prior(), channel.log_likelihood(noise, odds)
+        one_prior, logs = scores.pooled(parameters), channel.log_likelihood(noise, odds)
         one = normalised(one_prior * np.exp(logs - logs.max(axis=1, keepdims=True)))
         prior += share * one_prior
         posterior += share * one

@@ -48,20 +48,16 @@ class Forest:
     values: sparse.csr_array
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        parts = [self._average(self._leaves(X[block])) for block in blocks(len(X), len(self.roots))]
-        return np.concatenate(parts)
+        return np.concatenate([self._predict(X[block]) for block in blocks(len(X), len(self.roots))])
 
-    def _leaves(self, X: np.ndarray) -> np.ndarray:
+    def _predict(self, X: np.ndarray) -> np.ndarray:
         nodes, rows = np.tile(self.roots, (len(X), 1)), np.arange(len(X))[:, None]
         for _ in self.columns:  # no path is longer
             goes_right = X[rows, self.columns[nodes]] > self.thresholds[nodes]
             nodes, before = self.children[nodes, goes_right.astype(int)], nodes
             if np.array_equal(nodes, before):
                 break
-        return nodes
-
-    def _average(self, leaves: np.ndarray) -> np.ndarray:
-        visits = _visits(leaves, np.full(leaves.shape, 1 / leaves.shape[1]), len(self.columns))
+        visits = _visits(nodes, np.full(nodes.shape, 1 / len(self.roots)), len(self.columns))
         return (visits @ self.values).toarray()
 
 
@@ -78,16 +74,18 @@ class ForestSmoother:
             binned[:, at] = np.searchsorted(cuts[at], X[:, column])
         n_trees = int(np.clip(_MOST_VISITS // n_rows, _FEWEST_TREES, _TREES))
         leaves, bags = np.empty((n_rows, n_trees), np.int32), np.empty((n_rows, n_trees), np.float32)
+        # Columns tried at a split. A one-hot column seldom splits well, so it is more than the usual root.
+        n_tried = max(1, min(round(2 * len(order) ** 0.5), (len(order) + 1) // 2))
         nodes, start = [], 0
         for at in range(n_trees):
             bags[:, at] = rng.poisson(min(1, _MOST_BAGGED / n_rows), groups.max() + 1)[groups]
             bags[:, at] += not bags[:, at].any()
             bag = np.flatnonzero(bags[:, at])
+            seed = int(rng.integers(2**31))
             tree = DecisionTreeRegressor(
-                min_samples_leaf=_SMALLEST_LEAF,
-                max_features=_tried(len(order)),
-                random_state=int(rng.integers(2**31)),
-            ).fit(binned[bag], beliefs[bag], bags[bag, at])
+                min_samples_leaf=_SMALLEST_LEAF, max_features=n_tried, random_state=seed
+            )
+            tree.fit(binned[bag], beliefs[bag], bags[bag, at])
             leaves[:, at] = start + tree.apply(binned, check_input=False)
             nodes.append(_nodes(tree, start))
             start += tree.tree_.node_count
@@ -111,20 +109,10 @@ class ForestSmoother:
         return Forest(self._roots, self._columns, self._thresholds, self._children, values)
 
 
-def _tried(n_columns: int) -> int:
-    """Columns tried at a split. A one-hot column seldom splits well, so it is more than the usual root."""
-    return max(1, min(round(2 * n_columns**0.5), (n_columns + 1) // 2))
-
-
 def _cuts(column: np.ndarray) -> np.ndarray:
-    """Return thresholds between neighbouring values: all of them, or evenly many rows apart."""
-    values, counts = np.unique(column.astype(float), return_counts=True)
-    above = np.arange(1, len(values))
-    if len(above) > _BINS:
-        # Counting a common value as one bin's rows leaves the rest of the bins to the others.
-        ranks = np.cumsum(np.minimum(counts, max(1, len(column) // _BINS)))
-        above = above[np.diff(ranks * _BINS // ranks[-1]) > 0]
-    return values[above - 1] / 2 + values[above] / 2
+    """Return thresholds between neighbouring values: all of them, or evenly many distinct values apart."""
+    halves = np.unique(column.astype(float)) / 2
+    return (halves[:-1] + halves[1:])[:: -(-len(halves) // _BINS)]
 
 
 def _nodes(fitted: DecisionTreeRegressor, start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -94,17 +94,20 @@ _TRIAL_ROWS = 500  # on which they are compared, at a tenth of the kernel's cost
 
 
 class Inputs(NamedTuple):
-    """Working rows (n, D), and the features X that `full_width` maps if those rows leave much of them out."""
+    """Working rows (n, D), and the features X that `full_width` maps if those rows leave much of them out.
+
+    The rows' `groups` and their `nearest` neighbours are there if they are known.
+    """
 
     rows: np.ndarray
     X: Features | None = None
     full_width: FullWidth | None = None
+    groups: np.ndarray | None = None
+    nearest: np.ndarray | None = None
 
     def at(self, part: np.ndarray | slice) -> "Inputs":
-        return self._replace(rows=self.rows[part], X=None if self.X is None else self.X[part])
-
-    def wide(self) -> Features | None:
-        return None if self.full_width is None else self.full_width(self.X)
+        X, groups = (None if each is None else each[part] for each in (self.X, self.groups))
+        return Inputs(self.rows[part], X, self.full_width, groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,10 +139,8 @@ class KernelSmoother:
     ) -> None:
         n_rows = len(inputs.rows)
         marks = inputs.at(rng.permutation(n_rows)[: min(_LANDMARKS, _KERNEL_ENTRIES // n_rows)])
-        self._kernel = KernelRidge(
-            marks.rows, gamma, np.zeros(0), np.zeros(0), marks.full_width, marks.wide()
-        )
-        size = len(marks.rows)
+        size, wide = len(marks.rows), None if marks.full_width is None else marks.full_width(marks.X)
+        self._kernel = KernelRidge(marks.rows, gamma, np.zeros(0), np.zeros(0), marks.full_width, wide)
         normal = _RIDGE * (self._kernel.similarities(*marks[:2]) + 1e-6 * np.eye(size))
         # Single precision is enough to store the kernel, but not to factorise it.
         self._basis = np.empty((n_rows, size), dtype=np.float32)

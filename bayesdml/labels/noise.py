@@ -152,14 +152,11 @@ class Channel:
     def known_noise(self) -> Noise:
         """Return what the answers on rows of known class imply by themselves."""
         weights = self.answers.weights * self._is_known[self.answers.rows]
-        return self._counted(self._allowed, weights, Strengths(STRENGTHS[0], ANNOTATOR_STRENGTHS[0]))
+        return self.noise(self._allowed, Strengths(STRENGTHS[0], ANNOTATOR_STRENGTHS[0]), weights)
 
-    def noise(self, posterior: np.ndarray, strengths: Strengths) -> Noise:
-        """Return what the posterior (n, c) implies."""
-        return self._counted(posterior, self.answers.weights, strengths)
-
-    def _counted(self, posterior: np.ndarray, weights: np.ndarray, strengths: Strengths) -> Noise:
-        n_classes = self.answers.n_classes
+    def noise(self, posterior: np.ndarray, strengths: Strengths, weights: np.ndarray | None = None) -> Noise:
+        """Return what the posterior (n, c) implies, if the answers have these `weights` or else their own."""
+        n_classes, weights = self.answers.n_classes, self.answers.weights if weights is None else weights
         own = np.where(self._is_rest, 0, posterior[self.answers.rows] * weights[:, None])
         right = own * self.agrees
         rate, rate_counts = self._fixed_rate, np.inf
@@ -224,20 +221,15 @@ class Channel:
             strengths = max(tried, key=lambda each: self.log_evidence(self.noise(posterior, each), prior))
         if not self.is_crowd:
             return strengths
-        return strengths._replace(annotator=self._annotator_strengths(prior, posterior, strengths))
-
-    def _annotator_strengths(
-        self, prior: np.ndarray, posterior: np.ndarray, strengths: Strengths
-    ) -> np.ndarray:
-        """Return (m, 1): each annotator's log-scale posterior mean, under a prior that the crowd shares."""
+        # Each annotator's is a posterior mean on the log scale, under a prior that the crowd shares.
         noise, who = self.noise(posterior, strengths), self.answers.annotators
         without = normalised((prior * self.likelihood(noise)[0])[self.answers.rows] / (noise.proba + 1e-30))
-        tried = (self.noise(posterior, strengths._replace(annotator=each)) for each in ANNOTATOR_STRENGTHS)
-        logs = np.array([np.bincount(who, np.log(row_dot(without, each.proba) + 1e-300)) for each in tried])
+        found = (self.noise(posterior, strengths._replace(annotator=each)) for each in ANNOTATOR_STRENGTHS)
+        logs = np.array([np.bincount(who, np.log(row_dot(without, each.proba) + 1e-300)) for each in found])
         proba = softmax(logs, axis=0)
         for _ in range(_PRIOR_STEPS):
             proba = softmax(logs + np.log(proba.sum(axis=1, keepdims=True) + 0.5), axis=0)
-        return np.exp(np.log(ANNOTATOR_STRENGTHS) @ proba)[who, None]
+        return strengths._replace(annotator=np.exp(np.log(ANNOTATOR_STRENGTHS) @ proba)[who, None])
 
 
 def _numbered(keys: np.ndarray) -> np.ndarray:

@@ -100,7 +100,7 @@ def _are_alike(slip: str, name: str) -> bool:
     if "".join(a) == "".join(b):
         return True
     if len(a) != len(b):  # a space was lost or added as well, which leaves the words unclear
-        return len("".join(b)) >= _LONG_WORD and _one_slip_apart("".join(a), "".join(b))
+        return len("".join(b)) >= _LONG_WORD and _are_within("".join(a), "".join(b), 1)
     differing = [(x, y) for x, y in zip(a, b, strict=True) if x != y]
     return len(differing) == 1 and _is_misspelling(*differing[0])
 
@@ -110,26 +110,20 @@ def _is_misspelling(slip: str, word: str) -> bool:
     is_negated = longer == "a" + shorter and not shorter.startswith("a")  # as in "atypical"
     if len(word) < _SHORTEST_WORD or _NUMERAL.fullmatch(word) or is_negated:
         return False
-    if _one_slip_apart(slip, word):
-        return True
     # A long word may have two, but not near its start, where a prefix such as hypo changes the meaning.
-    if len(word) < _LONG_WORD or slip[:_PREFIX] != word[:_PREFIX]:
-        return False
-    return any(_one_slip_apart(*rest) for rest in _past_first_slip(slip, word))
+    return _are_within(slip, word, 2 if len(word) >= _LONG_WORD and slip[:_PREFIX] == word[:_PREFIX] else 1)
 
 
-def _one_slip_apart(a: str, b: str) -> bool:
-    return any(x == y for x, y in _past_first_slip(a, b))
-
-
-def _past_first_slip(a: str, b: str) -> list[tuple[str, str]]:
-    """Return what is left if a letter was added, dropped, replaced, or swapped with the next."""
+def _are_within(a: str, b: str, n_slips: int) -> bool:
+    """A slip adds, drops or replaces a letter, or swaps it with the next."""
+    if a == b or not n_slips:
+        return a == b
     at = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
     a, b = a[at:], b[at:]
     rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]
     if a[:2] == b[1::-1]:
         rests.append((a[2:], b[2:]))
-    return rests
+    return any(_are_within(*rest, n_slips - 1) for rest in rests)
 
 
 def _lies_among(rows: np.ndarray, labels: np.ndarray, tiny: int, other: int) -> bool:

@@ -18,8 +18,10 @@ from bayesdml.labels.learners import ClassGaussians, Inputs, votes
 from bayesdml.labels.noise import Confusion
 from bayesdml.labels.result import LabelFit, Verdicts, chances
 from bayesdml.labels.spelling import intended_classes, with_one_spelling
-from bayesdml.labels.stacking import FEW_CLASSES, Rows, signal_of
+from bayesdml.labels.stacking import FEW_CLASSES, signal_of
 
+# Between two classes, the learners on so few rows are in enough doubt to halve the odds of a change.
+_FEW_ROWS = 300
 _UNRELATED = Finding(
     "problem",
     "The features do not tell the classes apart: held-out rows' labels are predicted hardly better than "
@@ -35,13 +37,13 @@ def trust_labels(
     labels, n_classes = labelling.labels, len(labelling.classes)
     proba = Answers.of_labels(labels, n_classes).tally
     verdicts = Verdicts(labels, np.zeros(len(labels)), proba, relations.first_copy)
-    is_related = True
+    is_unrelated = False
     if relations.nearest is not None and n_classes <= FEW_CLASSES:
         rows, beliefs = rows_at(rows, relations.distinct), proba[relations.distinct]
         outputs = votes(relations.nearest, beliefs), ClassGaussians.fit(rows, beliefs).predict(rows, beliefs)
         scores = np.log(np.stack(outputs) + 0.1 / n_classes)
-        is_related = not signal_of(scores, beliefs.toarray(), labels[relations.distinct]).is_doubtful
-    findings = () if is_related else (_UNRELATED,)
+        is_unrelated = signal_of(scores, np.arange(n_classes), labels[relations.distinct])[1]
+    findings = (_UNRELATED,) if is_unrelated else ()
     return LabelFit(labelling.classes, 0.0, None, verdicts, None, np.zeros(2)), findings
 
 
@@ -56,7 +58,7 @@ def audit_labels(
     """Run the label model on the distinct rows and the classes that were meant, and report on all of them."""
     given, distinct, place = labelling.answers, relations.distinct, relations.among_distinct
     own = inputs.at(distinct) if len(distinct) < len(place) else inputs
-    groups = None if relations.groups is None else relations.groups[distinct]
+    own = own._replace(nearest=relations.nearest)
     meant = np.arange(given.n_classes)
     if fixed_rate != 0:
         meant = intended_classes(labelling.classes, labelling.labels[distinct], own.rows)
@@ -66,7 +68,7 @@ def audit_labels(
     answers = replace(given, labels=codes[: len(given)], n_classes=len(modelled)).merged(place)
     checked = np.full(len(distinct), -1)
     checked[place[labelling.checked >= 0]] = codes[len(given) :]
-    beliefs, truth = audit(Rows(own, groups, relations.nearest), answers, checked, fixed_rate, seed, progress)
+    beliefs, truth = audit(own, answers, checked, fixed_rate, seed, progress)
 
     beliefs, found = beliefs[place], truth.found
     shape = len(place), given.n_classes
@@ -83,7 +85,8 @@ def audit_labels(
     likeliest = np.lexsort((-proba.data, proba.tocoo().row))[proba.indptr[:-1]]  # SciPy's argmax is a loop
     inferred, own_labels = proba.indices[likeliest].astype(int), np.maximum(labelling.labels, 0)
     # Where noise cannot be told from overlap, a change is likelier to spoil a label than to mend it.
-    is_kept = chances(proba, own_labels) > found.caution * chances(proba, inferred)
+    margin = 1 + (_FEW_ROWS / len(distinct) / max(len(modelled) - 1, 1)) ** 2 if fixed_rate is None else 1
+    is_kept = margin * chances(proba, own_labels) > found.caution * chances(proba, inferred)
     inferred = np.where(is_kept & (labelling.labels >= 0), own_labels, inferred)
     if np.ptp(inferred) == 0:  # a metric needs two classes, and the labels are all there is to go by
         inferred = np.where(labelling.labels < 0, inferred, meant[labelling.labels])
@@ -104,7 +107,7 @@ def audit_labels(
     rate_strength = strengths.rate_errors / max(rate, 1e-9)
     confusion = Confusion(counts, even, rate, fixed_rate is not None, strengths.pooled, rate_strength)
     predictor, findings = replace(found.predictor, beliefs=beliefs), _remarks(labelling, meant, relations)
-    if found.signal.is_doubtful:
+    if found.is_unrelated:
         findings.insert(0, _UNRELATED)
     result = LabelFit(labelling.classes, rate, confusion, verdicts, predictor, interval, annotators, modelled)
     return result, tuple(findings)
@@ -150,9 +153,8 @@ def infer_classes(
         given, place = Answers.of_labels(labelling.labels, len(labelling.classes)), relations.first_copy
         classes = replace(given, rows=place).majority  # a set of copies votes
     else:
-        labels, findings = audit_labels(
-            labelling, Inputs(rows, X, full_width), relations, evidence.fixed_rate, seed, progress
-        )
+        inputs = Inputs(rows, X, full_width, relations.groups)
+        labels, findings = audit_labels(labelling, inputs, relations, evidence.fixed_rate, seed, progress)
         assert labels.verdicts is not None
         classes = labels.verdicts.inferred
     assert labels.verdicts is not None and labels.verdicts.proba is not None

@@ -15,28 +15,23 @@ from bayesdml.labels.averaging import Stack
 from bayesdml.labels.stacking import USUAL_WEIGHTS, Scores
 
 N_ROWS, N_CLASSES = 400, 3
-PRIOR = stats.multivariate_normal(
-    np.r_[USUAL_WEIGHTS[3], 0, 0, 0, 1 / 2], np.diag([1 / 40] * 3 + [1 / 8] * 3 + [1 / 12])
-)
+PRIOR = stats.multivariate_normal(np.r_[USUAL_WEIGHTS[3], 0, 0, 0], np.diag([1 / 10] * 3 + [1 / 8] * 3))
 
 
 @pytest.fixture(scope="module")
 def stack():
     values = 1.5 * np.random.default_rng(0).normal(size=(3, N_ROWS, N_CLASSES))
     candidates = np.tile(np.arange(N_CLASSES), (N_ROWS, 1))
-    return Stack.of(Scores(candidates, values, np.zeros(candidates.shape)), None)
+    return Stack.usual(Scores(candidates, values), 1.0)
 
 
 def class_proba(stack, parameters):
-    """The card's equations, with the overlap as a matrix."""
-    pooled = softmax(np.tensordot(parameters[:3], stack.scores.values, 1) + parameters[3:6], axis=1)
-    strays = parameters[6] * stack.missed[0, :, None] ** 2 / (N_CLASSES - 1) ** 3
-    return pooled @ np.where(np.eye(N_CLASSES), 1 - (N_CLASSES - 1) * strays, strays)
+    return softmax(np.tensordot(parameters[:3], stack.scores.values, 1) + parameters[3:], axis=1)
 
 
 def test_the_stack_and_its_evidence_equal_an_optimiser_and_importance_sampling(stack):
     rng, gaps = np.random.default_rng(1), []
-    truth = (np.log(stack.prior()) + rng.gumbel(size=stack.missed.shape)).argmax(axis=1)
+    truth = (np.log(stack.prior()) + rng.gumbel(size=(N_ROWS, N_CLASSES))).argmax(axis=1)
     is_given = np.eye(N_CLASSES, dtype=bool)[flip_labels(truth, 0.2, random_state=0)]
     for rate in (0.02, 0.2, 0.45):
         likelihood = np.where(is_given, 1 - rate, rate / 2)
@@ -49,7 +44,7 @@ def test_the_stack_and_its_evidence_equal_an_optimiser_and_importance_sampling(s
         best = optimize.minimize(lambda each: -log_joint(each), found.parameters)
         np.testing.assert_allclose(found.prior(), class_proba(stack, found.parameters))
         assert log_joint(found.parameters) > -best.fun - 0.1
-        proposal = stats.multivariate_normal(best.x, PRIOR.cov / [[3], [3], [3], [1], [1], [1], [1]], seed=0)
+        proposal = stats.multivariate_normal(best.x, PRIOR.cov / [[10], [10], [10], [1], [1], [1]], seed=0)
         logs = [log_joint(each) - proposal.logpdf(each) for each in proposal.rvs(1500)]
         gaps.append(evidence - logsumexp(logs))
     assert np.ptp(gaps) < 1  # only differences count, and the curvature alone makes them several nats
@@ -73,6 +68,24 @@ def test_the_top_suspects_between_overlapping_classes_are_as_sure_as_they_are_ri
         top = np.argsort(-proba)[:100]
         gaps.append(proba[top].mean() - np.mean((given != y)[top]))
     assert abs(np.mean(gaps)) < 0.1 and np.abs(gaps).max() < 0.25
+
+
+def test_a_few_flips_in_a_skewed_table_are_not_hidden_by_the_learners_floors():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=(3000, 3)), rng.random((3000, 3)) < 0.4])
+    y = (X @ [1.3, 0.8, 0, 3, 1, 0] + rng.logistic(size=3000) > 3.8).astype(int)
+    given = flip_labels(y, 0.05, random_state=0)
+    proba = BLMNN("map").fit(X, given).mislabel_proba_
+    top = np.argsort(-proba)[:50]
+    assert proba[top].mean() == pytest.approx(np.mean((given != y)[top]), abs=0.15)
+
+
+@pytest.mark.filterwarnings("ignore:The features do not tell")
+@pytest.mark.parametrize("seed", [2, 5])
+def test_right_labels_of_barely_separated_classes_are_no_sure_suspects(seed):
+    X, y = blobs(1000, 4, 2, separation=0.25, seed=seed)
+    model = BLMNN("map").fit(X, y)
+    assert model.mislabel_proba_.max() < 0.9 and (model.inferred_labels_ == y).all()
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -16,7 +16,6 @@ from bayesdml.evaluation import flip_labels
 from bayesdml.evidence.labels import Answers
 from bayesdml.labels.em import infer
 from bayesdml.labels.learners import Inputs
-from bayesdml.labels.stacking import Rows
 from bayesdml.models import annotator_model
 
 X, TRUTH = blobs(300, 4, separation=1.5)
@@ -160,9 +159,7 @@ def test_the_fast_inference_agrees_with_nuts(monkeypatch):
     rows, who = np.nonzero(~np.isnan(table := table[answered]))
     answers = Answers(rows, who, table[rows, who].astype(int), np.ones(len(rows)), len(table), 3)
     working = X[:290][answered] - X.mean(axis=0)
-    fast = infer(
-        Rows(Inputs(working)), answers, np.full(len(table), -1), None, np.random.default_rng(0), False
-    )
+    fast = infer(Inputs(working), answers, np.full(len(table), -1), None, np.random.default_rng(0), False)
     sampler = MCMC(
         NUTS(annotator_model, max_tree_depth=6), num_warmup=200, num_samples=300, progress_bar=False
     )

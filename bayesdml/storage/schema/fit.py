@@ -266,6 +266,7 @@ _PREDICTOR = Record(
     forest=Maybe(_FOREST),
     weights=floats("_"),
     offset=Maybe(floats("modelled")),
+    floor=Plain(float).otherwise(1.0),
 )
 
 LABELS = Record(
