@@ -15,9 +15,8 @@ from bayesdml.labels.noise import Channel, Noise
 from bayesdml.labels.stacking import USUAL_WEIGHTS, Scores, coarseness
 from bayesdml.numerics.symmetric import row_dot
 
-# Of each weight's prior, for each rival class up to a limit. Among few classes, or on a skewed table that
-# suits trees, some learners may be of no use.
-_PRECISION, _MOST_RIVALS = 5.0, 8
+# Of each weight's prior. It is weak between two classes and among trees, where some learners may be useless.
+_PRECISION, _WEAK_PRECISION = 40.0, 5.0
 # Of their common factor, which may well be 0.3 or 1.7, and of the class shares' weight, which follows it.
 _SCALE_PRECISION = 4.0
 # Between two classes. Among many, free intercepts would learn the annotators' liking for some of them.
@@ -53,7 +52,7 @@ class Stack(NamedTuple):
         """
         scores, mean = self.scores, Stack.usual(self.scores, self.signal).parameters
         size, usual, n_rivals = len(mean), USUAL_WEIGHTS[len(scores.values)], max(likelihood.shape[1] - 1, 1)
-        of_weights = np.eye(len(usual)) / _PRECISION / (1 if len(usual) == 6 else min(n_rivals, _MOST_RIVALS))
+        of_weights = np.eye(len(usual)) / (_WEAK_PRECISION if len(usual) == 6 or n_rivals == 1 else _PRECISION)
         if any_scale:
             of_weights += (np.outer(usual, usual) + np.diag(np.arange(len(usual)) == 0)) / _SCALE_PRECISION
         of_intercepts = np.eye(size - len(usual)) * _INTERCEPT_VARIANCE / n_rivals**2

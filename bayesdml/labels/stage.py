@@ -85,7 +85,7 @@ def audit_labels(
     likeliest = np.lexsort((-proba.data, proba.tocoo().row))[proba.indptr[:-1]]  # SciPy's argmax is a loop
     inferred, own_labels = proba.indices[likeliest].astype(int), np.maximum(labelling.labels, 0)
     # Where noise cannot be told from overlap, a change is likelier to spoil a label than to mend it.
-    margin = 1 + (_FEW_ROWS / len(distinct) / max(len(modelled) - 1, 1)) ** 2 if fixed_rate is None else 1
+    margin = 1 + (_FEW_ROWS / len(distinct)) ** 2 if fixed_rate is None and len(modelled) == 2 else 1
     is_kept = margin * chances(proba, own_labels) > found.caution * chances(proba, inferred)
     inferred = np.where(is_kept & (labelling.labels >= 0), own_labels, inferred)
     if np.ptp(inferred) == 0:  # a metric needs two classes, and the labels are all there is to go by

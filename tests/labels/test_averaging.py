@@ -15,7 +15,7 @@ from bayesdml.labels.averaging import Stack
 from bayesdml.labels.stacking import USUAL_WEIGHTS, Scores
 
 N_ROWS, N_CLASSES = 400, 3
-PRIOR = stats.multivariate_normal(np.r_[USUAL_WEIGHTS[3], 0, 0, 0], np.diag([1 / 10] * 3 + [1 / 8] * 3))
+PRIOR = stats.multivariate_normal(np.r_[USUAL_WEIGHTS[3], 0, 0, 0], np.diag([1 / 40] * 3 + [1 / 8] * 3))
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def test_the_stack_and_its_evidence_equal_an_optimiser_and_importance_sampling(s
         best = optimize.minimize(lambda each: -log_joint(each), found.parameters)
         np.testing.assert_allclose(found.prior(), class_proba(stack, found.parameters))
         assert log_joint(found.parameters) > -best.fun - 0.1
-        proposal = stats.multivariate_normal(best.x, PRIOR.cov / [[10], [10], [10], [1], [1], [1]], seed=0)
+        proposal = stats.multivariate_normal(best.x, PRIOR.cov / [[3], [3], [3], [1], [1], [1]], seed=0)
         logs = [log_joint(each) - proposal.logpdf(each) for each in proposal.rvs(1500)]
         gaps.append(evidence - logsumexp(logs))
     assert np.ptp(gaps) < 1  # only differences count, and the curvature alone makes them several nats
