@@ -52,7 +52,9 @@ class Stack(NamedTuple):
         """
         scores, mean = self.scores, Stack.usual(self.scores, self.signal).parameters
         size, usual, n_rivals = len(mean), USUAL_WEIGHTS[len(scores.values)], max(likelihood.shape[1] - 1, 1)
-        of_weights = np.eye(len(usual)) / (_WEAK_PRECISION if len(usual) == 6 or n_rivals == 1 else _PRECISION)
+        of_weights = np.eye(len(usual)) / (
+            _WEAK_PRECISION if len(usual) == 6 or n_rivals == 1 else _PRECISION
+        )
         if any_scale:
             of_weights += (np.outer(usual, usual) + np.diag(np.arange(len(usual)) == 0)) / _SCALE_PRECISION
         of_intercepts = np.eye(size - len(usual)) * _INTERCEPT_VARIANCE / n_rivals**2

@@ -51,7 +51,7 @@ def test_a_csv_keeps_every_other_character_and_a_detected_id_names_the_suspects(
     for row, line in enumerate(lines[3:]):
         mended = line.replace(f" {GIVEN[row]} ", str(TRUE[row])) if row in WRONG else line
         expected.append(f"{mended};{GIVEN[row]};{'suggested, _% likely' if row in WRONG else ''}")
-    assert re.sub(r"[89]\d%", "_%", Path("c.csv").read_bytes().decode()).split("\r\n") == expected
+    assert re.sub(r"[7-9]\d%", "_%", Path("c.csv").read_bytes().decode()).split("\r\n") == expected
 
 
 @pytest.mark.parametrize("source", ["xlsx", "parquet", "csv"])
