@@ -93,6 +93,10 @@ class Evidence(ABC):
         """Return it with what its table showed: the rows' groups, and the features that tell the label."""
         return self
 
+    def labels_to_settle(self) -> Any:
+        """Return the `Labels` that must pass through the label model first, if it has any."""
+        return None
+
     def taken_as(self, classes: np.ndarray, inferred: np.ndarray) -> "Evidence":
         """Return these labels (n,) in place of any that were given, as true. Unlabelled rows stay so."""
         return self

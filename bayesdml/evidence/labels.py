@@ -200,6 +200,9 @@ class Labels(Evidence):
         is_some = self.giveaways is not None and self.giveaways.any() and not self.giveaways.all()
         return self.giveaways if is_some and self.fixed_rate != 0 else None
 
+    def labels_to_settle(self) -> "Labels":
+        return self
+
     def taken_as(self, classes: np.ndarray, inferred: np.ndarray) -> "Labels":
         answers = Answers.of_labels(np.where(self.labelling.labels < 0, -1, inferred), len(classes))
         labelling = Labelling(classes, answers, np.full(len(inferred), -1))

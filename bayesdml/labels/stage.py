@@ -142,19 +142,20 @@ def infer_classes(
     full_width: FullWidth | None = None,
 ) -> tuple[Evidence, LabelFit | None, tuple[Finding, ...]]:
     """Of a set of copies one row goes on, and no extreme row does. Other evidence passes as it is."""
-    if not isinstance(evidence, Labels):
+    known: Labels | None = evidence.labels_to_settle()
+    if known is None:
         return evidence, None, ()
     labelling, of_spellings = with_one_spelling(
-        evidence.labelling, rows, relations.distinct, evidence.fixed_rate != 0
+        known.labelling, rows, relations.distinct, known.fixed_rate != 0
     )
-    if evidence.fixed_rate == 0 and not evidence.needs_predictor and (labelling.labels >= 0).all():
-        tested = relations if evidence.is_tested else replace(relations, nearest=None)
+    if known.fixed_rate == 0 and not known.needs_predictor and (labelling.labels >= 0).all():
+        tested = relations if known.is_tested else replace(relations, nearest=None)
         labels, findings = trust_labels(labelling, rows, tested)
         given, place = Answers.of_labels(labelling.labels, len(labelling.classes)), relations.first_copy
         classes = replace(given, rows=place).majority  # a set of copies votes
     else:
         inputs = Inputs(rows, X, full_width, relations.groups)
-        labels, findings = audit_labels(labelling, inputs, relations, evidence.fixed_rate, seed, progress)
+        labels, findings = audit_labels(labelling, inputs, relations, known.fixed_rate, seed, progress)
         assert labels.verdicts is not None
         classes = labels.verdicts.inferred
     assert labels.verdicts is not None and labels.verdicts.proba is not None
