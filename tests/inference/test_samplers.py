@@ -120,6 +120,7 @@ def test_sums_over_edges_equal_sums_over_triplets():
     np.testing.assert_allclose(group.margin_variances(factor)[present], ((x @ factor) ** 2).sum(axis=1))
 
 
+@pytest.mark.slow
 def test_chains_whose_step_is_too_long_for_a_funnels_neck_still_draw_it_exactly():
     def funnel(n_dims):
         width = numpyro.sample("width", dist.LogNormal())
@@ -130,10 +131,11 @@ def test_chains_whose_step_is_too_long_for_a_funnels_neck_still_draw_it_exactly(
     )
     with latent.potential_of(problem) as potential:
         chains = hamiltonian._warmed_up(problem, potential, np.random.default_rng(0), lambda: None)
-        chains.scales, chains.step = np.ones(2), 0.8
-        states = chains.run(1500, 6)
+        chains.scales, chains.step = np.ones(2), 1.5
+        states = chains.run(6000, 2)
     assert states.is_rough.mean() > 0.1 and states.diverging.mean() < 0.01
-    for values, expected in ((logs := states.z[..., 0], 0), (logs**2, 1), (logs < -1, stats.norm.cdf(-1))):
+    logs, scores = states.z[..., 0], states.z[..., 1] / np.exp(states.z[..., 0])
+    for values, expected in ((logs, 0), (logs**2, 1), (scores**2, 1), (logs < -1, stats.norm.cdf(-1))):
         assert abs(values.mean() - expected) < 4 * values.std() / effective_sample_size(1.0 * values) ** 0.5
 
 
