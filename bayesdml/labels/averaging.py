@@ -99,7 +99,7 @@ _RATE_SD, _LOW_QUANTILE = 0.2, 0.1
 # Among many classes the answers show that by themselves. Weak features have no such anchors, at this chance.
 _ANCHOR_FLOOR, _ANCHOR_POWER, _UNANCHORED = 0.02, 4.0, 0.4
 # Free confusions also mend the stack's misfit, which grows with the rows. So each of their errors costs these
-# nats, times the cube of the rate at which its class is missed, and twice that if it has a choice of class.
+# nats, times the cube of the rate at which its class is missed.
 _MISFIT = 0.9
 # Small weights would also mimic wrong labels in classes that lie far apart. But overlap leaves rows between a
 # few rivals, so it may lower EM's rate by about this many times the doubt that is left for those.
@@ -128,6 +128,7 @@ def averaged(channel: Channel, stack: Stack, alike: Noise, unlike: Noise) -> tup
     n_others, some = max(prior.shape[1] - 1, 1), slice(None, None, -(-len(prior) // 1000))
     # On the scale of angles a share has the same standard error everywhere.
     low, high = np.arcsin(np.sqrt([1 / (n_answers + 20), most]))
+    centre = max(np.arcsin(np.sqrt(rate)), low)
     rivals = np.sort(np.where(stack.scores.candidates < 0, 0, prior), axis=1)[:, -1 - _RIVALS : -1]
     reach = _OVERLAP_REACH * np.hypot(rivals.sum(axis=1).mean(), np.sqrt(rate / n_answers))
     classes = stack.scores.candidates.ravel() + 1
@@ -138,28 +139,37 @@ def averaged(channel: Channel, stack: Stack, alike: Noise, unlike: Noise) -> tup
     def odds_at(angle: float) -> float:
         return float(np.exp(logit(np.sin(angle) ** 2) - logit(rate)))
 
-    def fitted(noise: Noise, angle: float, start: np.ndarray, cost: float = 0.0) -> np.ndarray:
+    def fitted(noise: Noise, angle: float, start: np.ndarray) -> np.ndarray:
         """Return the log evidence with the anchor prior, that without it, and the stack's parameters."""
         (likelihood, scale), own_rate = channel.likelihood(noise, odds_at(angle)), np.sin(angle) ** 2
         found, value = stack._replace(parameters=start).fitted(channel.lenient(likelihood, prior), True)
-        value += scale - cost * own_rate - (max(rate - own_rate, 0) / reach) ** 2 / 2
+        value += scale - (max(rate - own_rate, 0) / reach) ** 2 / 2
+        if noise is unlike:
+            # Between two classes such errors trade with overlap one by one. Among more, EM's whole pattern
+            # is in doubt or none of it, and the less so the more of its rate alike errors bear out.
+            value -= _MISFIT * misfit * (own_rate if answers.n_classes == 2 else 2 * rate * unexplained**2)
         doubts = np.sort(found.scores.pooled(found.parameters, some).min(axis=1))
         doubt = n_others * doubts[: 1 + len(doubts) // 5].mean() + _ANCHOR_FLOOR * coarseness(len(prior))
         return np.r_[value - stack.signal * _ANCHOR_POWER / n_others * np.log(doubt), value, found.parameters]
 
-    kinds, centre = [], max(np.arcsin(np.sqrt(rate)), low)
-    for noise, cost in ((unlike, _MISFIT * min(answers.n_classes - 1, 2) * misfit), (alike, 0.0)):
-        tried = {centre: fitted(noise, centre, stack.parameters, cost)}
+    def profile(noise: Noise) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return a grid of angles, their prior mass, and what is `fitted` there."""
+        nonlocal best
+        tried = {centre: fitted(noise, centre, stack.parameters)}
         for sign, end in ((-1, low), (1, high)):
             angle, step, is_rising = centre, 1.5 / np.sqrt(n_answers), True
             while sign * (end - angle) > 1e-9 and (is_rising or tried[angle][0] > best - _NEGLIGIBLE):
                 last, angle = tried[angle], np.clip(angle + sign * step, low, high)
-                tried[angle], step = fitted(noise, angle, last[2:], cost), min(_GROWTH * step, 0.15)
+                tried[angle], step = fitted(noise, angle, last[2:]), min(_GROWTH * step, 0.15)
                 best, is_rising = max(best, last[0], tried[angle][0]), tried[angle][0] > last[0]
         angles, known = np.linspace(min(tried), max(tried), _GRID), sorted(tried)
         mass = np.gradient(erf(np.sin(angles) ** 2 / (most * _RATE_SD * np.sqrt(2))))
-        kinds.append((angles, mass, PchipInterpolator(known, [tried[each] for each in known])(angles)))
-    kinds.append((np.array([low]), np.ones(1), fitted(alike, low, tried[min(tried)][2:])[None]))
+        return angles, mass, PchipInterpolator(known, [tried[each] for each in known])(angles)
+
+    angles, _, found = of_alike = profile(alike)
+    unexplained = max(1 - np.sin(angles[found[:, 1].argmax()]) ** 2 / rate, 0)
+    of_none = np.array([low]), np.ones(1), fitted(alike, low, found[0, 2:])[None]
+    kinds = profile(unlike), of_alike, of_none
 
     angles, mass, found = map(np.concatenate, zip(*kinds, strict=True))
     posterior, by_evidence = softmax(found[:, :2].T + np.log(mass + 1e-300), axis=1)

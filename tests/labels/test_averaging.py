@@ -134,3 +134,11 @@ def test_a_suspect_that_is_not_changed_still_gets_a_suggestion(tmp_path):
     doubted = pd.read_csv(suspects).query("mislabel_proba > 0.5")
     assert len(doubted) and (doubted["suggested_label"] != doubted["given_label"]).all()
     assert pd.read_csv(corrected)["label_change"].count() < len(doubted)
+
+
+def test_errors_towards_look_alikes_are_mended_where_errors_at_random_bear_them_out():
+    rng, y = np.random.default_rng(0), np.arange(1000) % 10
+    X = rng.normal(size=(1000, 60)) + 0.3 * rng.normal(size=(10, 60))[y]
+    slips = np.where(rng.random(1000) < 0.5, y ^ 1, (y + rng.integers(1, 10, 1000)) % 10)
+    given = np.where(rng.random(1000) < 0.4, slips, y)
+    assert np.sum(BLMNN("map").fit(X, given).inferred_labels_ != y) < 0.75 * np.sum(given != y)
