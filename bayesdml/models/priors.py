@@ -19,7 +19,7 @@ _USUAL_RANK = 20
 SCALE_LOG_SD = 1.5
 # Beside a scale of 1. So vague that it can vanish, as it must to cover a metric that is truly of low rank.
 _USUAL_ISOTROPY, _ISOTROPY_LOG_SD = 0.02, 3.0
-_CENTRING = 8  # it changes how fast chains mix, and not the prior
+_CENTRING, _SURE_SCALE = 8, 3  # they change how fast chains mix, and not the prior
 
 
 def sample_scale(log_sd: float = SCALE_LOG_SD) -> Array:
@@ -190,10 +190,13 @@ class LowRank(Prior):
         decay = sample_positive("decay", 0.2, 1.0) if rank > 1 else 0.0
         # Halved as logarithms, since the root of a weight that has underflowed has no gradient.
         shares = jax.numpy.exp(jax.nn.log_softmax(-((decay * (np.arange(rank) + 0.5)) ** 3)) / 2)
-        lengths = sample_scale() ** 0.5 * shares[:, None]
+        scale = sample_scale()
+        lengths = scale**0.5 * shares[:, None]
         # Partial centring: the site of a row that the answers pin grows with the row's length, so that the
         # length can change under it. Such a row has a weight above about (D / n_answers)^(1/2).
-        widths = (1 + _CENTRING * n_answers / n_dims * lengths**4) ** 0.25
+        # Once answers are all but certain, a larger scale pins the rows no further.
+        pinned = lengths**4 / (1 + scale / _SURE_SCALE) ** 2
+        widths = (1 + _CENTRING * n_answers / n_dims * pinned) ** 0.25
         factor = sample_normal("factor", rank, n_dims, sd=widths) / widths
         add_diversity(factor, rows, self.diversity, self.measure)
         factor = unit**0.5 * lengths * factor
