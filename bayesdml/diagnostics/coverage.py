@@ -30,9 +30,9 @@ def check_coverage(
     contain the average distance over the fits.
 
     The result describes training sets of about 1 / n_sets of the evidence. With labels or matches, a tenth
-    of the rows, 500 at most, is held out to make the pairs. Judgements are split among fits that share the
-    rows. Their intervals also hold the prior's doubt, which all the fits share, so small sets cover more
-    than nominal.
+    of the rows, 500 at most, is held out to make the pairs, and a part with only one class is left out.
+    Judgements are split among fits that share the rows. Their intervals also hold the prior's doubt, which
+    all the fits share, so small sets cover more than nominal.
 
     Parameters
     ----------
@@ -70,7 +70,7 @@ def check_coverage(
         raise ValueError(f"check_coverage takes labels y or judgements, but not {min(judgements)}.")
     asked, sets = evidence.training_sets(rows, by_position(X, judgements), n_sets, rng)
     models = []
-    with progress_bar("training sets", n_sets, estimator.progress) as bar:
+    with progress_bar("training sets", len(sets), estimator.progress) as bar:
         for arguments in sets:
             seed = int(rng.integers(2**31))
             model = clone(estimator).set_params(column_types=None, random_state=seed)

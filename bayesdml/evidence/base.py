@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -167,7 +168,15 @@ class Evidence(ABC):
         units = np.arange(X.shape[0]) if (own := self.units()) is None else own
         is_asked = held_out(units, min(_ASKED_SHARE, MOST_ASKED / len(units)), rng)
         fold = folds(units[rest := rng.permutation(np.flatnonzero(~is_asked))], n_sets, rng)
-        parts = [(rest[fold == each], self.subset(rest[fold == each])) for each in range(n_sets)]
+        parts = []
+        for each in range(n_sets):
+            with suppress(NoComparisonsError):  # a part may miss a rare class, and nobody could fit on it
+                parts.append((rest[fold == each], self.subset(rest[fold == each])))
+        if len(parts) < 3:
+            raise ValueError(
+                f"y varies enough for a fit in only {len(parts)} of {n_sets} training sets, and it takes 3. "
+                "Add rows of the rare classes or values."
+            )
         self._check_enough(min(part.count for _, part in parts), n_sets)
         sets = [{"X": X[rows], **part.as_arguments()} for rows, part in parts]
         return rng.permutation(np.flatnonzero(is_asked)), sets

@@ -182,3 +182,13 @@ def test_the_classifier_sees_columns_beyond_the_working_axes_and_saves_them(conv
     classifier.save(tmp_path / "model.npz", rows=True)
     again = load(tmp_path / "model.npz").predict_proba(sparse.csr_array(X_test))
     np.testing.assert_allclose(again, classifier.predict_proba(X_test), atol=1e-6)
+
+
+# A part's one row of a class can be neither predicted nor halved.
+@pytest.mark.filterwarnings("ignore:The features do not tell", "ignore:Too few rows to calibrate")
+def test_coverage_is_checked_on_the_parts_that_hold_a_rare_class():
+    X, y = np.random.default_rng(0).normal(size=(400, 3)), (np.arange(400) < 7).astype(int)
+    found = check_coverage(BLMNN(), X + 6 * y[:, None], y, n_sets=8, levels=[0.9])
+    assert found["observed"].between(0.3, 1).all()
+    with pytest.raises(ValueError, match=r"only [12] of 8 training sets.*Add rows of the rare"):
+        check_coverage(BLMNN(), X, np.arange(400) < 2, n_sets=8)
