@@ -141,7 +141,7 @@ def _tapering(fit: Fit) -> Verdict:
     moved = quadratic_form(edges, root.T @ root - own.mean)
     variance = spread.variance(np.pad(edges, ((0, 0), (0, len(spread.mean) - problem.n_dims))))
     shift = float(np.quantile(np.abs(moved) / np.sqrt(np.maximum(variance, 1e-200)), 0.9).round(6))
-    n_draws = max(1, min(_TAPER_DRAWS, 2**22 // own.mean.size))
+    n_draws = max(1, min(_TAPER_DRAWS, 2**20 // own.mean.size))
     values = np.linalg.eigvalsh(own.sample(n_draws, np.random.default_rng(fit.seed)))
     # Rounding leaves a matrix of low rank with tiny eigenvalues of either sign.
     indefinite = float(np.mean(values[:, 0] < -1e-5 * np.abs(values).max(axis=1)))

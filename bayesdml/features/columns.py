@@ -228,8 +228,11 @@ class Columns:
         return EncodedRows(rows if model is None else model.filled(rows, seen), self, seen=seen)
 
     def _of_plain(self, rows: np.ndarray, model: RowModel) -> tuple[np.ndarray, np.ndarray | None]:
+        may_have_zeros = self.zeros_are_blank and not rows[:, 0].all()
+        if not (may_have_zeros or len(model.constant) or np.isnan(rows.min(initial=0))):
+            return rows, None
         blank = np.isnan(rows)
-        if self.zeros_are_blank and not rows[:, 0].all():
+        if may_have_zeros:
             blank[~rows.any(axis=1)] = True
         if has_blanks := blank.any():
             rows = np.where(blank, model.mean.astype(rows.dtype), rows)
