@@ -247,11 +247,11 @@ def curvature_blocks(contrasts: Iterable[Sequence[np.ndarray]], n_dims: int) -> 
     """Return those two parts of the sum of x x', for x = pack(aa' - bb'), over differences a, b (n, D)."""
     entries, diagonal = np.zeros((2, n_dims, n_dims))
     for a, b in contrasts:
-        aa, ab, bb = a * a, a * b, b * b
-        entries += 2 * (aa.T @ aa - 2 * (ab.T @ ab) + bb.T @ bb)
-        aa -= bb
-        diagonal += aa.T @ aa
-    return entries, diagonal
+        sums, gaps = (a + b) ** 2, (a - b) ** 2  # aa' - bb' is the symmetric part of (a + b)(a - b)'
+        on_diagonal = a * a - b * b
+        entries += sums.T @ gaps
+        diagonal += on_diagonal.T @ on_diagonal
+    return (entries + entries.T) / 2 + diagonal, diagonal
 
 
 def _on_the_margin(problem: Problem, matrix: np.ndarray, smoothing: float) -> tuple[np.ndarray, np.ndarray]:

@@ -55,7 +55,7 @@ def _search(
     def search_block(block: slice) -> None:
         (first, last), (gap, past_gap) = allowed[:, block], barred[:, block]
         start, width = first[0], last[-1] - first[0]
-        group = _GROUP if width >= 4 * _GROUP * k else 1
+        group = min(_GROUP, 2 ** (max(int(width) // (2 * k), 1).bit_length() // 2))
         # Rows run along the first axis, so that every step below works on long lines.
         scores = np.empty((-(-max(width, k) // group) * group, len(first)), dtype)
         scores[width:] = -np.inf

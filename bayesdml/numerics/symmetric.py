@@ -99,11 +99,7 @@ def angle_terms(offsets: np.ndarray, y: np.ndarray, distances: np.ndarray) -> tu
 
 def contrast_variance(a: np.ndarray, b: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Return the sum over entries of `variances` (D, D) times (aa' - bb')^2, for each row of a and b."""
-    return (
-        quadratic_form(a * a, variances)
-        - 2 * quadratic_form(a * b, variances)
-        + quadratic_form(b * b, variances)
-    )
+    return (row_dot((a + b) ** 2 @ variances, (a - b) ** 2) + quadratic_form(a * a - b * b, variances)) / 2
 
 
 def principal_factor(
