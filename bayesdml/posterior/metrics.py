@@ -5,6 +5,7 @@ Either may be indefinite. Both ways here keep the mean at the metric that `trans
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
@@ -25,6 +26,7 @@ _DRAWS_TO_WHITEN = 4  # for each coordinate; with fewer, whitening would hide ho
 _SHARPNESSES, _LEAST_FREEDOM = (4, 2, 1, 0), 3
 # In few dimensions no spread suffices for the nearest pairs. Others get at most this many times theirs.
 _MOST_EXCESS = 3.0
+_TRIAL_DRAWS, _MOST_STRETCH = 100, 4.0  # further stretching is nearly all zeroed again
 _NEGLIGIBLE = 1e-9  # of the largest weight
 _CANDIDATES = 250  # rows, whose nearest to another stands for a near pair
 
@@ -97,8 +99,13 @@ class RootSpread(StructuredGaussian):
             yield signs * scores[chain, (draw + lags) % n_draws, coordinate]
 
 
-def as_metrics(posterior: Posterior, factor: np.ndarray, kept: np.ndarray | None, seed: int) -> Posterior:
-    """Return it around the metric with this root, or itself if all its draws are metrics."""
+def as_metrics(
+    posterior: Posterior, factor: np.ndarray, kept: np.ndarray | None, variances: np.ndarray, seed: int
+) -> Posterior:
+    """Return it around the metric with this root, or itself if all its draws are metrics.
+
+    The rows have these `variances` along the working axes.
+    """
     if not posterior.has_spread:
         return posterior
     if isinstance(posterior, StructuredGaussian):
@@ -108,7 +115,10 @@ def as_metrics(posterior: Posterior, factor: np.ndarray, kept: np.ndarray | None
     draws = (
         posterior if isinstance(posterior, Draws) else posterior.as_draws(DRAWS, np.random.default_rng(seed))
     )
-    return draws if draws is posterior and draws.are_metrics() else nearest_metrics(draws, factor, kept)
+    if draws is posterior and draws.are_metrics():
+        return draws
+    some = draws.at(np.random.default_rng(seed).choice(len(draws.mass), _TRIAL_DRAWS, p=draws.mass))
+    return nearest_metrics(draws, factor, kept, _stretch(some, factor, kept, variances[: factor.shape[1]]))
 
 
 def on_the_root(spread: StructuredGaussian, factor: np.ndarray) -> RootSpread:
@@ -214,12 +224,12 @@ def _balancing(found: np.ndarray, gained: np.ndarray) -> float:
     return most if excess(most) <= 0 else brentq(excess, 0, most)
 
 
-def nearest_metrics(draws: Draws, factor: np.ndarray, kept: np.ndarray | None) -> Draws:
+def nearest_metrics(draws: Draws, factor: np.ndarray, kept: np.ndarray | None, stretch: float) -> Draws:
     """Zero each draw's negative eigenvalues, and restore the mean by the map that moves rows least."""
     metric, flat = factor.T @ factor, draws.packed.reshape(-1, draws.packed.shape[2])
     parts, tapered = list(blocks(len(flat), metric.size)), np.empty(flat.shape)
     for part in parts:
-        deviations = unpack(flat[part]) - draws.mean
+        deviations = stretch * (unpack(flat[part]) - draws.mean)
         values, vectors = np.linalg.eigh(
             metric + (deviations if kept is None else kept.T @ deviations @ kept)
         )
@@ -230,6 +240,25 @@ def nearest_metrics(draws: Draws, factor: np.ndarray, kept: np.ndarray | None) -
     for part in parts:
         tapered[part] = pack(restoring.T @ unpack(tapered[part]) @ restoring)
     return replace(draws, packed=tapered.reshape(draws.packed.shape))
+
+
+def _stretch(draws: Draws, factor: np.ndarray, kept: np.ndarray | None, variances: np.ndarray) -> float:
+    """Zeroing narrows the draws. Return how much wider they must start for random pairs to vary as before."""
+
+    def spread(draws: Draws, axes: np.ndarray) -> float:
+        deviations = axes.T @ (unpack(draws.packed[0]) - draws.mean) @ axes
+        return 2 * np.sum(deviations**2) + np.sum(np.linalg.trace(deviations) ** 2)
+
+    axes = np.diag(np.sqrt(variances))
+    wanted = spread(draws, axes if kept is None else kept @ axes)
+
+    @cache
+    def excess(stretch: float) -> float:
+        return spread(nearest_metrics(draws, factor, kept, stretch), axes) - wanted
+
+    if excess(1) >= -_NEGLIGIBLE * wanted:
+        return 1.0
+    return _MOST_STRETCH if excess(_MOST_STRETCH) <= 0 else brentq(excess, 1, _MOST_STRETCH, xtol=0.01)
 
 
 def normal_scores(values: np.ndarray) -> np.ndarray:

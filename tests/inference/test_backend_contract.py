@@ -93,7 +93,9 @@ def test_the_queries_agree_with_one_another(name, calibrate):
     to_a, to_b = np.split(
         model.predict_distance(np.vstack([Q, Q]), np.vstack([A, B])).sample(n, 0), 2, axis=1
     )
-    np.testing.assert_allclose(model.prob_closer(Q, A, B), (to_a < to_b).mean(axis=0), atol=0.04)
+    np.testing.assert_allclose(
+        model.prob_closer(Q, A, B), np.heaviside(to_b - to_a, 0.5).mean(axis=0), atol=0.04
+    )
     proba, indices = model.neighbor_proba(Q, 3, n_candidates=len(X))
     np.testing.assert_allclose(proba.sum(axis=1), 3)
     np.testing.assert_array_equal(indices[:, :3], model.kneighbors(Q, 3)[1])

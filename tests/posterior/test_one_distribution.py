@@ -9,6 +9,8 @@ from toys import blobs
 from bayesdml import BLMNN, load
 from bayesdml.inference import Draws, Gibbs, Paper
 from bayesdml.models import Gaussian
+from bayesdml.posterior.gaussian import DenseGaussian
+from bayesdml.posterior.metrics import as_metrics
 
 N_DRAWS = 4000
 # A closed form has the draws' moments, but only nearly their shape. This is its allowance, in probability.
@@ -252,3 +254,14 @@ def test_calibrated_chains_mix_as_the_samplers_did(gap, is_mixed):
     data = BLMNN(backend).fit(X, y).to_arviz(X[:5], X[5:10])
     assert data["posterior"].attrs["calibrated"]
     assert (float(az.rhat(data)["distance"].max()) < 1.02) == is_mixed
+
+
+@pytest.mark.parametrize("sd", [0.2, 0.3])
+def test_indefinite_draws_keep_their_spread_when_they_are_made_metrics(sd):
+    own, a = (
+        DenseGaussian(np.eye(20), np.zeros((210, 0)), np.full(210, sd)),
+        np.random.default_rng(0).normal(size=(200, 20)),
+    )
+    made = as_metrics(own, np.eye(20), None, np.ones(20), 0)
+    assert made.are_metrics() and not own.as_draws(50, np.random.default_rng(0)).are_metrics()
+    assert made.variance(a).mean() == pytest.approx(own.variance(a).mean(), rel=0.06)
