@@ -146,7 +146,7 @@ def _labels(fit: Fit, request: Request) -> tuple[dict[str, list[str]], dict[str,
     names = request.feature_names
     coords = {} if names is None else {"feature": list(names), "other_feature": list(names)}
     if fit.study is not None and fit.study.people is not None:
-        dims |= {f"person_{trait}": ["person"] for trait in fit.problem.model.likelihood.traits}
+        dims |= {f"person_{trait}": ["person"] for trait in ("acuity", *fit.problem.model.likelihood.traits)}
         dims["person_weights"], coords["person"] = ["person", "dimension"], list(fit.study.people)
     return dims, coords
 

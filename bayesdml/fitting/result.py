@@ -206,7 +206,7 @@ class Fit:
             # Refits say nothing of the other sites, so those are held at their means.
             held = {name: site.mean((0, 1), keepdims=True) for name, site in own.hyperparameters.items()}
             shown = replace(shown, hyperparameters=held)
-        return as_metrics(shown, self.factor, self.kept, self.seed)
+        return as_metrics(shown, self.factor, self.kept, self.axis_variances, self.seed)
 
     @cached_property
     def axis_variances(self) -> np.ndarray:

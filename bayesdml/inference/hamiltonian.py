@@ -5,6 +5,7 @@ Unlike in NUTS, a path's length is set beforehand, so the compiled part is one p
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ from scipy.special import gammainc, gammaincinv, ndtr, ndtri
 from bayesdml._findings import progress_bar
 from bayesdml._types import Key
 from bayesdml.inference.convergence import DISPERSION, chain_report, watched_values
-from bayesdml.inference.latent import Potential, as_draws, distinct, latent_of, mean_field, potential_of
+from bayesdml.inference.latent import Path, Potential, as_draws, distinct, latent_of, mean_field, potential_of
 from bayesdml.inference.problem import Problem
-from bayesdml.numerics.devices import generator_from_key
+from bayesdml.inference.row_moves import Move, row_move
+from bayesdml.numerics import devices
 from bayesdml.posterior.base import ChainEnds, Draws
 
 CHAINS, DRAWS = 4, 200  # kept of each chain, however long it runs
@@ -23,13 +25,14 @@ CHAINS, DRAWS = 4, 200  # kept of each chain, however long it runs
 _COSTLY_WORK, _FEWER_DRAWS = 3000, 80
 # Chains that have not mixed run on, until a chain's steps times comparisons reach the first figure: about
 # two minutes of one core in all. However costly or cheap a step is, the limit lies between the other two.
-_MOST_WORK, _LEAST_STEPS, _MOST_STEPS = 7e8, 15_000, 150_000
+_MOST_WORK, _LEAST_STEPS, _MOST_STEPS = 7e8, 15_000, 400_000
 # Tuned steps are about a fifth of a standard deviation, so the warm-up's paths cross the posterior once.
 # The first draws take twice that, which gave five times the effective sample size. Beyond the longest,
 # paths turn back, and more of them do better.
 _WARMUP_PATH, _FIRST_PATH, _LONGEST_PATH = 12, 24, 48
 # Transitions in each stage of the warm-up. The scales are measured anew after all but the last.
 _WARMUP: tuple[int, ...] = (20, 30, 15)
+_TUNED_TOGETHER, _STEPS_PER_TICK = 5, 500  # how often the chains meet: in transitions, and in steps
 _FIRST_STEP, _TARGET_ACCEPTANCE = 0.1, 0.8
 _DIVERGENT_ENERGY = 1000  # as in Stan and NumPyro
 # A path whose energy errs by more than this is run again, with steps that are this many times as short.
@@ -38,12 +41,12 @@ _RELAXATION, _FAR = -0.95, 5  # only a chain that has just started is that many 
 
 
 class _State(NamedTuple):
-    """Each is (chain, ...), or (chain, draw, ...) for a run. An `is_rough` one took a second try."""
+    """Of one chain, or each (chain, draw, ...) for a run. An `is_rough` one took a second try."""
 
     z: np.ndarray
     potential: np.ndarray
-    gradient: np.ndarray
     energy: np.ndarray
+    gradient: np.ndarray  # where the path began
     acceptance: np.ndarray
     diverging: np.ndarray
     is_rough: np.ndarray
@@ -63,101 +66,107 @@ class _State(NamedTuple):
         return kept._replace(diverging=np.logical_or.reduceat(self.diverging, draws, axis=1))
 
 
-class _Point(NamedTuple):
-    """Some chains in phase space."""
+def _joined(runs: list[_State]) -> _State:
+    return _State(*(np.concatenate(parts, axis=1) for parts in zip(*runs, strict=True)))
 
-    z: np.ndarray
-    momentum: np.ndarray
-    gradient: np.ndarray
-    potential: np.ndarray
 
-    @property
-    def energy(self) -> np.ndarray:
-        return self.potential + (self.momentum**2).sum(axis=1) / 2
-
-    def take(self, chosen: np.ndarray) -> "_Point":
-        return _Point(*(part[chosen] for part in self))
+def _stacked(states: list[_State]) -> _State:
+    return _State(*map(np.array, zip(*states, strict=True)))
 
 
 @dataclass
-class _Chains:
+class _Chain:
     potential: Potential
+    move: Move
     rng: np.random.Generator
-    tick: Callable[[], object]
-    state: _State
-    scales: np.ndarray
-    step: float = _FIRST_STEP
-    n_steps: float = 0  # that a chain has taken
+    z: np.ndarray
+    kinetic: float
+    n_steps: int = 0
 
-    def run(self, n: int, spacing: int, is_tuning: bool = False) -> _State:
-        """Return n states that lie this many leapfrog steps apart."""
-        states, length = [], min(spacing, _LONGEST_PATH)
-        for index in range(n):
-            diverged = np.zeros(CHAINS, bool)
-            for _ in range(spacing // length):
-                self.state = self._transition(length)
-                diverged |= self.state.diverging
-            if is_tuning:
-                excess = self.state.first_acceptance - _TARGET_ACCEPTANCE
-                self.step *= np.exp(excess * 0.5 / (1 + index / 15))
-            states.append(self.state._replace(diverging=diverged))
-            self.tick()
-        return _State(*(np.stack(part, axis=1) for part in zip(*states, strict=True)))
-
-    def retune(self, latest: _State) -> None:
-        """Set the step from a whole round. In a Gaussian, the share of rejections grows as its square."""
-        factor = np.sqrt((1 - _TARGET_ACCEPTANCE) / (1 - latest.first_acceptance + 1e-9)).clip(0.5, 2)
-        self.step *= 0.5 if latest.diverging.any() else factor
+    @np.errstate(all="ignore")  # a trajectory that diverges is rejected
+    def run(
+        self, indices: range, spacing: int, steps: np.ndarray, is_tuning: bool
+    ) -> tuple[list[_State], float]:
+        """Return states that lie this many leapfrog steps apart, and the log of tuning's change of step."""
+        states, length, change = [], min(spacing, _LONGEST_PATH), 0.0
+        with self.potential.in_this_thread():
+            for index in indices:
+                some = [self._transition(steps * np.exp(change), length) for _ in range(spacing // length)]
+                states.append(some[-1]._replace(diverging=np.any([each.diverging for each in some])))
+                if is_tuning:
+                    change += (some[-1].first_acceptance - _TARGET_ACCEPTANCE) * 0.5 / (1 + index / 15)
+        return states, change
 
     def _new_momentum(self) -> np.ndarray:
         """Draw its direction afresh, and overrelax its kinetic energy, which leaves the normal unchanged.
 
         A learned scale moves with the energy, and this doubles the pace of both.
         """
-        now, shape = self.state, self.state.z.shape[1] / 2
-        score = ndtri(gammainc(shape, np.maximum(now.energy - now.potential, 0))).clip(-_FAR, _FAR)
-        score = _RELAXATION * score + np.sqrt(1 - _RELAXATION**2) * self.rng.standard_normal(len(score))
-        direction = self.rng.standard_normal(now.z.shape)
-        lengths = np.sqrt(2 * gammaincinv(shape, ndtr(score)) / (direction**2).sum(axis=1))
-        return lengths[:, None] * direction
+        shape, direction = len(self.z) / 2, self.rng.standard_normal(len(self.z))
+        score = ndtri(gammainc(shape, self.kinetic)).clip(-_FAR, _FAR)
+        score = _RELAXATION * score + np.sqrt(1 - _RELAXATION**2) * self.rng.standard_normal()
+        self.kinetic = gammaincinv(shape, ndtr(score))
+        return direction * np.sqrt(2 * self.kinetic / (direction @ direction))
 
-    @np.errstate(all="ignore")  # a trajectory that diverges is rejected
-    def _transition(self, n_steps: int) -> _State:
-        now, momentum, (jitter, chance) = self.state, self._new_momentum(), self.rng.random((2, CHAINS))
-        start = _Point(now.z, momentum, now.gradient, now.potential)
-        # A trajectory of fixed length can return to its start.
-        step_size = self.step * (0.3 + jitter[:, None]) * self.scales
-        end, n_rough = self._smooth_path(start, step_size, n_steps, _MOST_RETRIES)
-        n_retries = np.minimum(n_rough, _MOST_RETRIES)
-        error, is_reversible = end.energy - start.energy, np.ones(CHAINS, bool)
-        for count in np.unique(n_retries[n_retries > 0]):  # the way back must need as many
-            at = n_retries == count
-            n_rough = self._smooth_path(end.take(at), -step_size[at], n_steps, count - 1)[1]
-            is_reversible[at] = n_rough == count
-        acceptance = np.where(np.isfinite(error) & is_reversible, np.exp(-np.maximum(error, 0)), 0)
-        pairs = zip(end, start, strict=True)
-        kept = _Point(*(np.where(chance < acceptance, new.T, old.T).T for new, old in pairs))
-        diverging, is_rough = ~(error < _DIVERGENT_ENERGY), n_retries > 0
-        return _State(kept.z, kept.potential, kept.gradient, kept.energy, acceptance, diverging, is_rough)
+    def _transition(self, steps: np.ndarray, length: int) -> _State:
+        self.z, momentum = self.move(self.z, self.rng), self._new_momentum()
+        steps = steps * (0.3 + self.rng.random())  # a trajectory of fixed length can return to its start
+        path, error, n_rough = self._smooth_path(self.z, momentum, steps, length, _MOST_RETRIES)
+        acceptance, potential = np.exp(-max(error, 0)) if np.isfinite(error) else 0.0, path.first_potential
+        if n_retries := min(n_rough, _MOST_RETRIES):  # the way back must need as many
+            n_rough_back = self._smooth_path(path.z, path.momentum, -steps, length, n_retries - 1)[2]
+            acceptance *= n_rough_back == n_retries
+        if self.rng.random() < acceptance:
+            self.z, potential, self.kinetic = path.z, path.potential, path.momentum @ path.momentum / 2
+        energy, diverging = potential + self.kinetic, not error < _DIVERGENT_ENERGY
+        fields = self.z, potential, energy, path.first_gradient, acceptance, diverging, n_rough > 0
+        return _State(*map(np.array, fields))
 
     def _smooth_path(
-        self, start: _Point, step_size: np.ndarray, n_steps: int, retries: int
-    ) -> tuple[_Point, np.ndarray]:
-        """Return the ends of the last tries, and how many tries (chain,) were rough.
+        self, z: np.ndarray, momentum: np.ndarray, steps: np.ndarray, length: int, retries: int
+    ) -> tuple[Path, float, int]:
+        """Return the last try, its error in energy, and how many tries were rough.
 
         One step size cannot suit a whole funnel, so a rough path is run again (delayed rejection).
         """
-        self.n_steps += n_steps * len(start.z) / CHAINS
-        end = _Point(*self.potential.leapfrog(*start[:3], step_size, n_steps))
-        at = ~(np.abs(end.energy - start.energy) < _ROUGH_ENERGY)
-        n_rough = at.astype(int)
-        if retries and at.any():
-            finer_steps = step_size[at] / _FINER
-            finer, more = self._smooth_path(start.take(at), finer_steps, n_steps * _FINER, retries - 1)
-            n_rough[at] += more
-            for part, better in zip(end, finer, strict=True):
-                part[at] = better
-        return end, n_rough
+        for n_rough in range(retries + 1):
+            path = self.potential.leapfrog(z, momentum, steps / _FINER**n_rough, length * _FINER**n_rough)
+            self.n_steps += length * _FINER**n_rough
+            gained = (path.momentum @ path.momentum - momentum @ momentum) / 2
+            if abs(error := path.potential - path.first_potential + gained) < _ROUGH_ENERGY:
+                return path, error, n_rough
+        return path, error, retries + 1
+
+
+@dataclass
+class _Chains:
+    """They share their tuning, and between the progress bar's ticks each runs alone."""
+
+    each: list[_Chain]
+    tick: Callable[[int], object]
+    scales: np.ndarray
+    step: float = _FIRST_STEP
+
+    @property
+    def n_steps(self) -> float:
+        return sum(chain.n_steps for chain in self.each) / CHAINS
+
+    def run(self, n: int, spacing: int, is_tuning: bool = False) -> _State:
+        """Return n states of each chain that lie this many leapfrog steps apart."""
+        runs, stride = [], _TUNED_TOGETHER if is_tuning else max(_STEPS_PER_TICK // spacing, 1)
+        for first in range(0, n, stride):
+            indices, steps = range(first, min(first + stride, n)), self.step * self.scales
+            run = methodcaller("run", indices, spacing, steps, is_tuning)
+            states, changes = zip(*devices.in_parallel(run, self.each), strict=True)
+            runs.append(_stacked([_stacked(own) for own in states]))
+            self.step *= np.exp(np.mean(changes))
+            self.tick(len(indices))
+        return _joined(runs)
+
+    def retune(self, latest: _State) -> None:
+        """Set the step from a whole round. In a Gaussian, the share of rejections grows as its square."""
+        factor = np.sqrt((1 - _TARGET_ACCEPTANCE) / (1 - latest.first_acceptance + 1e-9)).clip(0.5, 2)
+        self.step *= 0.5 if latest.diverging.any() else factor
 
 
 def corrected_draws(problem: Problem, key: Key) -> Draws:
@@ -165,7 +174,7 @@ def corrected_draws(problem: Problem, key: Key) -> Draws:
         potential_of(problem) as potential,
         progress_bar("Hamiltonian chains", None, problem.progress) as bar,
     ):
-        chains = _warmed_up(problem, potential, generator_from_key(key), bar.update)
+        chains = _warmed_up(problem, potential, devices.generator_from_key(key), bar.update)
         spacing, work = _FIRST_PATH, _work(problem)
         most_steps = np.clip(_MOST_WORK / work, _LEAST_STEPS, _MOST_STEPS)
         states = latest = chains.run(_FEWER_DRAWS if work > _COSTLY_WORK else DRAWS, spacing)
@@ -178,12 +187,12 @@ def corrected_draws(problem: Problem, key: Key) -> Draws:
             if states.n_draws >= 2 * DRAWS:  # and otherwise its first quarter does
                 states, spacing = states.at(np.arange(states.n_draws // 4, states.n_draws, 2)), 2 * spacing
             latest = chains.run(states.n_draws // 3, spacing)
-            states = _State(*(np.concatenate(parts, axis=1) for parts in zip(states, latest, strict=True)))
+            states = _joined([states, latest])
     return draws
 
 
 def _warmed_up(
-    problem: Problem, potential: Potential, rng: np.random.Generator, tick: Callable[[], object]
+    problem: Problem, potential: Potential, rng: np.random.Generator, tick: Callable[[int], object]
 ) -> _Chains:
     ends, stages = problem._resumed, _WARMUP[-1:]
     if ends is None or ends.vectors.shape != (CHAINS, len(latent_of(problem).is_scalar)):
@@ -191,10 +200,8 @@ def _warmed_up(
         z = centre + DISPERSION * scales * rng.standard_normal((CHAINS, len(centre)))
     else:
         z, scales = ends.vectors, ends.steps / _FIRST_STEP
-    values, gradient = potential(z)
-    never = np.zeros(CHAINS, bool)
-    state = _State(z, values, gradient, values + z.shape[1] / 2, np.ones(CHAINS), never, never)
-    chains = _Chains(potential, rng, tick, state, scales)
+    move, starts = row_move(problem), zip(rng.spawn(CHAINS), z, strict=True)
+    chains = _Chains([_Chain(potential, move, *start, z.shape[1] / 2) for start in starts], tick, scales)
     for stage, n in enumerate(stages, 1):
         states = chains.run(n, _WARMUP_PATH, is_tuning=True)
         if stage < len(stages):
@@ -216,9 +223,13 @@ def _rescaled(scales: np.ndarray, states: _State) -> np.ndarray:
     The marginal one alone would follow a factor's free rotation, and make the steps far too long.
     """
     late = slice(states.z.shape[1] // 3, None)
-    spread, steepness = (part[:, late].var(axis=1).mean(axis=0) for part in (states.z, states.gradient))
+    # Medians, since a visit to a funnel's neck would set the scales for everywhere else.
+    spread, steepness = (
+        np.median(np.abs(part - part.mean(axis=1, keepdims=True)), axis=(0, 1))
+        for part in (states.z[:, late], states.gradient[:, late])
+    )
     moved = (spread > 0) & (steepness > 0)
-    return np.where(moved, (spread / np.where(moved, steepness, 1)) ** 0.25, scales)
+    return np.where(moved, (spread / np.where(moved, steepness, 1)) ** 0.5, scales)
 
 
 def _judged(problem: Problem, states: _State, chains: _Chains) -> Draws:
@@ -229,6 +240,5 @@ def _judged(problem: Problem, states: _State, chains: _Chains) -> Draws:
     remedy = "Use inference='nuts', which takes longer paths, or lower max_dims."
     finer = "Use inference=NUTS(target_accept_prob=0.95)."
     report = chain_report(watched_values(problem, draws), stats, remedy, finer)
-    return replace(
-        draws, report=replace(report, _ends=ChainEnds(chains.state.z, chains.step * chains.scales))
-    )
+    ends = ChainEnds(np.array([each.z for each in chains.each]), chains.step * chains.scales)
+    return replace(draws, report=replace(report, _ends=ends))

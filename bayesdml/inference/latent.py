@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import jax
@@ -95,9 +95,10 @@ class Latent:
         """Which numbers of the vector are a site of their own, as a learned scale or rate is."""
         return np.concatenate([np.full(math.prod(shape), not shape) for _, shape in self.shapes])
 
-    def split(self, z: Array) -> Sites:
+    def split(self, z: Array) -> dict[str, Any]:
+        """Return the sites of a vector, in NumPy or JAX."""
         ends = np.cumsum([math.prod(shape) for _, shape in self.shapes])
-        parts = zip(self.shapes, jnp.split(z, ends[:-1]), strict=True)
+        parts = zip(self.shapes, z.__array_namespace__().split(z, ends[:-1]), strict=True)
         return {name: part.reshape(shape) for (name, shape), part in parts}
 
     def potential(self, z: Array, args: ModelArgs) -> jax.Array:
@@ -130,6 +131,16 @@ def latent_of(problem: Problem) -> Latent:
     return Latent(problem.model, tuple((name, site.shape) for name, site in sites.items()))
 
 
+class Path(NamedTuple):
+    """Where some leapfrog steps end, and what was found at their start."""
+
+    z: np.ndarray
+    momentum: np.ndarray
+    first_gradient: np.ndarray
+    first_potential: float
+    potential: float
+
+
 @dataclass(frozen=True, eq=False)
 class Potential:
     """Minus the log density with its gradient, and leapfrog steps through it, from one compilation.
@@ -140,26 +151,23 @@ class Potential:
     trajectory: Callable[[ModelArgs, np.ndarray, int], jax.Array]
     args: ModelArgs
     dtype: type
+    device: object
+
+    @contextmanager
+    def in_this_thread(self) -> Iterator[None]:
+        with devices.precision(self.dtype), jax.default_device(self.device):
+            yield
 
     def __call__(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the potentials (n,) and gradients (n, size) of vectors (n, size)."""
-        _, _, gradient, potential = self.leapfrog(z, 0 * z, 0 * z, 0 * z, 1)
-        return potential, gradient
-
-    def leapfrog(
-        self, z: np.ndarray, momentum: np.ndarray, gradient: np.ndarray, step_size: np.ndarray, n_steps: int
-    ) -> tuple[np.ndarray, ...]:
-        """Return the positions, momenta, gradients and potentials after these steps."""
-        starts: np.ndarray = np.stack([z, momentum, gradient, step_size], axis=1, dtype=self.dtype)
-        device = jax.default_device.value
-
-        def run(start: np.ndarray) -> np.ndarray:
-            with devices.precision(self.dtype), jax.default_device(device):  # each thread has its own
-                return np.asarray(self.trajectory(self.args, start, n_steps), float)
-
         # One after another is twice as fast as vmap, whose gathers are strided.
-        ends = np.array(devices.in_parallel(run, list(starts), enabled=n_steps > 1))
-        return *np.split(ends[:, :-1], 3, axis=1), ends[:, -1]
+        paths = [self.leapfrog(each, 0 * each, 0 * each, 0) for each in z]
+        return np.array([each.potential for each in paths]), np.array([each.first_gradient for each in paths])
+
+    def leapfrog(self, z: np.ndarray, momentum: np.ndarray, step_size: np.ndarray, n_steps: int) -> Path:
+        start = np.array([z, momentum, step_size], self.dtype)
+        end = np.asarray(self.trajectory(self.args, start, n_steps), float)
+        return Path(*end[:-2].reshape(3, -1), *end[-2:])
 
 
 @contextmanager
@@ -167,7 +175,7 @@ def potential_of(problem: Problem, is_exact: bool = False) -> Iterator[Potential
     """`is_exact` insists on float64."""
     latent, dtype = latent_of(problem), np.float64 if is_exact else devices.float_type(problem.rows)
     with devices.precision(dtype):
-        yield Potential(_compiled_trajectory(latent), on_device(problem), dtype)
+        yield Potential(_compiled_trajectory(latent), on_device(problem), dtype, jax.default_device.value)
 
 
 @lru_cache(maxsize=32)
@@ -177,17 +185,24 @@ def _compiled_trajectory(latent: Latent) -> Callable[[ModelArgs, np.ndarray, int
 
 
 def _trajectory(latent: Latent, args: ModelArgs, start: jax.Array, n_steps: int) -> jax.Array:
-    step_size = start[3]
+    """Step 0 has no length. It finds the first gradient, which outside the loop would be compiled again."""
 
-    def step(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        z, momentum, gradient, _potential = state
+    def step(index: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        z, momentum, first_gradient, first_potential, _, gradient = state
+        step_size = jnp.where(index > 0, start[2], 0)
         momentum = momentum - step_size / 2 * gradient  # half a step in momentum
         z = z + step_size * momentum  # a full step in position
         potential, gradient = jax.value_and_grad(latent.potential)(z, args)
         momentum = momentum - step_size / 2 * gradient  # the other half
-        return z, momentum, gradient, potential[None]
+        first = (
+            jnp.where(index > 0, first_gradient, gradient),
+            jnp.where(index > 0, first_potential, potential),
+        )
+        return z, momentum, *first, potential[None], gradient
 
-    return jnp.concatenate(jax.lax.fori_loop(0, n_steps, step, (*start[:3], start[0, :1])))
+    z, momentum, blank = start
+    state = jax.lax.fori_loop(0, n_steps + 1, step, (z, momentum, blank, blank[:1], blank[:1], blank))
+    return jnp.concatenate(state[:-1])
 
 
 def _forward(model: Model, args: ModelArgs, key: Key) -> tuple[Sites, jax.Array]:

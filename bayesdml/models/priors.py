@@ -182,21 +182,11 @@ class LowRank(Prior):
         return factor if isotropy is None else xp.concat([factor, isotropy**0.5 * xp.eye(len(mean))])
 
     def _factored(self, rows: Array, mean: Array, n_answers: "Array | float" = 0.0) -> Factored:
-        import jax
-
         n_dims = len(mean)
         rank, unit = min(self.rank or _USUAL_RANK, n_dims), mean.trace() / n_dims
         # At the median some five directions count; one in twenty priors has one, and as many have all twenty.
         decay = sample_positive("decay", 0.2, 1.0) if rank > 1 else 0.0
-        # Halved as logarithms, since the root of a weight that has underflowed has no gradient.
-        shares = jax.numpy.exp(jax.nn.log_softmax(-((decay * (np.arange(rank) + 0.5)) ** 3)) / 2)
-        scale = sample_scale()
-        lengths = scale**0.5 * shares[:, None]
-        # Partial centring: the site of a row that the answers pin grows with the row's length, so that the
-        # length can change under it. Such a row has a weight above about (D / n_answers)^(1/2).
-        # Once answers are all but certain, a larger scale pins the rows no further.
-        pinned = lengths**4 / (1 + scale / _SURE_SCALE) ** 2
-        widths = (1 + _CENTRING * n_answers / n_dims * pinned) ** 0.25
+        lengths, widths = row_sizes(decay, sample_scale(), rank, n_dims, n_answers)
         factor = sample_normal("factor", rank, n_dims, sd=widths) / widths
         add_diversity(factor, rows, self.diversity, self.measure)
         factor = unit**0.5 * lengths * factor
@@ -204,6 +194,22 @@ class LowRank(Prior):
             return Factored(factor)
         # A scale of its own, and not a share of the other: the evidence often pins one and not the other.
         return Factored(factor, unit * sample_positive("isotropy", _USUAL_ISOTROPY, _ISOTROPY_LOG_SD))
+
+
+def row_sizes(
+    decay: "Array | float", scale: Array, rank: int, n_dims: int, n_answers: "Array | float"
+) -> tuple[Array, Array]:
+    """Return the standard deviations (rank, 1) of `LowRank`'s rows and of their sites, in NumPy or JAX."""
+    # Halved as logarithms, since the root of a weight that has underflowed has no gradient.
+    cubes = (np.arange(rank)[:, None] + 0.5) ** 3
+    logs = decay**3 * (cubes[0] - cubes) / 2
+    roots = logs.__array_namespace__().exp(logs)
+    lengths = roots * (scale / (roots**2).sum()) ** 0.5
+    # Partial centring: the site of a row that the answers pin grows with the row's length, so that the
+    # length can change under it. Such a row has a weight above about (D / n_answers)^(1/2).
+    # Once answers are all but certain, a larger scale pins the rows no further.
+    pinned = lengths**4 / (1 + scale / _SURE_SCALE) ** 2
+    return lengths, (1 + _CENTRING * n_answers / n_dims * pinned) ** 0.25
 
 
 class Projection(Prior):

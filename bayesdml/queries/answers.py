@@ -14,7 +14,7 @@ from bayesdml.features.incomplete import GaussianRows
 from bayesdml.fitting.result import Fit
 from bayesdml.models.base import Likelihood
 from bayesdml.models.likelihoods import PlackettLuce, WithLapses
-from bayesdml.models.people import SPREADS, with_odds, with_traits
+from bayesdml.models.people import with_odds, with_stranger, with_traits
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.comparisons import PERSON, Trials, is_grouped, weighted_distances
 from bayesdml.numerics.symmetric import tapered_factor
@@ -45,18 +45,13 @@ def number_of(fit: Fit, person: object) -> int:
 
 
 def _population_draws(fit: Fit) -> Draws:
-    """To any people add a last one, who in each draw is another member of that draw's population."""
+    """To any people add a last one, who is new."""
     draws, rng = equal_draws(fit), np.random.default_rng(fit.seed)
     if not fit.problem.model.n_people:
         return draws
     count = math.prod(draws.shape)
     draws = draws.at(np.arange(count * max(_FEWEST_STRANGERS // count, 1)) % count)
-    sites = dict(draws.hyperparameters or {})
-    for trait in SPREADS:
-        if (own := sites.get(f"person_{trait}")) is not None:
-            logs = rng.standard_normal(own[:, :, :1].shape).T * sites[f"{trait}_spread"].T
-            sites[f"person_{trait}"] = np.concatenate([own, np.exp(logs.T)], axis=2)
-    return replace(draws, hyperparameters=sites)
+    return replace(draws, hyperparameters=with_stranger(draws.hyperparameters or {}, rng))
 
 
 def as_seen_by(fit: Fit, person: object) -> Fit:

@@ -11,13 +11,14 @@ import pandas as pd
 import pytest
 from judged import TRIPLETS, X, default_fit, problem_of
 from numpyro import handlers
+from scipy import stats
 from scipy.special import expit, logit
 from studied import ASKED, DRAWS, KINDS, NAMES, SITES, WHO, given_draws, literal, under_given_draws
 
 from bayesdml import BLMNN, load
 from bayesdml.inference import Report
 from bayesdml.inference.convergence import mixing, watched_values
-from bayesdml.models import LowRank
+from bayesdml.models import LowRank, people
 from bayesdml.numerics.comparisons import Trials, weighted_distances
 
 pytestmark = [
@@ -84,6 +85,20 @@ def test_someone_new_is_a_draw_from_the_population():
     found = model.prob_chosen(*X[ASKED[:, :3].T])
     assert (np.abs(found - np.mean(chances, axis=(0, 1))) < 4 * np.std(chances, axis=(0, 1)) / 800**0.5).all()
     assert model.score(X, triplets=ASKED[:, :3], people=["new"] * 24) == pytest.approx(np.log(found).mean())
+
+
+def test_someone_new_has_the_weights_that_the_model_gives_its_own_people():
+    def population(key):
+        with handlers.trace() as trace, handlers.seed(rng_seed=key):
+            people.sample_trait("weights", 1, 2)
+        return {name: site["value"] for name, site in trace.items()}
+
+    sites = jax.vmap(population)(jax.random.split(jax.random.key(0), 4000))
+    sites = {name: np.asarray(site)[None] for name, site in sites.items()}
+    own, new = people.with_stranger(sites, np.random.default_rng(0))["person_weights"][0].transpose(1, 0, 2)
+    assert np.median(own) == pytest.approx(1, abs=0.03)
+    for summary in (np.prod, np.max, np.ptp):
+        assert stats.ks_2samp(summary(own, axis=1), summary(new, axis=1)).pvalue > 0.001
 
 
 def test_one_persons_distances_and_lapse_rate():

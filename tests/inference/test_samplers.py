@@ -130,7 +130,7 @@ def test_chains_whose_step_is_too_long_for_a_funnels_neck_still_draw_it_exactly(
         tiny_problem(), model=Model(UserPrior(funnel), UserLikelihood(lambda a, b: 0 * (a - b)))
     )
     with latent.potential_of(problem) as potential:
-        chains = hamiltonian._warmed_up(problem, potential, np.random.default_rng(0), lambda: None)
+        chains = hamiltonian._warmed_up(problem, potential, np.random.default_rng(0), lambda n: None)
         chains.scales, chains.step = np.ones(2), 1.5
         states = chains.run(6000, 2)
     assert states.is_rough.mean() > 0.1 and states.diverging.mean() < 0.01

@@ -148,7 +148,10 @@ def test_compare_inference_and_check_coverage_cut_every_argument_alike():
 def test_truths_that_a_model_of_people_simulates_have_uniform_ranks_in_their_posteriors(kind):
     """Simulation-based calibration of a distance, one person's lapses and weights, and the likelihood."""
     problem = given_draws(kind).problem_
-    problem = replace(problem, triplets=problem.triplets.take(slice(6)))
+    count = (
+        6 // problem.triplets.answers.shape[1]
+    )  # with more picks, 600 prior draws would miss the posterior
+    problem = replace(problem, triplets=problem.triplets.take(slice(count)))
     a, ranks = problem.rows[0] - problem.rows[1], []
 
     def simulate(key):
@@ -160,7 +163,7 @@ def test_truths_that_a_model_of_people_simulates_have_uniform_ranks_in_their_pos
         np.asarray, jax.jit(jax.vmap(simulate))(jax.random.split(jax.random.key(0), 40))
     )
     for seed, (factor, given) in enumerate(zip(factors, sites.pop("answer"), strict=True)):
-        trials = problem.triplets._replace(answers=given.reshape(6, -1))
+        trials = problem.triplets._replace(answers=given.reshape(count, -1))
         q = Importance(num_samples=600).run(replace(problem, triplets=trials), seed)
         both = {
             name: np.concatenate([site[seed, None], q.hyperparameters[name][0]])
