@@ -92,7 +92,7 @@ class _Chain:
         with self.potential.in_this_thread():
             for index in indices:
                 some = [self._transition(steps * np.exp(change), length) for _ in range(spacing // length)]
-                states.append(some[-1]._replace(diverging=np.any([each.diverging for each in some])))
+                states.append(some[-1]._replace(diverging=np.array(any(each.diverging for each in some))))
                 if is_tuning:
                     change += (some[-1].first_acceptance - _TARGET_ACCEPTANCE) * 0.5 / (1 + index / 15)
         return states, change

@@ -165,7 +165,7 @@ class Potential:
         return np.array([each.potential for each in paths]), np.array([each.first_gradient for each in paths])
 
     def leapfrog(self, z: np.ndarray, momentum: np.ndarray, step_size: np.ndarray, n_steps: int) -> Path:
-        start = np.array([z, momentum, step_size], self.dtype)
+        start: np.ndarray = np.array([z, momentum, step_size], self.dtype)
         end = np.asarray(self.trajectory(self.args, start, n_steps), float)
         return Path(*end[:-2].reshape(3, -1), *end[-2:])
 

@@ -32,7 +32,8 @@ def _with_rows_turned(
     """Turn neighbouring rows. If people weigh them, they can only trade places, by a quarter turn."""
     sites = latent.split(z := z.copy())  # views of it
     factor, scores = sites["factor"], sites.get("weights_score")
-    lengths, widths = row_sizes(np.exp(sites["decay"]), np.exp(sites["scale"]), *factor.shape, n_answers)
+    rank, n_dims = factor.shape
+    lengths, widths = row_sizes(np.exp(sites["decay"]), np.exp(sites["scale"]), rank, n_dims, n_answers)
     movable = np.flatnonzero(lengths[1:] > _LEAST_RATIO * lengths[:-1])
     factor /= widths
     for at in (movable[::2], movable[1::2]):
