@@ -16,6 +16,7 @@ from bayesdml.fitting.result import Fit
 from bayesdml.inference.convergence import MOST_PARETO_K, mixing, mixing_problems, pareto_k, watched_values
 from bayesdml.inference.problem import Problem
 from bayesdml.numerics.comparisons import Trials, some_differences
+from bayesdml.numerics.devices import serial_blas
 from bayesdml.numerics.symmetric import quadratic_form, tapered_factor
 from bayesdml.posterior.base import Posterior
 from bayesdml.queries.answers import has_answers, thinned, under_draws
@@ -67,7 +68,8 @@ class Verdict:
 def diagnose(fit: Fit) -> Verdict:
     """Judge the backend's run, and add what the other stages found."""
     run = judge(fit.problem, fit.posterior, fit.calibrated is not None, fit.seed)
-    parts = run, _tapering(fit), _benefit(fit)
+    with serial_blas(fit.problem.rows):
+        parts = run, _tapering(fit), _benefit(fit)
     problems = [each.message for each in fit.findings if each.is_problem]
     notes = [each.message for each in fit.findings if not each.is_problem]
     return Verdict(

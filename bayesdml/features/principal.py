@@ -18,7 +18,6 @@ from bayesdml.numerics.symmetric import row_dot
 
 _UNIT_NEIGHBOURS = 5  # the middle of the ten that triplets reach
 _UNIT_QUERIES = 4096  # enough to fix the unit to about 1%
-_SEARCH_SIZE = 10  # as for the default triplets, whose compilation is then shared
 _SPARE_AXES = 100  # a half of the rows seldom finds a leading axis further down
 # The others hardly change which rows are near, and the label model is no better for them.
 _SEARCHED_DIMS = 200
@@ -124,7 +123,7 @@ def neighbour_unit(rows: np.ndarray, rng: np.random.Generator) -> float:
     k = min(_UNIT_NEIGHBOURS, len(near) - 1)
     # A first guess at the unit lets the search choose a precision that resolves neighbours.
     near /= np.sqrt(np.median([np.partition(_lengths_from(near, row), k)[k] for row in queries[:5]])) or 1
-    found = neighbours.nearest(near, _SEARCH_SIZE, queries)[:, :k]
+    found = neighbours.nearest(near, k, queries)
     lengths = neighbours.squared_lengths(rows, distinct[queries], distinct[found]).mean(axis=1)
     # Capped, so that a few outliers do not set the unit.
     return float(np.sqrt(np.minimum(lengths, 5 * np.median(lengths)).mean()))

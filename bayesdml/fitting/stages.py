@@ -46,7 +46,9 @@ def fit(
     part_of: Fit | None = None,
 ) -> Fit:
     """Learn a metric from checked settings and rows. Nothing is changed, and warnings are in the result."""
-    return finish(plan, prepare(plan, X, evidence, seed, groups), start, part_of)
+    with devices.serial_blas(X):
+        prepared = prepare(plan, X, evidence, seed, groups)
+    return finish(plan, prepared, start, part_of)
 
 
 def prepare(

@@ -13,7 +13,7 @@ from bayesdml.inference.paths import Path
 from bayesdml.inference.problem import Problem
 from bayesdml.inference.regression_pass import RegressionPass
 from bayesdml.models.model import Model
-from bayesdml.numerics.devices import running_jax
+from bayesdml.numerics.devices import running_jax, serial_blas
 from bayesdml.posterior.base import PointEstimate, Posterior
 
 
@@ -111,7 +111,8 @@ class Solver(BaseEstimator):
             )
 
         if not self.is_random(problem.model):
-            return solve(None)
+            with serial_blas(problem.rows):
+                return solve(None)
         import jax
 
         with running_jax():

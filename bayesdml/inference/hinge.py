@@ -89,6 +89,7 @@ def _renumbered(rows: np.ndarray, triplets: Triplets) -> tuple[np.ndarray, np.nd
 
 _GUESSING_ANCHORS = 2000  # enough for a preconditioner
 _CURVATURE_TRIPLETS = 400_000  # more would change the Hessian by under 1%
+_CURVATURE_SHARES = 4  # for threads; each holds two (D, D) matrices
 _BLUR_TRIPLETS, _BLUR_ROUNDS = 2000, 2  # they fix the smoothing to about a tenth
 _BLUR_NUMBERS = 2**19  # wide triplets differ less from each other, so fewer will do
 _DENSE_LIMIT = 90  # the Hessian then takes 130 MB
@@ -234,12 +235,15 @@ def hessian_blocks(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the Hessian's own entry (D, D) for each packed off-diagonal, and its block for the diagonal."""
     indices, curvature = _on_the_margin(problem, matrix, smoothing)
-    parts = blocks(len(indices), 4 * problem.n_dims)
-    contrasts = (
-        [edge * curvature[part, None] ** 0.25 for edge in edges(problem.rows, indices[part])]
-        for part in parts
-    )
-    entries, diagonal = curvature_blocks(contrasts, problem.n_dims)
+    rows, roots = (each.astype(devices.float_type(problem.rows)) for each in (problem.rows, curvature**0.25))
+
+    def of_share(share: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        parts = (share[part] for part in blocks(len(share), min(8 * problem.n_dims, 2048)))
+        contrasts = ([edge * roots[part, None] for edge in edges(rows, indices[part])] for part in parts)
+        return curvature_blocks(contrasts, problem.n_dims)
+
+    shares = np.array_split(np.arange(len(indices)), _CURVATURE_SHARES)
+    entries, diagonal = np.sum(devices.in_parallel(of_share, shares), axis=0)
     return entries + 1 / problem.prior_variance, diagonal + np.eye(problem.n_dims) / problem.prior_variance
 
 
@@ -248,7 +252,7 @@ def curvature_blocks(contrasts: Iterable[Sequence[np.ndarray]], n_dims: int) -> 
     entries, diagonal = np.zeros((2, n_dims, n_dims))
     for a, b in contrasts:
         sums, gaps = (a + b) ** 2, (a - b) ** 2  # aa' - bb' is the symmetric part of (a + b)(a - b)'
-        on_diagonal = a * a - b * b
+        on_diagonal = (a * a - b * b).astype(float, copy=False)  # its products are factorised
         entries += sums.T @ gaps
         diagonal += on_diagonal.T @ on_diagonal
     return (entries + entries.T) / 2 + diagonal, diagonal

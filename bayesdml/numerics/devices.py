@@ -20,6 +20,7 @@ from numpy.typing import DTypeLike
 from threadpoolctl import ThreadpoolController
 
 from bayesdml._forks import jax_has_started, refuse_if_forked
+from bayesdml._types import Features
 from bayesdml.numerics.symmetric import row_dot
 
 if TYPE_CHECKING:
@@ -30,7 +31,10 @@ BLOCK_ROWS = 256  # of anchors, whose neighbours' rows then fit in the cache
 # Distances come from |x|^2 + |y|^2 - 2 x.y, which in float32 is wrong by about 1e-7 |x|^2.
 _FLOAT32_NORM_LIMIT = 3e3
 
+_LARGE_PRODUCT = 2**28  # multiplications in the rows' covariance, which take some 10 ms
+
 _is_joint = ContextVar("is_joint", default=False)
+_free_threads = ContextVar("free_threads", default=1)
 
 _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
@@ -68,20 +72,36 @@ def precision(dtype: DTypeLike) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def serial_blas(rows: Features | None = None) -> Iterator[int]:
+    """Hold BLAS to one thread, unless the work is on large `rows`. Yield the threads that are then free.
+
+    NumPy's and SciPy's BLAS each keep their own threads spinning between calls. On small matrices that costs
+    more than it gains, and several times more when a core is busy. OpenBLAS's limit is the whole process's,
+    so only the main thread sets it: two would restore each other's.
+    """
+    is_large = rows is not None and rows.shape[0] * rows.shape[1] ** 2 > _LARGE_PRODUCT
+    if is_large or threading.current_thread() is not threading.main_thread():
+        yield 1
+        return
+    token = _free_threads.set(max([_free_threads.get(), *(pool["num_threads"] for pool in _blas().info())]))
+    try:
+        with _blas().limit(limits=1):
+            yield _free_threads.get()
+    finally:
+        _free_threads.reset(token)
+
+
 def in_parallel(
     work: Callable[[_Part], _Result], parts: Sequence[_Part], enabled: bool = True
 ) -> list[_Result]:
-    """Give BLAS's threads a part each, since NumPy's other steps would leave all but one of them idle.
-
-    OpenBLAS's limit is the whole process's, so only the main thread sets it: two would restore each other's.
-    MKL's is a thread's own, so each worker sets it again.
-    """
-    if enabled and len(parts) > 1 and threading.current_thread() is threading.main_thread():
-        blas = _blas()
-        if (n_threads := max((pool["num_threads"] for pool in blas.info()), default=1)) > 1:
-            limit = partial(blas.limit, limits=1)
-            with limit(), ThreadPoolExecutor(min(n_threads, len(parts)), initializer=limit) as pool:
-                return list(pool.map(work, parts))
+    """Give BLAS's threads a part each, since NumPy's other steps would leave all but one of them idle."""
+    if enabled and len(parts) > 1:
+        with serial_blas() as n_threads:
+            if n_threads > 1:
+                limit = partial(_blas().limit, limits=1)  # MKL's is a thread's own
+                with ThreadPoolExecutor(min(n_threads, len(parts)), initializer=limit) as pool:
+                    return list(pool.map(work, parts))
     with with_peers(False):  # as in a new thread
         return list(map(work, parts))
 

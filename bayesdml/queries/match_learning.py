@@ -12,6 +12,7 @@ from bayesdml._findings import UnavailableError
 from bayesdml.fitting.held_out import FEWEST_CLASSES, Fold, HeldOut
 from bayesdml.numerics.blocks import blocks
 from bayesdml.numerics.comparisons import squared_distances
+from bayesdml.numerics.devices import serial_blas
 from bayesdml.numerics.symmetric import row_dot
 from bayesdml.queries.identities import Candidates, Gap, Identities, gap
 from bayesdml.queries.matching import CLOSEST, Matcher, pair_terms, pooling_terms, with_lookalikes
@@ -42,6 +43,7 @@ class _SimulatedGallery(NamedTuple):
     is_right: np.ndarray
 
 
+@serial_blas()
 def learn(held: HeldOut) -> Matcher:
     rng = np.random.default_rng(0)
     drawn = [part.pairs(_THRESHOLD_PAIRS // len(held.parts), rng) for part in held.parts]
