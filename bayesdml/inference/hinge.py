@@ -235,7 +235,8 @@ def hessian_blocks(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the Hessian's own entry (D, D) for each packed off-diagonal, and its block for the diagonal."""
     indices, curvature = _on_the_margin(problem, matrix, smoothing)
-    rows, roots = (each.astype(devices.float_type(problem.rows)) for each in (problem.rows, curvature**0.25))
+    rows = problem.rows.astype(np.dtype(devices.float_type(problem.rows)))
+    roots = (curvature**0.25).astype(rows.dtype)
 
     def of_share(share: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         parts = (share[part] for part in blocks(len(share), min(8 * problem.n_dims, 2048)))

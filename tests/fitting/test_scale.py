@@ -85,6 +85,14 @@ def test_workers_limit_a_blas_whose_limit_is_each_threads_own(monkeypatch):
     assert LikeMkl().info() == [{"num_threads": 2}]
 
 
+@pytest.mark.parametrize(("shape", "n_threads"), [((3000, 100), 1), ((3000, 1000), 2)])
+def test_small_work_holds_blas_to_one_thread_and_still_runs_its_parts_side_by_side(shape, n_threads):
+    meeting = threading.Barrier(2, timeout=30)
+    with threadpool_limits(2), devices.serial_blas(np.broadcast_to(0.0, shape)):
+        assert {pool["num_threads"] for pool in devices._blas().info()} == {n_threads}
+        assert sorted(devices.in_parallel(lambda _: meeting.wait(), range(2))) == [0, 1]
+
+
 @pytest.mark.parametrize(("module", "kernel"), [(hinge, None), (choices, "angular")])
 def test_a_calibrated_fit_works_out_its_own_spread_only_when_that_is_read(monkeypatch, module, kernel):
     X, y = blobs(200, 30)
@@ -94,7 +102,7 @@ def test_a_calibrated_fit_works_out_its_own_spread_only_when_that_is_read(monkey
     monkeypatch.setattr(module, "curvature_blocks", lambda *given: calls.append(1) or original(*given))
     own = model.backend_posterior_
     variances = [each.variance(np.eye(30)) for each in (own, pickle.loads(pickle.dumps(own)), replace(own))]
-    assert len(calls) == 1 and variances[0].min() > 0
+    assert len(calls) == (hinge._CURVATURE_SHARES if module is hinge else 1) and variances[0].min() > 0
     np.testing.assert_array_equal(variances[1:], [variances[0]] * 2)
 
 
