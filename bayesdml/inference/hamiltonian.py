@@ -32,7 +32,8 @@ _MOST_WORK, _LEAST_STEPS, _MOST_STEPS = 7e8, 15_000, 400_000
 _WARMUP_PATH, _FIRST_PATH, _LONGEST_PATH = 12, 24, 48
 # Transitions in each stage of the warm-up. The scales are measured anew after all but the last.
 _WARMUP: tuple[int, ...] = (20, 30, 15)
-_TUNED_TOGETHER, _STEPS_PER_TICK = 5, 500  # how often the chains meet: in transitions, and in steps
+# How often the chains meet, and so can be interrupted: in transitions, and in steps times comparisons.
+_TUNED_TOGETHER, _WORK_PER_TICK = 5, 1e6
 _FIRST_STEP, _TARGET_ACCEPTANCE = 0.1, 0.8
 _DIVERGENT_ENERGY = 1000  # as in Stan and NumPyro
 # A path whose energy errs by more than this is run again, with steps that are this many times as short.
@@ -144,6 +145,7 @@ class _Chains:
 
     each: list[_Chain]
     tick: Callable[[int], object]
+    steps_per_tick: int
     scales: np.ndarray
     step: float = _FIRST_STEP
 
@@ -153,7 +155,7 @@ class _Chains:
 
     def run(self, n: int, spacing: int, is_tuning: bool = False) -> _State:
         """Return n states of each chain that lie this many leapfrog steps apart."""
-        runs, stride = [], _TUNED_TOGETHER if is_tuning else max(_STEPS_PER_TICK // spacing, 1)
+        runs, stride = [], _TUNED_TOGETHER if is_tuning else max(self.steps_per_tick // spacing, 1)
         for first in range(0, n, stride):
             indices, steps = range(first, min(first + stride, n)), self.step * self.scales
             run = methodcaller("run", indices, spacing, steps, is_tuning)
@@ -201,7 +203,8 @@ def _warmed_up(
     else:
         z, scales = ends.vectors, ends.steps / _FIRST_STEP
     move, starts = row_move(problem), zip(rng.spawn(CHAINS), z, strict=True)
-    chains = _Chains([_Chain(potential, move, *start, z.shape[1] / 2) for start in starts], tick, scales)
+    each = [_Chain(potential, move, *start, z.shape[1] / 2) for start in starts]
+    chains = _Chains(each, tick, int(_WORK_PER_TICK / max(_work(problem), _COSTLY_WORK / 2)), scales)
     for stage, n in enumerate(stages, 1):
         states = chains.run(n, _WARMUP_PATH, is_tuning=True)
         if stage < len(stages):

@@ -21,7 +21,7 @@ _LEAST_RATIO = 1e-3  # a row that is so much shorter than its neighbour would no
 def row_move(problem: Problem) -> Move:
     """Return a move of the latent vector that keeps the posterior. Most priors have none."""
     prior, latent = problem.model.prior, latent_of(problem)
-    if type(prior) is not LowRank or prior.diversity or "decay" not in dict(latent.shapes):
+    if type(prior) is not LowRank or prior.diversity or dict(latent.shapes)["factor"][0] == 1:
         return lambda z, rng: z
     return partial(_with_rows_turned, latent, distinct(problem).weights.sum())
 

@@ -1,14 +1,20 @@
 """The Gibbs moves among a factor's rows keep the prior, and no answer can see them."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from judged import default_fit
 from studied import given_draws
 
 from bayesdml.inference import latent
 from bayesdml.inference.row_moves import row_move
-from bayesdml.models.priors import row_sizes
+from bayesdml.models.model import Model
+from bayesdml.models.priors import LowRank, row_sizes
+from bayesdml.models.registry import UserLikelihood
 from bayesdml.queries.answers import under_draws
 
 N_DRAWS = 1000
@@ -40,3 +46,13 @@ def test_draws_of_the_prior_remain_such(moved):
         squares.append((sites["factor"] / widths) @ (sites["factor"] / widths).T / problem.n_dims)
     errors = np.mean(squares, axis=0) - np.eye(len(widths))
     assert np.abs(errors).max() < 4 * (2 / problem.n_dims / N_DRAWS) ** 0.5
+
+
+def test_one_row_is_left_alone_even_if_the_users_own_site_is_called_decay():
+    def fading(near, far):
+        return -numpyro.sample("decay", dist.LogNormal().expand([2]).to_event()).mean() * near / far
+
+    problem = default_fit().problem_
+    problem = replace(problem, model=Model(LowRank(1), UserLikelihood(fading)))
+    z = latent.forward_draws(problem, 1, jax.random.key(0))[0]
+    np.testing.assert_array_equal(row_move(problem)(z, np.random.default_rng(0)), z)
