@@ -185,7 +185,7 @@ class BLMNN(PosteriorQueries, LabelResults, BLMNNSettings):
         pairs, ratings : (t, 2) and (t,)
             Row positions, and how alike they are on any ordered scale; higher is more alike.
         people : (t,)
-            Who gave each judgement. Each person then has their own lapse rate, weights on the shared
+            Who gave each judgement. Each person then has their own lapse rate, acuity, weights on the shared
             dimensions, and use of a rating scale, all partially pooled.
         """
         arguments = dict(locals())

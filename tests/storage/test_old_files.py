@@ -150,3 +150,8 @@ print(len(paths))
     run = subprocess.run([sys.executable, "-c", script], cwd=TESTS, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert int(run.stdout) > len(LATER)
+
+
+def test_people_of_format_3_are_not_exported_beside_a_prior_that_they_never_had():
+    data = load(FIXTURES / "format_3" / "people.npz").to_arviz()
+    assert "prior" not in data and "person_weights" in data["posterior"]
