@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.stats import mode
 
 from bayesdml._types import Features
-from bayesdml.diagnostics.verdict import check_answers, judge
+from bayesdml.diagnostics.verdict import check_answers, check_room, judge
 from bayesdml.evidence.base import Evidence
 from bayesdml.evidence.numbers import NEIGHBOURS
 from bayesdml.features.incomplete import GaussianRows
@@ -219,7 +219,8 @@ def compare_backends(
 def _record(fit: Fit, times: dict[str, float], pairs: tuple[Features, Features]) -> Record:
     verdict = judge(fit.problem, fit.posterior, False, fit.seed)
     figures = {name: value for name, value in verdict.diagnostics.items() if name in _FIGURES}
-    problems = [*verdict.problems, *(each.message for each in check_answers(fit) if each.is_problem)]
+    findings = check_answers(fit) + check_room(fit)
+    problems = [*verdict.problems, *(each.message for each in findings if each.is_problem)]
     if (chains := fit.posterior.chains()) is not None and chains.shape[1] >= 4:
         a = Predictive(fit).uncertain_part(_differences(fit, pairs))
         if len(a := a[a.any(axis=1)]):  # a repeated row is always at distance 0

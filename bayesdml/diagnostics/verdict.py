@@ -19,6 +19,7 @@ from bayesdml.numerics.comparisons import Trials, some_differences
 from bayesdml.numerics.devices import serial_blas
 from bayesdml.numerics.symmetric import quadratic_form, tapered_factor
 from bayesdml.posterior.base import Posterior
+from bayesdml.posterior.metrics import is_cramped
 from bayesdml.queries.answers import has_answers, thinned, under_draws
 
 _DRAWS = 4000  # Pareto k is then good to about 0.1
@@ -70,7 +71,7 @@ def diagnose(fit: Fit) -> Verdict:
     run = judge(fit.problem, fit.posterior, fit.calibrated is not None, fit.seed)
     with serial_blas(fit.problem.rows):
         parts = run, _tapering(fit), _benefit(fit)
-    problems = [each.message for each in fit.findings if each.is_problem]
+    problems = [each.message for each in (*fit.findings, *check_room(fit)) if each.is_problem]
     notes = [each.message for each in fit.findings if not each.is_problem]
     return Verdict(
         {name: value for part in parts for name, value in part.diagnostics.items()},
@@ -136,7 +137,7 @@ def _pareto_k(problem: Problem, q: Posterior, rng: np.random.Generator) -> dict[
 def _tapering(fit: Fit) -> Verdict:
     """Queries centre on the mean with its negative eigenvalues zeroed. Say how far that moves a distance."""
     problem, own, spread = fit.problem, fit.posterior, fit.calibrated or fit.posterior
-    may_taper = own.has_spread and problem.model.fast_path != "choices"  # whose mean is a square
+    may_taper = own.has_spread and problem.model.may_be_indefinite
     if not may_taper or not len(edges := some_differences(problem.rows, problem.triplets, _TAPER_TRIPLETS)):
         return Verdict({}, (), ())
     root = tapered_factor(own.mean)
@@ -158,6 +159,19 @@ def _tapering(fit: Fit) -> Verdict:
     if fit.calibrated is not None:
         return Verdict(figures, (), (f"{finding}. The calibrated error bars allow for it. {remedy}",))
     return Verdict(figures, (f"{finding}, so the intervals are not the posterior's. {remedy}",), ())
+
+
+def check_room(fit: Fit) -> tuple[Finding, ...]:
+    """A direction that tapering zeroes is zero in every draw, however unsure the posterior is of it."""
+    is_own = fit.calibrated is None and fit.pending is None and fit.problem.model.may_be_indefinite
+    if not (is_own and is_cramped(fit.posterior, fit.factor, fit.kept)):
+        return ()
+    message = (
+        "Error bars are too narrow for some pairs: the posterior leaves it open whether some directions "
+        "count negatively, and metrics around its tapered mean cannot vary as much. Use prior='low_rank' "
+        "with inference='laplace', or with labels set calibrate=True."
+    )
+    return (Finding("problem", message),)
 
 
 _TRIALS, _ANSWER_DRAWS = 4000, 100  # a gain of 0.005 nats an answer then shows

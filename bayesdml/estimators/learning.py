@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from bayesdml._checks import as_generator, check_choice, check_flag, is_auto
 from bayesdml._findings import Finding, announce
 from bayesdml._types import Features, RandomState, TableLike
-from bayesdml.diagnostics.verdict import check_answers
+from bayesdml.diagnostics.verdict import check_answers, check_room
 from bayesdml.estimators.base import Estimator
 from bayesdml.estimators.validation import read_training
 from bayesdml.evidence.base import Evidence
@@ -114,7 +114,8 @@ def learning(
         announce(early)  # before the slow search, which the user may rather stop
         evidence = evidence.for_classifier() if is_classifier(estimator) else evidence
         fit = fit_together(plan, rows, evidence, rng, start, read_groups(groups, len(table)))
-        advice = check_answers(fit)
+        # Whoever turns calibration off may want no error bars at all, and hears of them from `diagnose`.
+        advice = check_answers(fit) + (check_room(fit) if evidence.is_independent else ())
         if is_auto(settings.max_dims) and estimator._columns_.are_plain:
             advice = lost_spread(rows, fit) + advice
         findings = (*of_columns, *(each._replace(kind="note") for each in early), *fit.findings, *advice)

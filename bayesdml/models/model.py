@@ -42,6 +42,11 @@ class Model:
         return self.fast_path == "hinge"
 
     @property
+    def may_be_indefinite(self) -> bool:
+        """On the other fast paths the matrix is a square."""
+        return self.fast_path in (None, "hinge")
+
+    @property
     def is_regression(self) -> bool:
         return self.likelihood == KernelRegression()
 

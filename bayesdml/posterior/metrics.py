@@ -5,7 +5,6 @@ Either may be indefinite. Both ways here keep the mean at the metric that `trans
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
@@ -26,7 +25,9 @@ _DRAWS_TO_WHITEN = 4  # for each coordinate; with fewer, whitening would hide ho
 _SHARPNESSES, _LEAST_FREEDOM = (4, 2, 1, 0), 3
 # In few dimensions no spread suffices for the nearest pairs. Others get at most this many times theirs.
 _MOST_EXCESS = 3.0
-_TRIAL_DRAWS, _MOST_STRETCH = 100, 4.0  # further stretching is nearly all zeroed again
+_TRIAL_DRAWS, _STRETCHINGS, _MOST_STRETCH = 100, 8, 4.0  # further stretching is nearly all zeroed again
+_SURPLUSES = np.linspace(1, 1.7, 15)  # multiples of an entry's variance
+_ROOM = 2.0  # a weight made non-negative varies by about its mean, so this is where half is lost
 _NEGLIGIBLE = 1e-9  # of the largest weight
 _CANDIDATES = 250  # rows, whose nearest to another stands for a near pair
 
@@ -117,8 +118,16 @@ def as_metrics(
     )
     if draws is posterior and draws.are_metrics():
         return draws
-    some = draws.at(np.random.default_rng(seed).choice(len(draws.mass), _TRIAL_DRAWS, p=draws.mass))
-    return nearest_metrics(draws, factor, kept, _stretch(some, factor, kept, variances[: factor.shape[1]]))
+    return nearest_metrics(draws, factor, kept, variances[: factor.shape[1]])
+
+
+def is_cramped(posterior: Posterior, factor: np.ndarray, kept: np.ndarray | None) -> bool:
+    """Whether a direction has too little weight for metrics around this root to vary as the draws do."""
+    if not posterior.has_spread or (isinstance(posterior, Draws) and posterior.are_metrics()):
+        return False
+    weights, axes = np.linalg.eigh(factor.T @ factor)
+    variances = posterior.variance((axes if kept is None else kept @ axes).T)
+    return bool(np.any(variances > (_ROOM * weights) ** 2 + _NEGLIGIBLE * variances.max()))
 
 
 def on_the_root(spread: StructuredGaussian, factor: np.ndarray) -> RootSpread:
@@ -224,41 +233,49 @@ def _balancing(found: np.ndarray, gained: np.ndarray) -> float:
     return most if excess(most) <= 0 else brentq(excess, 0, most)
 
 
-def nearest_metrics(draws: Draws, factor: np.ndarray, kept: np.ndarray | None, stretch: float) -> Draws:
-    """Zero each draw's negative eigenvalues, and restore the mean by the map that moves rows least."""
-    metric, flat = factor.T @ factor, draws.packed.reshape(-1, draws.packed.shape[2])
-    parts, tapered = list(blocks(len(flat), metric.size)), np.empty(flat.shape)
+def nearest_metrics(
+    draws: Draws, factor: np.ndarray, kept: np.ndarray | None, variances: np.ndarray
+) -> Draws:
+    """Zero each draw's negative eigenvalues, and restore the mean by the map that moves rows least.
+
+    That narrows them, so each entry in the metric's own axes is first stretched until it varies as before.
+    """
+    _, lengths, axes = np.linalg.svd(factor, full_matrices=False)
+    lengths, axes = (each[lengths**2 > _NEGLIGIBLE * lengths[0] ** 2] for each in (lengths, axes))
+    metric, seen = np.diag(lengths**2), axes if kept is None else axes @ kept.T
+
+    def deviations(packed: np.ndarray) -> np.ndarray:
+        return seen @ (unpack(packed) - draws.mean) @ seen.T
+
+    def tapered(offsets: np.ndarray) -> np.ndarray:
+        values, vectors = np.linalg.eigh(metric + offsets)
+        return (vectors * np.maximum(values, 0)[:, None]) @ vectors.mT
+
+    def restoring(mean: np.ndarray) -> np.ndarray:
+        root = tapered_factor(mean)
+        left, _, right = np.linalg.svd(root * lengths)
+        return np.linalg.pinv(root, rtol=1e-7) @ left @ right * lengths
+
+    flat, count = (
+        draws.packed.reshape(len(draws.mass), -1),
+        np.clip(2**20 // metric.size, _TRIAL_DRAWS, DRAWS),
+    )
+    trial = deviations(flat[np.searchsorted(np.cumsum(draws.mass), (np.arange(count) + 0.5) / count)])
+    trial, stretch = trial - trial.mean(axis=0), np.ones(metric.shape)
+    along, least = axes**2 @ variances, (_NEGLIGIBLE * metric.max()) ** 2
+    for _ in range(_STRETCHINGS):
+        back = restoring((made := tapered(stretch * trial)).mean(axis=0))
+        wanted, found = (each.var(axis=0) + least for each in (trial, back.T @ made @ back))
+        # Entries that have room make up a little for those that have none, as random pairs see them.
+        targets = np.minimum(_SURPLUSES[:, None, None] * wanted, found * (_MOST_STRETCH / stretch) ** 2)
+        target = targets[np.abs((targets - wanted) @ along @ along).argmin()]
+        stretch = np.maximum(stretch * np.sqrt(target / found), 1 / _MOST_STRETCH)
+    parts = list(blocks(len(flat), draws.mean.size))
+    inner = np.concatenate([pack(tapered(stretch * deviations(flat[part]))) for part in parts])
+    back, packed = restoring(unpack(draws.mass @ inner)) @ axes, np.empty(flat.shape)
     for part in parts:
-        deviations = stretch * (unpack(flat[part]) - draws.mean)
-        values, vectors = np.linalg.eigh(
-            metric + (deviations if kept is None else kept.T @ deviations @ kept)
-        )
-        tapered[part] = pack((vectors * np.maximum(values, 0)[:, None]) @ vectors.mT)
-    root = tapered_factor(replace(draws, packed=tapered.reshape(draws.packed.shape)).mean)
-    left, _, right = np.linalg.svd(root @ factor.T, full_matrices=False)
-    restoring = np.linalg.pinv(root, rtol=1e-7) @ left @ right @ factor
-    for part in parts:
-        tapered[part] = pack(restoring.T @ unpack(tapered[part]) @ restoring)
-    return replace(draws, packed=tapered.reshape(draws.packed.shape))
-
-
-def _stretch(draws: Draws, factor: np.ndarray, kept: np.ndarray | None, variances: np.ndarray) -> float:
-    """Zeroing narrows the draws. Return how much wider they must start for random pairs to vary as before."""
-
-    def spread(draws: Draws, axes: np.ndarray) -> float:
-        deviations = axes.T @ (unpack(draws.packed[0]) - draws.mean) @ axes
-        return 2 * np.sum(deviations**2) + np.sum(np.linalg.trace(deviations) ** 2)
-
-    axes = np.diag(np.sqrt(variances))
-    wanted = spread(draws, axes if kept is None else kept @ axes)
-
-    @cache
-    def excess(stretch: float) -> float:
-        return spread(nearest_metrics(draws, factor, kept, stretch), axes) - wanted
-
-    if excess(1) >= -_NEGLIGIBLE * wanted:
-        return 1.0
-    return _MOST_STRETCH if excess(_MOST_STRETCH) <= 0 else brentq(excess, 1, _MOST_STRETCH, xtol=0.01)
+        packed[part] = pack(back.T @ unpack(inner[part]) @ back)
+    return replace(draws, packed=packed.reshape(draws.packed.shape))
 
 
 def normal_scores(values: np.ndarray) -> np.ndarray:

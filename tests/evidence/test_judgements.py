@@ -211,7 +211,8 @@ def test_the_verdict_says_when_tapering_matters():
     # These answers call the item that is farther along the third feature the more alike.
     asked = answers("triplets", 150)["triplets"]
     gaps = gaps_of({"triplets": asked}, np.diag([2, 1, -0.5]))
-    model = BLMNN("gibbs").fit(X, triplets=np.where(gaps[:, None] > 0, asked, asked[:, [0, 2, 1]]))
+    with pytest.warns(UserWarning, match="too narrow"):
+        model = BLMNN("gibbs").fit(X, triplets=np.where(gaps[:, None] > 0, asked, asked[:, [0, 2, 1]]))
     verdict = model.diagnose()
     assert verdict.diagnostics["indefinite"] > 0.9 and verdict.diagnostics["taper_shift"] > 1
     assert not verdict.ok and "prior='low_rank'" in verdict.problems[0]
@@ -234,6 +235,7 @@ def test_compare_inference_scores_held_out_answers_and_marks_another_model():
     assert first.log_loss == pytest.approx(-np.log(fit.prob_chosen(*X[held_out.T])).mean(), abs=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:Error bars are too narrow")
 @pytest.mark.parametrize("kind", KINDS)
 def test_check_coverage_tells_honest_intervals_from_narrow_ones(kind):
     evidence = answers(kind, 900)

@@ -59,6 +59,7 @@ def test_numbers_take_the_one_reading_that_fits(data, form, are_ids):
 
 
 @pytest.mark.parametrize("first", [1, 2**60])
+@pytest.mark.filterwarnings("ignore:Error bars are too narrow")  # as Algorithm 1's are
 def test_every_estimator_follows_ids(first):
     ids = first + np.arange(30)
     triplets = np.column_stack([np.arange(30), (np.arange(30) + 2) % 30, (np.arange(30) + 1) % 30])
@@ -211,6 +212,7 @@ def test_ragged_rankings_are_simulated_saved_and_scored(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:The metric predicts")
+@pytest.mark.filterwarnings("ignore:Error bars are too narrow")  # as Algorithm 1's are
 def test_items_that_no_question_joins_are_named():
     asked = np.random.default_rng(0).random((40, 4)).argsort()[:, :3]
     with pytest.warns(UserWarning, match="No question joins rows 4, 5, 6, 7 .* the prior's"):

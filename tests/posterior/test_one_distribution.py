@@ -1,5 +1,7 @@
 """Every query, draw and export of a fit describes one distribution, whose every draw is a metric."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from toys import blobs
 from bayesdml import BLMNN, load
 from bayesdml.inference import Draws, Gibbs, Paper
 from bayesdml.models import Gaussian
+from bayesdml.numerics.symmetric import pack, tapered_factor
 from bayesdml.posterior.gaussian import DenseGaussian
 from bayesdml.posterior.metrics import as_metrics
 
@@ -265,3 +268,21 @@ def test_indefinite_draws_keep_their_spread_when_they_are_made_metrics(sd):
     made = as_metrics(own, np.eye(20), None, np.ones(20), 0)
     assert made.are_metrics() and not own.as_draws(50, np.random.default_rng(0)).are_metrics()
     assert made.variance(a).mean() == pytest.approx(own.variance(a).mean(), rel=0.06)
+
+
+def test_a_direction_without_room_leaves_the_others_about_as_sure_as_they_were():
+    mean, sd = np.diag([1.0, 0.01, -0.1]), pack(np.diag([0.05, 0.3, 0.3])) + 0.01
+    own = DenseGaussian(mean, np.zeros((6, 0)), sd)
+    made = as_metrics(own, tapered_factor(mean), None, np.ones(3), 0)
+    assert 0.9 < (made.variance(np.eye(3)[:1]) / own.variance(np.eye(3)[:1]))[0] ** 0.5 < 1.4
+
+
+@pytest.mark.parametrize(("weakest", "warns"), [(-0.01, True), (0.02, True), (0.2, False)])
+def test_a_fit_says_when_metrics_cannot_vary_as_its_posterior_does(weakest, warns):
+    own = DenseGaussian(np.diag([1.0, weakest]), np.zeros((3, 0)), np.full(3, 0.1))
+    X, evidence = triplets(2)
+    with pytest.warns(UserWarning, match="too narrow") if warns else nullcontext():
+        model = BLMNN(lambda problem, key: own).fit(X, **evidence)
+    assert any("too narrow" in text for text in model.diagnose().problems) == warns
+    axis = np.eye(2)[1:]
+    assert (model._result().reported.variance(axis)[0] < own.variance(axis)[0] / 4) == warns

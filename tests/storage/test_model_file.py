@@ -267,7 +267,8 @@ def test_a_file_without_rows_answers_new_rows_and_says_what_it_cannot(model, tmp
         lambda metric: metric.to_arviz(X[:2], X[2:4], spread="backend")["prior"]["distance"].shape,
     ):
         np.testing.assert_allclose(query(light), query(whole), rtol=1e-9)
-    assert light.diagnose().ok
+    problems = light.diagnose().problems
+    assert problems == whole.diagnose().problems and bool(problems) == (model.inference == "paper")
     for query in (light.kneighbors, light.neighbor_proba, lambda _: light.mislabel_proba_):
         with pytest.raises(ValueError, match="needs the training rows"):
             query(X)
