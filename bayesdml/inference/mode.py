@@ -53,6 +53,9 @@ def descend(
         nonlocal steepness
         value, gradient = objective(x)
         steepness = gradient @ gradient
+        if tried and not np.isfinite(value + steepness):
+            # SciPy would accept NaN, and stop at infinity. From a plain rise it steps back.
+            value, gradient, steepness = tried[0] + abs(tried[0]) + 1, np.zeros(len(x)), np.inf
         tried.append(value)
         return value, gradient
 
