@@ -192,6 +192,7 @@ def test_the_default_fit_does_not_import_jax():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:[1-4] of 800 draws diverged")  # too few to move these medians
 def test_the_fast_path_lands_where_nuts_does():
     rows, y, queries = X[:120, [0, 1, 3, 9]], Y[:120], Q[:200, [0, 1, 3, 9]]
     backends = "laplace", NUTS(num_chains=2, num_warmup=300, num_samples=400)

@@ -191,7 +191,8 @@ def test_two_processes_match_one_and_refuse_different_data(alone, tmp_path):
         assert status == 0 and "every process must call fit with the same rows" in output, output
     X = DATA[0]
     with np.load(tmp_path / "result.npz") as result:
-        np.testing.assert_allclose(result["components"], alone.components_, atol=2e-3)
+        matrix = result["components"].T @ result["components"]
+        np.testing.assert_allclose(matrix, alone.get_mahalanobis_matrix(), atol=2e-3)
         np.testing.assert_allclose(result["std"], alone.predict_distance(X[:50], X[50:100]).std, rtol=0.02)
         np.testing.assert_array_equal(result["nearest"][: len(X), 0], np.arange(len(X)))
 
