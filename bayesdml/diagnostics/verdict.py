@@ -164,7 +164,7 @@ def _tapering(fit: Fit) -> Verdict:
 def check_room(fit: Fit) -> tuple[Finding, ...]:
     """A direction that tapering zeroes is zero in every draw, however unsure the posterior is of it."""
     is_own = fit.calibrated is None and fit.pending is None and fit.problem.model.may_be_indefinite
-    if not (is_own and is_cramped(fit.posterior, fit.factor, fit.kept)):
+    if not (is_own and is_cramped(fit.posterior, fit.factor, fit.kept, fit.axis_variances)):
         return ()
     message = (
         "Error bars are too narrow for some pairs: the posterior leaves it open whether some directions "

@@ -28,6 +28,7 @@ _MOST_EXCESS = 3.0
 _TRIAL_DRAWS, _STRETCHINGS, _MOST_STRETCH = 100, 8, 4.0  # further stretching is nearly all zeroed again
 _SURPLUSES = np.linspace(1, 1.7, 15)  # multiples of an entry's variance
 _ROOM = 2.0  # a weight made non-negative varies by about its mean, so this is where half is lost
+_MOST_CRAMPED = 0.05  # of the doubt along all directions; below it, hardly a pair lies mostly along those
 _NEGLIGIBLE = 1e-9  # of the largest weight
 _CANDIDATES = 250  # rows, whose nearest to another stands for a near pair
 
@@ -121,13 +122,16 @@ def as_metrics(
     return nearest_metrics(draws, factor, kept, variances[: factor.shape[1]])
 
 
-def is_cramped(posterior: Posterior, factor: np.ndarray, kept: np.ndarray | None) -> bool:
-    """Whether a direction has too little weight for metrics around this root to vary as the draws do."""
+def is_cramped(
+    posterior: Posterior, factor: np.ndarray, kept: np.ndarray | None, variances: np.ndarray
+) -> bool:
+    """Whether directions that rows differ in have too little weight for metrics to vary as the draws do."""
     if not posterior.has_spread or (isinstance(posterior, Draws) and posterior.are_metrics()):
         return False
     weights, axes = np.linalg.eigh(factor.T @ factor)
-    variances = posterior.variance((axes if kept is None else kept @ axes).T)
-    return bool(np.any(variances > (_ROOM * weights) ** 2 + _NEGLIGIBLE * variances.max()))
+    sd = np.sqrt(posterior.variance((axes if kept is None else kept @ axes).T).clip(0))
+    doubts = sd * (variances[: len(axes)] @ axes**2)
+    return bool(doubts[sd > _ROOM * weights].sum() > _MOST_CRAMPED * doubts.sum())
 
 
 def on_the_root(spread: StructuredGaussian, factor: np.ndarray) -> RootSpread:

@@ -71,7 +71,8 @@ SLOW_CASES = {
 def fitted(request):
     """The model, its rows, and draws (n, q, rows) of the distances to them from a few new ones."""
     settings, (X, evidence) = (CASES | SLOW_CASES)[request.param]
-    model = BLMNN(**settings).fit(X, **evidence)
+    with pytest.warns(match="too narrow") if request.param == "indefinite judgements" else nullcontext():
+        model = BLMNN(**settings).fit(X, **evidence)
     Q = X[:4] + np.random.default_rng(1).normal(size=X[:4].shape)
     return model, X, Q, model.predict_distance(Q, X, all_pairs=True).sample(N_DRAWS, random_state=0)
 
