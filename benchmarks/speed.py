@@ -20,7 +20,7 @@ from benchmarks.label_noise import features
 from benchmarks.processes import Interpreter, add_interpreters, fit_in_process
 from benchmarks.simulated import simulated_faces
 
-PAGE, PEER_PATIENCE, ROUNDS, SUBSETS = "speed.md", 60, 2, 5
+PAGE, PEER_PATIENCE, ROUNDS, SUBSETS = "speed.md", 60, 5, 5
 MODE = json.dumps({"inference": "map", "label_noise": None})
 
 
