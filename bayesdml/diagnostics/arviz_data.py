@@ -13,6 +13,7 @@ from bayesdml._version import __version__
 from bayesdml.features.incomplete import GaussianRows
 from bayesdml.fitting.result import Fit
 from bayesdml.inference.base import path_of
+from bayesdml.models.people import lack_acuity
 from bayesdml.numerics.symmetric import unpack
 from bayesdml.posterior.base import Draws, FactorDraws, Posterior
 from bayesdml.posterior.metrics import DRAWS, RootSpread
@@ -66,8 +67,7 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
     if not groups["posterior"]:
         raise ValueError("This model has no hyperparameters to export. Pass pairs A and B, or matrix=True.")
     # What the user's own code did with the prior cannot be seen from here.
-    is_superseded = "person_weights" in sites and "person_acuity" not in sites  # in a file of format 3
-    has_prior = shown is own and fit.settings.is_built_in and not is_superseded
+    has_prior = shown is own and fit.settings.is_built_in and not lack_acuity(sites)
     unfitted = path_of(fit.problem.model).prior(fit.problem, _PRIOR_DRAWS, fit.seed) if has_prior else None
     if prior := None if unfitted is None else unfitted.as_draws(_PRIOR_DRAWS, rng):
         distances = _variables(predictive, request._replace(matrix=False), [prior], prior.shape)
@@ -79,7 +79,7 @@ def to_arviz(fit: Fit, request: Request) -> "DataTree":
         notes["spread"] = "How the metric varies between training sets, calibrated by refits."
     elif shown is not own:
         notes["spread"] = "The backend's posterior, with each draw made a metric."
-    if is_superseded:
+    if lack_acuity(sites):
         notes["prior"] = "Absent, as this model was fitted under an earlier prior on people. Refit it."
     elif shown is not own:
         notes["prior"] = "Absent, as these draws are not its update. spread='backend' has it."

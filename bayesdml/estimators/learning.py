@@ -114,7 +114,7 @@ def learning(
         announce(early)  # before the slow search, which the user may rather stop
         evidence = evidence.for_classifier() if is_classifier(estimator) else evidence
         fit = fit_together(plan, rows, evidence, rng, start, read_groups(groups, len(table)))
-        # Whoever turns calibration off may want no error bars at all, and hears of them from `diagnose`.
+        # Other evidence is calibrated unless the user declines, and then `diagnose` alone tells of this.
         advice = check_answers(fit) + (check_room(fit) if evidence.is_independent else ())
         if is_auto(settings.max_dims) and estimator._columns_.are_plain:
             advice = lost_spread(rows, fit) + advice

@@ -14,7 +14,15 @@ from scipy.special import gammainc, gammaincinv, ndtr, ndtri
 from bayesdml._findings import progress_bar
 from bayesdml._types import Key
 from bayesdml.inference.convergence import DISPERSION, chain_report, watched_values
-from bayesdml.inference.latent import Path, Potential, as_draws, distinct, latent_of, mean_field, potential_of
+from bayesdml.inference.latent import (
+    PathEnds,
+    Potential,
+    as_draws,
+    distinct,
+    latent_of,
+    mean_field,
+    potential_of,
+)
 from bayesdml.inference.problem import Problem
 from bayesdml.inference.row_moves import Move, row_move
 from bayesdml.numerics import devices
@@ -125,7 +133,7 @@ class _Chain:
 
     def _smooth_path(
         self, z: np.ndarray, momentum: np.ndarray, steps: np.ndarray, length: int, retries: int
-    ) -> tuple[Path, float, int]:
+    ) -> tuple[PathEnds, float, int]:
         """Return the last try, its error in energy, and how many tries were rough.
 
         One step size cannot suit a whole funnel, so a rough path is run again (delayed rejection).

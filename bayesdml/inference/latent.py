@@ -131,7 +131,7 @@ def latent_of(problem: Problem) -> Latent:
     return Latent(problem.model, tuple((name, site.shape) for name, site in sites.items()))
 
 
-class Path(NamedTuple):
+class PathEnds(NamedTuple):
     """Where some leapfrog steps end, and what was found at their start."""
 
     z: np.ndarray
@@ -164,10 +164,10 @@ class Potential:
         paths = [self.leapfrog(each, 0 * each, 0 * each, 0) for each in z]
         return np.array([each.potential for each in paths]), np.array([each.first_gradient for each in paths])
 
-    def leapfrog(self, z: np.ndarray, momentum: np.ndarray, step_size: np.ndarray, n_steps: int) -> Path:
+    def leapfrog(self, z: np.ndarray, momentum: np.ndarray, step_size: np.ndarray, n_steps: int) -> PathEnds:
         start: np.ndarray = np.array([z, momentum, step_size], self.dtype)
         end = np.asarray(self.trajectory(self.args, start, n_steps), float)
-        return Path(*end[:-2].reshape(3, -1), *end[-2:])
+        return PathEnds(*end[:-2].reshape(3, -1), *end[-2:])
 
 
 @contextmanager

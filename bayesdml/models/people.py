@@ -36,13 +36,18 @@ def _as_weights(logs: Array, acuity: Array) -> Array:
     return xp.logaddexp(0, np.e / (np.e - 1) * logs + np.log(np.e - 1))
 
 
+def lack_acuity(sites: Sites) -> bool:
+    """Whether they are of people in a file of format 3, whose weights are plainly log-normal."""
+    return "person_weights" in sites and "person_acuity" not in sites
+
+
 def with_stranger(sites: Sites, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """To draws (chain, draw, people, ...) add a last person, who is another of each draw's population."""
     added = dict(sites)
     for trait in SPREADS:
         if (own := sites.get(f"person_{trait}")) is not None:
             logs = (rng.standard_normal(own[:, :, :1].shape).T * sites[f"{trait}_spread"].T).T
-            is_bent = trait == "weights" and "person_acuity" in sites  # not so in a file of format 3
+            is_bent = trait == "weights" and not lack_acuity(sites)
             new = _as_weights(logs, added["person_acuity"][:, :, -1:]) if is_bent else np.exp(logs)
             added[f"person_{trait}"] = np.concatenate([own, new], axis=2)
     return added

@@ -260,10 +260,8 @@ def nearest_metrics(
         left, _, right = np.linalg.svd(root * lengths)
         return np.linalg.pinv(root, rtol=1e-7) @ left @ right * lengths
 
-    flat, count = (
-        draws.packed.reshape(len(draws.mass), -1),
-        np.clip(2**20 // metric.size, _TRIAL_DRAWS, DRAWS),
-    )
+    flat = draws.packed.reshape(len(draws.mass), -1)
+    count = np.clip(2**20 // metric.size, _TRIAL_DRAWS, DRAWS)
     trial = deviations(flat[np.searchsorted(np.cumsum(draws.mass), (np.arange(count) + 0.5) / count)])
     trial, stretch = trial - trial.mean(axis=0), np.ones(metric.shape)
     along, least = axes**2 @ variances, (_NEGLIGIBLE * metric.max()) ** 2

@@ -148,9 +148,8 @@ def test_compare_inference_and_check_coverage_cut_every_argument_alike():
 def test_truths_that_a_model_of_people_simulates_have_uniform_ranks_in_their_posteriors(kind):
     """Simulation-based calibration of a distance, one person's lapses and weights, and the likelihood."""
     problem = given_draws(kind).problem_
-    count = (
-        6 // problem.triplets.answers.shape[1]
-    )  # with more picks, 600 prior draws would miss the posterior
+    # With more picks, 600 prior draws would miss the posterior.
+    count = 6 // problem.triplets.answers.shape[1]
     problem = replace(problem, triplets=problem.triplets.take(slice(count)))
     a, ranks = problem.rows[0] - problem.rows[1], []
 
